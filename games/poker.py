@@ -1,0 +1,131 @@
+"""Kuhn and Leduc poker: limit games with an ante of 1 and one private card each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxcfr import CHANCE, TERMINAL
+
+from .parameters import listed, positive, whole
+
+
+class Table(NamedTuple):
+    """The rules of one poker game."""
+
+    players: int
+    card_names: tuple[str, ...]  # in rising order
+    suits: int
+    sizes: tuple[dict[str, float], ...]  # per round: what each bet adds, by its name's suffix
+    max_bets: int  # per round
+
+
+class Poker(NamedTuple):
+    """A board card is dealt before the second round. A pair with it wins, else the higher rank."""
+
+    table: Table
+    paid: tuple[float, ...]
+    active: tuple[int, ...]  # who has not folded
+    waiting: tuple[int, ...]  # who must still act in this round, in order
+    cards: tuple[int, ...] = ()  # each player's, then the board's
+    round: int = 0
+    bets: int = 0
+    public: str = ""
+
+    @property
+    def num_players(self) -> int:
+        return self.table.players
+
+    def player(self) -> int:
+        if len(self.active) == 1 or self.round == len(self.table.sizes):
+            return TERMINAL
+        return CHANCE if len(self.cards) < self.table.players + self.round else self.waiting[0]
+
+    def chance_outcomes(self) -> list[tuple[int, float]]:
+        deck = [card for card in range(len(self.table.card_names)) if card not in self.cards]
+        return [(card, 1 / len(deck)) for card in deck]
+
+    def actions(self, player: int) -> list[str]:
+        passive, verb = (["fold", "call"], "raise") if self.bets else (["check"], "bet")
+        if self.bets == self.table.max_bets:
+            return passive
+        return passive + [verb + suffix for suffix in self.table.sizes[self.round]]
+
+    def infoset(self, player: int) -> str:
+        return self.table.card_names[self.cards[player]] + self.public
+
+    def child(self, action: int | str) -> "Poker":
+        table, paid, active, waiting, cards, round_, bets, public = self
+        if not isinstance(action, str):
+            public += f" / {table.card_names[action]}" if round_ else ""
+            return self._replace(cards=(*cards, action), public=public)
+
+        player, waiting = waiting[0], waiting[1:]
+        seat = active.index(player)
+        if action == "fold":
+            active = active[:seat] + active[seat + 1 :]
+        else:
+            stake = max(paid)
+            if action not in ("check", "call"):
+                stake += table.sizes[round_][action.removeprefix("bet").removeprefix("raise")]
+                waiting, bets = active[seat + 1 :] + active[:seat], bets + 1
+            paid = (*paid[:player], stake, *paid[player + 1 :])
+        if not waiting:
+            waiting, round_, bets = active, round_ + 1, 0
+        return Poker(table, paid, active, waiting, cards, round_, bets, f"{public} {action}")
+
+    def payoffs(self) -> list[float]:
+        ranks = [card // self.table.suits for card in self.cards]
+        board = ranks[self.table.players :]
+        hands = {player: (ranks[player] in board, ranks[player]) for player in self.active}
+        best = max(hands.values())
+        winners = [player for player, hand in hands.items() if hand == best]
+        share = sum(self.paid) / len(winners)
+        return [share * (player in winners) - paid for player, paid in enumerate(self.paid)]
+
+
+def kuhn(players: int = 2) -> Poker:
+    """Kuhn poker: one more card than players, and one round with a single bet of 1."""
+    players = whole("players", players, 2, 12)
+    return _deal(Table(players, _card_names(players + 1, 1), 1, ({"": 1},), max_bets=1))
+
+
+def leduc(
+    ranks: int | None = None,
+    suits: int = 2,
+    players: int = 2,
+    bets: Sequence[float | Sequence[float]] = (2, 4),
+    raises: int = 2,
+) -> Poker:
+    """Leduc poker: a private card, a betting round, a board card and a second round.
+
+    Args:
+        ranks: by default one more than the players.
+        bets: for each of the two rounds, the size of a bet or raise, or a list of sizes.
+        raises: the most bets and raises in a round, counted together.
+    """
+    players, suits = whole("players", players, 2, 12), whole("suits", suits, 1, 4)
+    ranks = whole("ranks", players + 1 if ranks is None else ranks, 1, 1_000)
+    if ranks * suits <= players:
+        raise ValueError(f"{ranks * suits} cards are too few for {players} players and a board")
+    if len(rounds := listed("bets", bets)) != 2:
+        raise ValueError(f"bets needs an entry for each of two rounds, as in [2, 4], not {bets!r}")
+    sizes = tuple(_named([positive("a bet", x) for x in listed("bets", item)]) for item in rounds)
+    return _deal(
+        Table(players, _card_names(ranks, suits), suits, sizes, whole("raises", raises, 0, 100))
+    )
+
+
+def _deal(table: Table) -> Poker:
+    everyone = tuple(range(table.players))
+    return Poker(table, paid=(1,) * table.players, active=everyone, waiting=everyone)
+
+
+def _named(sizes: list[float]) -> dict[str, float]:
+    """With one size the actions are plain `bet` and `raise`; with more, `bet0.5` and so on."""
+    distinct = sorted(set(sizes))
+    return {str(size).removesuffix(".0") if len(distinct) > 1 else "": size for size in distinct}
+
+
+def _card_names(ranks: int, suits: int) -> tuple[str, ...]:
+    faces = "23456789TJQK"[-ranks:] + "A" * (ranks == 13)
+    names = list(faces) if ranks <= 13 else [str(rank + 1) for rank in range(ranks)]
+    return tuple(name + suit for name in names for suit in ("shdc"[:suits] if suits > 1 else [""]))

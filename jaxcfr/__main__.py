@@ -1,0 +1,3 @@
+from jaxcfr.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line. JAX is imported only inside the commands that need it."""

@@ -1,0 +1,191 @@
+"""The commands and their options."""
+
+import inspect
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import platformdirs
+import typer
+
+import jaxcfr
+from jaxcfr import specs
+from jaxcfr.catalogue import game_factory, game_names
+from jaxcfr.cli.terminal import print_table, report, say
+from jaxcfr.defaults import DEFAULT_ALGORITHM, DEFAULT_ITERATIONS, MAX_HISTORIES, SAVE_EVERY
+
+if TYPE_CHECKING:
+    from jaxcfr import Game, Policy
+
+app = typer.Typer(
+    help="Compile games into tensors and solve them with jitted CFR.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Spec = Annotated[
+    str, typer.Argument(metavar="GAME", help="Such as 'leduc(ranks=5)' or openspiel:liars_dice.")
+]
+PolicyFile = Annotated[
+    Path | None, typer.Argument(help="A checkpoint or a JSON policy; uniform play without one.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Current = Annotated[
+    bool, typer.Option("--current", help="Use a checkpoint's current policy, not its average.")
+]
+MaxHistories = Annotated[float, typer.Option(metavar="N", help="The largest tree to accept.")]
+
+
+@app.command()
+def solve(
+    game: Spec,
+    algorithm: Annotated[
+        str | None,
+        typer.Option(
+            help=f"Such as cfr+, pcfr+ or 'dcfr(alpha=2)'.  [default: {DEFAULT_ALGORITHM}]"
+        ),
+    ] = None,
+    iterations: Annotated[
+        int | None,
+        typer.Option(help=f"The total.  [default: {DEFAULT_ITERATIONS} if no other limit is set]"),
+    ] = None,
+    target: Annotated[float | None, typer.Option(help="Stop at this exploitability.")] = None,
+    time_limit: Annotated[float | None, typer.Option(help="Stop after so many seconds.")] = None,
+    dtype: Annotated[str | None, typer.Option(help="float64 (the default) or float32.")] = None,
+    check_every: Annotated[int | None, typer.Option(help="Iterations between checks.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Save a checkpoint to this file.")] = None,
+    save_every: Annotated[float, typer.Option(help="Seconds between saves.")] = SAVE_EVERY,
+    resume: Annotated[Path | None, typer.Option(help="Go on from this checkpoint.")] = None,
+    export: Annotated[Path | None, typer.Option(help="Write the policy: .json or .csv.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the convergence: .png, .svg, .pdf.")
+    ] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Solve a small zero-sum game by linear programming.")
+    ] = False,
+    max_histories: MaxHistories = MAX_HISTORIES,
+    as_json: Json = False,
+) -> None:
+    """Solve a game."""
+    from jaxcfr.cli import solving
+
+    job = solving.Job(game, max_histories, out, resume, export, plot, as_json)
+    options = {
+        "algorithm": algorithm,
+        "iterations": iterations,
+        "target": target,
+        "time_limit": time_limit,
+        "dtype": dtype,
+        "check_every": check_every,
+    }
+    if exact:
+        solving.solve_exactly(job, options)
+    else:
+        solving.solve_by_cfr(job, {**options, "save_every": save_every})
+
+
+@app.command()
+def evaluate(
+    game: Spec,
+    policy: PolicyFile = None,
+    current: Current = False,
+    max_histories: MaxHistories = MAX_HISTORIES,
+    as_json: Json = False,
+) -> None:
+    """Measure a policy by exact best responses."""
+    compiled = jaxcfr.load(game, max_histories=max_histories)
+    measured = jaxcfr.evaluate(compiled, _policy(compiled, policy, current))
+    record = {
+        "game": compiled.name,
+        "values": measured.values.tolist(),
+        "best_response_gains": measured.gains.tolist(),
+        "nash_conv": measured.nash_conv,
+        "exploitability": measured.exploitability,
+    }
+    report(record, as_json)
+
+
+@app.command()
+def info(game: Spec, max_histories: MaxHistories = MAX_HISTORIES, as_json: Json = False) -> None:
+    """Show a game's size."""
+    compiled = jaxcfr.load(game, max_histories=max_histories)
+    tree = compiled.tree
+    record = {
+        "game": compiled.name,
+        "players": compiled.num_players,
+        "constant_sum": tree.is_constant_sum,
+        "histories": tree.histories,
+        "terminals": len(tree.payoffs),
+        "infosets": [len(decisions.infosets) for decisions in tree.players],
+        "sequences": [decisions.num_sequences for decisions in tree.players],
+        "bytes": compiled.nbytes,
+    }
+    report(record, as_json)
+
+
+@app.command()
+def games(as_json: Json = False) -> None:
+    """List the games in the catalogue, with their parameters."""
+    entries = [
+        {
+            "name": name,
+            "spec": specs.signature(name, factory := game_factory(name)),
+            "about": (inspect.getdoc(factory) or "").partition("\n")[0],
+        }
+        for name in game_names()
+    ]
+    if as_json:
+        report({"games": entries}, as_json)
+        return
+    entries.append({"spec": "openspiel:NAME(...)", "about": "Any game string of OpenSpiel."})
+    print_table([line] for entry in entries for line in (entry["spec"], f"    {entry['about']}"))
+
+
+@app.command()
+def show(
+    game: Spec,
+    policy: PolicyFile = None,
+    player: Annotated[int | None, typer.Option(help="Only this player.")] = None,
+    infoset: Annotated[str, typer.Option(help="Only infosets whose name contains this.")] = "",
+    limit: Annotated[
+        int | None, typer.Option(min=0, help="The most infosets.  [default: 50; all with --json]")
+    ] = None,
+    current: Current = False,
+    max_histories: MaxHistories = MAX_HISTORIES,
+    as_json: Json = False,
+) -> None:
+    """Show a policy by infoset, with reach, counterfactual values and regrets."""
+    from jaxcfr.cli import showing
+
+    compiled = jaxcfr.load(game, max_histories=max_histories)
+    rows = showing.infoset_rows(
+        compiled, _policy(compiled, policy, current), policy, player, infoset
+    )
+    if as_json:
+        report({"game": compiled.name, "infosets": rows[:limit]}, as_json)
+    else:
+        showing.print_rows(rows, 50 if limit is None else limit)
+
+
+def _policy(game: "Game", path: Path | None, current: bool) -> "Policy":
+    if path is None:
+        return jaxcfr.uniform_policy(game)
+    return jaxcfr.load_policy(game, path, current=current)
+
+
+def main() -> None:
+    # JAX reads these when it is imported. A user's own settings win.
+    cache = platformdirs.user_cache_path("jaxcfr") / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # A job scheduler's request to stop saves the work just as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="jaxcfr")
+    except (ValueError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(2)

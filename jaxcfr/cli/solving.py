@@ -1,0 +1,149 @@
+"""`jaxcfr solve`: the progress bar, the files that are written, and the report."""
+
+import dataclasses
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+import jaxcfr
+from jaxcfr.cli.terminal import report, say
+from jaxcfr.defaults import DEFAULT_ITERATIONS
+from jaxcfr.files.atomic import check_writable
+from jaxcfr.files.plot import check_plot_path
+from jaxcfr.files.policies import check_export_path, is_checkpoint
+from jaxcfr.running.driver import check_options
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What to solve and where the answers go. Paths are checked before any work is done."""
+
+    game: str
+    max_histories: float
+    out: Path | None
+    resume: Path | None
+    export: Path | None
+    plot: Path | None
+    as_json: bool
+
+    def __post_init__(self) -> None:
+        checks = (
+            (self.out, check_writable),
+            (self.export, check_export_path),
+            (self.plot, check_plot_path),
+        )
+        for path, check in checks:
+            if path is not None:
+                check(path)
+        if self.resume is not None and not is_checkpoint(self.resume):
+            raise ValueError(f"{self.resume} is not a jaxcfr checkpoint")
+        others = [path.resolve() for path in (self.export, self.plot) if path]
+        for path in (self.out, self.resume):
+            if path and path.resolve() in others:
+                raise ValueError(f"--export or --plot would overwrite the checkpoint {path}")
+
+    def build(self) -> tuple[jaxcfr.Game, float]:
+        """The compiled game, and the seconds that it took."""
+        start = time.perf_counter()
+        return jaxcfr.load(self.game, max_histories=self.max_histories), time.perf_counter() - start
+
+
+def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
+    check_options(**options)
+    interrupted = False
+    console = Console(stderr=True)
+    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("building the game", total=None)
+        game, build_seconds = job.build()
+        bar.update(task, description="compiling")
+        first: list[jaxcfr.Result] = []
+
+        def update(now: jaxcfr.Result) -> None:
+            first[:] = first or [now]
+            text = f"iteration {now.iterations:,}  exploitability {now.exploitability:.3e}"
+            bar.update(task, description=text, total=1, completed=_fraction(first[0], now, options))
+
+        try:
+            result = jaxcfr.solve(
+                game, **options, callback=update, checkpoint=job.out, resume=job.resume
+            )
+        except jaxcfr.Interrupted as stop:
+            result, interrupted = stop.result, True
+
+    if interrupted:
+        say(f"interrupted; go on with --resume {job.out or _rescue(result)}")
+    record = {
+        "game": game.name,
+        "algorithm": result.solver.name,
+        "iterations": result.iterations,
+        **_measurements(result),
+        "converged": result.converged,
+        "reason": result.reason,
+        "seconds": {**result.seconds, "build": build_seconds},
+    }
+    if not game.tree.is_constant_sum:
+        record["note"] = "CFR promises an equilibrium only for two players and constant sum"
+    if job.as_json:
+        record["history"] = [check._asdict() for check in result.history]
+    elif options["target"] is None:
+        del record["converged"]
+    if job.export is not None:
+        jaxcfr.export_policy(result.policy, job.export)
+    if job.plot is not None:
+        jaxcfr.plot_convergence({result.solver.name: result.history}, job.plot, game.name)
+    report(record, job.as_json)
+    if interrupted:
+        raise typer.Exit(130)
+
+
+def solve_exactly(job: Job, options: dict[str, Any]) -> None:
+    for name, value in {**options, "out": job.out, "resume": job.resume, "plot": job.plot}.items():
+        if value is not None:
+            raise ValueError(f"--exact does not iterate, so it takes no --{name.replace('_', '-')}")
+    game, _ = job.build()
+    solution = jaxcfr.solve_exact(game)
+    if job.export is not None:
+        jaxcfr.export_policy(solution.policy, job.export)
+    report({"game": game.name, "algorithm": "exact", **_measurements(solution)}, job.as_json)
+
+
+def _measurements(solved: Any) -> dict[str, Any]:
+    return {
+        "values": solved.values.tolist(),
+        "nash_conv": solved.nash_conv,
+        "exploitability": solved.exploitability,
+    }
+
+
+def _fraction(first: jaxcfr.Result, now: jaxcfr.Result, options: dict[str, Any]) -> float:
+    """How near the run is to its nearest limit. A target is measured on a log scale."""
+    iterations, target, time_limit = (
+        options[key] for key in ("iterations", "target", "time_limit")
+    )
+    fractions = []
+    if iterations:
+        fractions.append(now.iterations / iterations)
+    if time_limit:
+        fractions.append((now.seconds["iterate"] + now.seconds["evaluate"]) / time_limit)
+    if target and min(first.exploitability, now.exploitability) > target:
+        fallen = math.log(first.exploitability / now.exploitability)
+        fractions.append(fallen / math.log(first.exploitability / target))
+    return max(fractions, default=(now.iterations - first.iterations) / DEFAULT_ITERATIONS)
+
+
+def _rescue(result: jaxcfr.Result) -> Path:
+    """Save an interrupted run that has no checkpoint of its own."""
+    folder = platformdirs.user_state_path("jaxcfr", ensure_exists=True)
+    path = folder / f"interrupted-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.npz"
+    result.save(path)
+    return path

@@ -1,0 +1,50 @@
+"""Printing that treats names as text: no markup, and no control characters."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import typer
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks and anything else that could steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def say(text: str) -> None:
+    """Write one line for the user to standard error."""
+    typer.echo(printable(text), err=True)
+
+
+def report(record: Mapping[str, Any], as_json: bool) -> None:
+    """Print a record as one JSON object or as aligned lines."""
+    if as_json:
+        typer.echo(json.dumps(record))
+    else:
+        print_table([key.replace("_", " "), shown(value)] for key, value in record.items())
+
+
+def print_table(rows: Iterable[Iterable[str]]) -> None:
+    """Print rows in columns. Long names are never cut or wrapped."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    typer.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def shown(value: Any) -> str:
+    """A value as people read it."""
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.6g}"
+        case list():
+            return "  ".join(map(shown, value))
+        case dict():
+            return ", ".join(f"{key} {item:.2f}" for key, item in value.items())
+    return str(value)

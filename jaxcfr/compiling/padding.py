@@ -1,0 +1,135 @@
+"""Choose padded shapes: few enough to compile quickly, tight enough to run quickly.
+
+Costs are in gathers per iteration, each about 0.4 ns on a CPU. The fixed costs stand for compile
+time, spread over a run of some thousand iterations.
+"""
+
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+
+from jaxcfr.compiling.tree import Ints
+
+_BUCKET_COST = int(os.environ.get("BUCKET", 3_000))
+_BLOCK_COST = int(os.environ.get("BLOCK", 20_000))
+_LOOP_COST = int(os.environ.get("LOOP", 30_000))
+_LEVEL_COST = 1_000
+_SLOT_COST = 6
+_MAX_CLASSES = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """The infosets of one block, and where each lies in it."""
+
+    infosets: Ints
+    level: Ints
+    column: Ints
+
+
+def index_array(index: Ints, table_size: int) -> Ints:
+    """The narrowest indices that gather well from a table of this size."""
+    return index.astype(np.uint16 if table_size < 2**16 else np.uint32)
+
+
+def rank_within(groups: Ints) -> Ints:
+    """For each element, how many earlier elements are in its group."""
+    order = np.argsort(groups, kind="stable")
+    sizes = np.bincount(groups)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(groups)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return rank
+
+
+def bucket_rows(lengths: Ints) -> list[Ints]:
+    """Group the non-empty rows of a sparse table into buckets of similar length."""
+    rows = np.flatnonzero(lengths)
+    groups, _ = _split(lengths[rows], np.ones_like(rows), _BUCKET_COST)
+    return [rows[group] for group in groups]
+
+
+def place_infosets(height: Ints, width: Ints, fan_out: Ints) -> list[Placement]:
+    """Group infosets into blocks, from the first decisions to the last.
+
+    Infosets of one height never follow each other, so each height can be swept at once. It gets
+    blocks of its own, or shares a looped block with its neighbours; looping keeps the compile time
+    of a deep tree constant.
+
+    Args:
+        height: the most further decisions that can follow each infoset.
+        width: each infoset's number of actions.
+        fan_out: the most infosets that directly follow one of its actions.
+    """
+    order = np.argsort(height, kind="stable")
+    counts = np.bincount(height)
+    ends = np.append(0, np.cumsum(counts))
+    depth = len(counts)
+    # Heights hold ever fewer infosets, so the cuts that matter are at the bottom and the very top.
+    spread = np.linspace(0, depth, 9).astype(int).tolist()
+    cuts = sorted({*range(min(depth, 12)), *range(max(depth - 3, 0), depth), *spread})
+
+    def stage(low: int, high: int) -> tuple[float, Any]:
+        members = order[ends[low] : ends[high]]
+        slot_cost = _SLOT_COST + fan_out[members]
+        if high == low + 1:
+            groups, cost = _split_blocks(width[members], slot_cost)
+            return cost, [(members[group], len(group)) for group in groups]
+        columns = np.unique(np.append(counts[low:high][:16], 2 ** np.arange(20)))
+        levels = (-(-counts[low:high, None] // columns)).sum(0)
+        costs = levels * (_LEVEL_COST + columns * float(width[members].max() * slot_cost.max()))
+        return _LOOP_COST + costs.min(), [(members, columns[costs.argmin()])]
+
+    best: dict[int, tuple[float, Any]] = {0: (0.0, [])}
+    for high in cuts[1:]:
+        options = [(best[low], stage(low, high)) for low in best]
+        below, top = min(options, key=lambda option: option[0][0] + option[1][0])
+        best[high] = (below[0] + top[0], top[1] + below[1])
+    return [_place(members, height[members], columns) for members, columns in best[depth][1]]
+
+
+def _place(infosets: Ints, height: Ints, columns: int) -> Placement:
+    """Fill levels of `columns` infosets from the greatest height down, never mixing heights."""
+    tier = height.max() - height
+    levels = -(-np.bincount(tier) // columns)
+    level, column = np.divmod(rank_within(tier), columns)
+    return Placement(infosets, (np.cumsum(levels) - levels)[tier] + level, column)
+
+
+def _split_blocks(widths: Ints, slot_costs: Ints) -> tuple[list[Ints], float]:
+    """Split one height by width, after first setting apart unequal fan-outs if that is cheaper."""
+    by_fan_out, _ = _split(slot_costs, widths, _BLOCK_COST)
+    blocks, total = [], 0.0
+    for part in by_fan_out:
+        groups, cost = _split(widths[part], slot_costs[part], _BLOCK_COST)
+        blocks += [part[group] for group in groups]
+        total += cost
+    return min(_split(widths, slot_costs, _BLOCK_COST), (blocks, total), key=lambda plan: plan[1])
+
+
+def _split(widths: Ints, unit_costs: Ints, group_cost: int) -> tuple[list[Ints], float]:
+    """The cheapest split by width, where a group pads to its largest width and unit cost."""
+    classes = np.unique(widths)
+    if len(classes) > _MAX_CLASSES:
+        classes = np.unique(np.geomspace(classes[0], classes[-1], _MAX_CLASSES).round().astype(int))
+    kind = np.searchsorted(classes, widths)
+    ends = np.append(0, np.cumsum(np.bincount(kind)))
+    unit = np.zeros(len(classes))
+    np.maximum.at(unit, kind, unit_costs.astype(float))
+
+    cost = np.zeros(len(classes) + 1)
+    previous = np.zeros(len(classes) + 1, int)
+    for high in range(1, len(classes) + 1):
+        dearest = np.maximum.accumulate(unit[:high][::-1])[::-1]
+        options = (
+            cost[:high] + group_cost + (ends[high] - ends[:high]) * classes[high - 1] * dearest
+        )
+        cost[high], previous[high] = options.min(), options.argmin()
+
+    groups: list[Ints] = []
+    high = len(classes)
+    while high:
+        groups.append(np.flatnonzero((previous[high] <= kind) & (kind < high)))
+        high = previous[high]
+    return groups, float(cost[-1])

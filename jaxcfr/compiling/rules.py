@@ -1,0 +1,84 @@
+"""How a game is stated in plain Python, and the form in which the compiler reads any rules."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Final, NamedTuple, Protocol
+
+# The values are OpenSpiel's, so its states need no translation.
+CHANCE: Final = -1
+SIMULTANEOUS: Final = -2
+TERMINAL: Final = -4
+
+
+class State(Protocol):
+    """A position in a game. Any object with these members is one; it need not inherit.
+
+    A game with chance also has `chance_outcomes()`, which gives `(outcome, probability)` pairs.
+    """
+
+    @property
+    def num_players(self) -> int: ...
+
+    def player(self) -> int:
+        """Who moves: a player from 0 up, `CHANCE`, `SIMULTANEOUS` or `TERMINAL`."""
+
+    def actions(self, player: int, /) -> Sequence[Hashable]:
+        """The player's legal actions. At a simultaneous move, a player with none sits out."""
+
+    def infoset(self, player: int, /) -> Hashable:
+        """All that the player knows, with their own past actions. Its `str` is the name."""
+
+    def child(self, action: Any, /) -> "State":
+        """A new state after an action, a chance outcome, or a tuple of one action per player."""
+
+    def payoffs(self) -> Sequence[float]:
+        """Each player's payoff at a terminal state."""
+
+
+class Rules(NamedTuple):
+    """A root and functions of a state, so that foreign states need no wrapper object each."""
+
+    root: Any
+    num_players: int
+    player: Callable[[Any], int]
+    actions: Callable[[Any, int], Sequence[Any]]
+    infoset: Callable[[Any, int], Hashable]
+    chance_outcomes: Callable[[Any], Sequence[tuple[Any, float]]]
+    child: Callable[[Any, Any], Any]
+    joint_child: Callable[[Any, tuple[Any, ...]], Any]
+    payoffs: Callable[[Any], Sequence[float]]
+    action_names: Callable[[Any, int, Sequence[Any]], tuple[str, ...]]
+    num_action_ids: int | None = (
+        None  # set if actions are integers below it; else names number them
+    )
+    openspiel: Any = None
+
+
+def python_rules(root: State) -> Rules:
+    """Read a `State` and its descendants, which may be of different classes."""
+    missing = [name for name in ("num_players", "player", "child") if not hasattr(root, name)]
+    if missing:
+        raise ValueError(
+            "a game is a spec, a pyspiel.Game or an initial state (see jaxcfr.State), "
+            f"but this {type(root).__name__} has no {' or '.join(missing)}"
+        )
+    if not isinstance(root.num_players, int) or root.num_players < 1:
+        raise ValueError(f"num_players must be a positive integer, not {root.num_players!r}")
+    return Rules(
+        root=root,
+        num_players=root.num_players,
+        player=lambda state: state.player(),
+        actions=lambda state, player: tuple(state.actions(player)),
+        infoset=lambda state, player: state.infoset(player),
+        chance_outcomes=lambda state: tuple(state.chance_outcomes()),
+        child=_child,
+        joint_child=_child,
+        payoffs=lambda state: state.payoffs(),
+        action_names=lambda state, player, actions: tuple(map(str, actions)),
+    )
+
+
+def _child(state: State, action: Any) -> State:
+    child = state.child(action)
+    if child is None or child is state:
+        raise ValueError(f"child({action!r}) must return a new state and leave {state!r} as it is")
+    return child

@@ -1,0 +1,102 @@
+"""Lay one player's decisions out as a padded treeplex."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcfr.compiling.padding import Placement, index_array, place_infosets, rank_within
+from jaxcfr.compiling.tree import Bools, Decisions, Ints
+from jaxcfr.kernels.treeplex import Block, Treeplex
+
+
+class LaidOut(NamedTuple):
+    treeplex: Treeplex
+    slot: Ints  # [sequence]: its own slot, or 0 if its infoset was left out
+    nearest_slot: Ints  # [sequence]: the slot of its last action that was kept
+
+
+def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
+    """The infosets that offer a choice on the way to any of these sequences."""
+    # The extra last entry is the owner, -1, of the empty sequence.
+    ends = np.zeros(len(decisions.infosets) + 1, bool)
+    ends[decisions.owner[sequences]] = True
+    on_path = ends.tolist()
+    for infoset, above in _children_first(decisions.owner[decisions.parent]):
+        on_path[above] |= on_path[infoset]
+    return np.array(on_path[:-1], bool) & (decisions.width > 1)
+
+
+def lay_out_treeplex(decisions: Decisions, keep: Bools) -> LaidOut:
+    """Put the kept infosets in blocks. What follows any other joins the kept action before it."""
+    nearest = _nearest_kept(decisions, keep)
+    kept = np.flatnonzero(keep)
+    parent, width = nearest[decisions.parent[kept]], decisions.width[kept]
+    above = np.where(parent > 0, np.searchsorted(kept, decisions.owner[parent]), -1)
+    sibling_rank = rank_within(parent)
+    fan_out = np.zeros(len(kept) + 1, int)
+    np.maximum.at(fan_out, above, sibling_rank + 1)
+    placements = place_infosets(_heights(above), width, fan_out[:-1])
+
+    slot = np.zeros(decisions.num_sequences, int)
+    number = np.zeros(len(kept), int)
+    masks = []
+    num_slots = num_values = 1
+    for place in placements:
+        mask, member, action, position = _fill(place, width[place.infosets])
+        levels, _, columns = mask.shape
+        slot[decisions.first[kept[place.infosets]][member] + action] = num_slots + position
+        number[place.infosets] = num_values + place.level * columns + place.column
+        masks.append(mask)
+        num_slots += mask.size
+        num_values += levels * columns
+
+    parent_slot = slot[parent]
+
+    def children(start: int, shape: tuple[int, ...]) -> Ints:
+        size = int(np.prod(shape))
+        found = np.flatnonzero((start <= parent_slot) & (parent_slot < start + size))
+        table = np.zeros((size, sibling_rank[found].max(initial=-1) + 1), int)
+        table[parent_slot[found] - start, sibling_rank[found]] = number[found]
+        return index_array(table, num_values).reshape(*shape, table.shape[1])
+
+    blocks = []
+    start = 1
+    for place, mask in zip(placements, masks, strict=True):
+        parents = np.zeros(mask[:, 0].shape, int)
+        parents[place.level, place.column] = parent_slot[place.infosets]
+        blocks.append(Block(mask, index_array(parents, num_slots), children(start, mask.shape)))
+        start += mask.size
+    return LaidOut(Treeplex(tuple(blocks), roots=children(0, ())), slot, slot[nearest])
+
+
+def _fill(place: Placement, width: Ints) -> tuple[Bools, Ints, Ints, Ints]:
+    """A block's mask, and for each legal action its infoset, its index and its flat position."""
+    mask = np.zeros((place.level.max() + 1, width.max(), place.column.max() + 1), bool)
+    member = np.repeat(np.arange(len(width)), width)
+    action = rank_within(member)
+    position = np.ravel_multi_index((place.level[member], action, place.column[member]), mask.shape)
+    mask.flat[position] = True
+    return mask, member, action, position
+
+
+def _nearest_kept(decisions: Decisions, keep: Bools) -> Ints:
+    """For each sequence, its longest prefix that is empty or ends at a kept infoset."""
+    nearest = np.arange(decisions.num_sequences)
+    dropped = ~np.append(keep, True)[decisions.owner]
+    nearest[dropped] = decisions.parent[decisions.owner[dropped]]
+    while not np.array_equal(nearest, further := nearest[nearest]):
+        nearest = further
+    return nearest
+
+
+def _heights(above: Ints) -> Ints:
+    """The length of the longest path down from each node."""
+    height = [0] * (len(above) + 1)
+    for node, parent in _children_first(above):
+        height[parent] = max(height[parent], height[node] + 1)
+    return np.array(height[:-1], int)
+
+
+def _children_first(above: Ints) -> "zip[tuple[int, int]]":
+    """Each node with its parent (-1 for none), given that parents have the lower numbers."""
+    return zip(reversed(range(len(above))), above[::-1].tolist(), strict=True)

@@ -1,0 +1,192 @@
+"""One iterative walk over every history, which checks the rules and records the sequence form."""
+
+import itertools
+import math
+from array import array
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules
+from jaxcfr.compiling.size import check_size, too_deep
+from jaxcfr.compiling.tree import Decisions, Tree
+from jaxcfr.defaults import MAX_DEPTH
+
+_CHANCE_TOLERANCE = 1e-6
+
+
+class _Recorder:
+    """Collects one player's infosets as the walk meets them."""
+
+    def __init__(self, rules: Rules, player: int, witnesses: list[Any] | None) -> None:
+        self.rules, self.player, self.witnesses = rules, player, witnesses
+        self.known: dict[Hashable, tuple[int, Sequence[Any], int]] = {}  # parent, actions, first
+        self.action_names: list[tuple[str, ...]] = []
+        self.shared_names: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self.num_sequences = 1
+
+    def visit(self, state: Any, actions: Sequence[Any], parent: int) -> tuple[Sequence[Any], int]:
+        """The infoset's actions in their recorded order, and the sequence of the first."""
+        key = self.rules.infoset(state, self.player)
+        try:
+            known = self.known.get(key)
+        except TypeError:
+            raise ValueError(f"{self._label(key)} is not hashable: use a str or a tuple") from None
+        if known is None:
+            known = self._add(key, state, actions, parent)
+        elif known[0] != parent:
+            raise ValueError(
+                f"imperfect recall: {self._label(key)} is reached after different earlier "
+                "decisions of that player; an infoset must tell them all"
+            )
+        elif known[1] != actions and Counter(known[1]) != Counter(actions):
+            raise ValueError(
+                f"{self._label(key)} has the actions {list(known[1])} in one history "
+                f"and {list(actions)} in another"
+            )
+        return known[1], known[2]
+
+    def _add(
+        self, key: Hashable, state: Any, actions: Sequence[Any], parent: int
+    ) -> tuple[int, Sequence[Any], int]:
+        names = self.rules.action_names(state, self.player, actions)
+        if names not in self.shared_names:
+            if not names or len(set(names)) < len(names):
+                raise ValueError(
+                    f"{self._label(key)} needs distinct actions, but has {list(names)}"
+                )
+            self.shared_names[names] = names
+        self.action_names.append(self.shared_names[names])
+        if self.witnesses is not None:
+            self.witnesses.append(state)
+        known = self.known[key] = (parent, actions, self.num_sequences)
+        self.num_sequences += len(actions)
+        return known
+
+    def _label(self, key: Hashable) -> str:
+        return f"player {self.player}'s infoset {str(key)!r}"
+
+    def decisions(self, action_ids: dict[str, int]) -> Decisions:
+        infosets = list(map(str, self.known))
+        if len(set(infosets)) < len(infosets):
+            name = Counter(infosets).most_common(1)[0][0]
+            raise ValueError(f"{self._label(name)} is the name of two unequal keys")
+        ids: Iterable[int]
+        if self.rules.num_action_ids is None:
+            ids = map(action_ids.__getitem__, itertools.chain.from_iterable(self.action_names))
+        else:
+            ids = itertools.chain.from_iterable(known[1] for known in self.known.values())
+        return Decisions(
+            infosets=infosets,
+            actions=self.action_names,
+            parent=np.array([known[0] for known in self.known.values()], np.int64),
+            action_id=np.fromiter(itertools.chain([-1], ids), np.int64),
+        )
+
+
+def walk(
+    rules: Rules, name: str, max_histories: int, witnesses: list[list[Any]] | None = None
+) -> Tree:
+    """Visit every history once.
+
+    Args:
+        witnesses: one list per player, to receive a state of each infoset.
+    """
+    players = range(rules.num_players)
+    recorders = [_Recorder(rules, p, witnesses[p] if witnesses else None) for p in players]
+    player_of, actions_of, child_of = rules.player, rules.actions, rules.child
+    ends, chances, payoffs = array("i"), array("d"), array("d")
+    histories, next_check = 1, 0
+
+    # Each entry: a state, every player's sequence so far, chance's probability, and the depth.
+    stack: list[tuple[Any, tuple[int, ...], float, int]] = [(rules.root, (0,) * len(players), 1, 0)]
+    while stack:
+        state, sequences, chance, depth = stack.pop()
+        player = player_of(state)
+        if player == TERMINAL:
+            ends.extend(sequences)
+            chances.append(chance)
+            _add_payoffs(payoffs, rules.payoffs(state), state, len(ends))
+            continue
+
+        depth += 1
+        if depth > MAX_DEPTH:
+            raise too_deep(name)
+        if player == CHANCE:
+            outcomes = _checked(rules.chance_outcomes(state), state)
+            histories += len(outcomes)
+        elif player == SIMULTANEOUS:
+            options = [_options(recorder, state, sequences) for recorder in recorders]
+            histories += math.prod(map(len, options))
+        elif player in players:
+            actions, first = recorders[player].visit(
+                state, actions_of(state, player), sequences[player]
+            )
+            histories += len(actions)
+        else:
+            raise ValueError(
+                f"the player to move is {player!r} at {state!r}; it must be from 0 to "
+                f"{len(players) - 1}, CHANCE, SIMULTANEOUS or TERMINAL"
+            )
+        if histories > next_check:
+            next_check = check_size(rules, name, histories, max_histories)
+
+        # Children are pushed last first, so that infosets are numbered in the order of play.
+        if player == CHANCE:
+            for outcome, probability in reversed(outcomes):
+                stack.append((child_of(state, outcome), sequences, chance * probability, depth))
+        elif player == SIMULTANEOUS:
+            for joint in itertools.product(*map(reversed, options)):
+                move, after = zip(*joint, strict=True)
+                stack.append((rules.joint_child(state, move), after, chance, depth))
+        else:
+            own, sequence = list(sequences), first + len(actions)
+            for action in reversed(actions):
+                own[player] = sequence = sequence - 1
+                stack.append((child_of(state, action), tuple(own), chance, depth))
+
+    names = (name for r in recorders for shared in r.shared_names for name in shared)
+    action_ids = {action: i for i, action in enumerate(dict.fromkeys(names))}
+    return Tree(
+        name=name,
+        players=tuple(recorder.decisions(action_ids) for recorder in recorders),
+        sequences=np.frombuffer(ends, np.intc).reshape(-1, len(players)),
+        chance=np.frombuffer(chances),
+        payoffs=np.frombuffer(payoffs).reshape(-1, len(players)),
+        histories=histories,
+        num_action_ids=rules.num_action_ids or len(action_ids),
+        openspiel=rules.openspiel,
+    )
+
+
+def _options(recorder: _Recorder, state: Any, sequences: tuple[int, ...]) -> list[tuple[Any, int]]:
+    """A player's actions at a simultaneous move, each with the sequence that it makes."""
+    parent = sequences[recorder.player]
+    if not (actions := recorder.rules.actions(state, recorder.player)):
+        return [(None, parent)]
+    actions, first = recorder.visit(state, actions, parent)
+    return list(zip(actions, itertools.count(first)))
+
+
+def _checked(outcomes: Sequence[tuple[Any, float]], state: Any) -> Sequence[tuple[Any, float]]:
+    try:
+        probabilities = [probability for _, probability in outcomes]
+        mass = math.fsum(probabilities)
+    except (TypeError, ValueError):
+        raise ValueError(f"chance needs (outcome, probability) pairs at {state!r}") from None
+    if not abs(mass - 1) <= _CHANCE_TOLERANCE:
+        raise ValueError(f"chance's probabilities sum to {mass:.9g}, not 1, at {state!r}")
+    if min(probabilities) < 0:
+        raise ValueError(f"chance has the negative probability {min(probabilities)} at {state!r}")
+    return outcomes
+
+
+def _add_payoffs(table: "array[float]", payoffs: Sequence[float], state: Any, size: int) -> None:
+    try:
+        table.extend(payoffs)
+    except (TypeError, OverflowError):
+        size = -1
+    if len(table) != size:
+        raise ValueError(f"payoffs must be one number per player, but are {payoffs!r} at {state!r}")

@@ -1,0 +1,1 @@
+"""Checkpoints, exported policies and plots."""

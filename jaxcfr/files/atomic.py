@@ -1,0 +1,40 @@
+"""Writes that replace a file whole or not at all."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> Path:
+    """The real path of a file to write, after checks that can be made before the work is done."""
+    real = Path(path).expanduser().resolve()
+    if real.exists() and not real.is_file():
+        raise ValueError(f"cannot write {path}: it exists and is not a regular file")
+    if not real.parent.is_dir():
+        raise ValueError(f"cannot write {path}: the folder {real.parent} does not exist")
+    if not os.access(real.parent, os.W_OK) or (real.exists() and not os.access(real, os.W_OK)):
+        raise ValueError(f"cannot write {path}: permission denied")
+    return real
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike, mode: str, **options: Any) -> Iterator[IO[Any]]:
+    """Open a new file that takes the place of `path` once it is complete and on the disk."""
+    real = check_writable(path)
+    partial = real.with_name(f".jaxcfr-{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open(mode, **options) as file:
+            if real.exists():
+                shutil.copymode(real, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(real)
+    finally:
+        partial.unlink(missing_ok=True)

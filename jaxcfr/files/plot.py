@@ -1,0 +1,43 @@
+"""The convergence curve as a picture."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jaxcfr.files.atomic import PathLike, check_writable, replacing
+
+_FORMATS = ("png", "svg", "pdf")
+
+
+def check_plot_path(path: PathLike) -> str:
+    """The picture's format."""
+    kind = Path(path).suffix.lower().removeprefix(".")
+    if kind not in _FORMATS:
+        raise ValueError(f"cannot plot to {path}: the name must end in .png, .svg or .pdf")
+    check_writable(path)
+    return kind
+
+
+def plot_convergence(
+    histories: Mapping[str, Sequence[Sequence[float]]], path: PathLike, title: str = ""
+) -> None:
+    """Draw exploitability against iterations, with one labelled curve per `Result.history`."""
+    from matplotlib.figure import Figure  # a slow import that most runs never need
+
+    kind = check_plot_path(path)
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    axes = figure.subplots()
+    lines = []
+    for history in histories.values():
+        iterations, exploitabilities = ([check[column] for check in history] for column in (0, 1))
+        lines += axes.plot(iterations, exploitabilities, marker="o", markevery=[-1], markersize=4)
+    if any(check[0] > 0 and check[1] > 0 for history in histories.values() for check in history):
+        axes.set(xscale="log", yscale="log")
+    axes.set(xlabel="iterations", ylabel="exploitability")
+    axes.grid(alpha=0.3)
+    axes.set_title(title, parse_math=False, wrap=True)
+    for text, label in zip(
+        axes.legend(lines, ["?"] * len(lines)).get_texts(), histories, strict=True
+    ):
+        text.set(text=label, parse_math=False)
+    with replacing(path, "xb") as file:
+        figure.savefig(file, format=kind, dpi=150)

@@ -1,0 +1,97 @@
+"""Policies as JSON and CSV, with infosets and actions by name."""
+
+import csv
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from jaxcfr.files.atomic import PathLike, check_writable, replacing
+from jaxcfr.files.checkpoint import read_checkpoint
+from jaxcfr.game import Game
+from jaxcfr.policy import Policy
+from jaxcfr.solvers.portable import portable_policy
+
+_FORMAT = "jaxcfr-policy"
+_VERSION = 1
+
+
+def check_export_path(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in (".json", ".csv"):
+        raise ValueError(f"cannot export to {path}: the name must end in .json or .csv")
+    check_writable(path)
+
+
+def export_policy(policy: Policy, path: PathLike) -> None:
+    """Write a policy as JSON or CSV, by the path's suffix."""
+    check_export_path(path)
+    if Path(path).suffix.lower() == ".json":
+        record = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "game": policy.tree.name,
+            "fingerprint": {"names": policy.tree.names_digest},
+            "policy": policy.to_dict(),
+        }
+        with replacing(path, "x", encoding="utf-8") as file:
+            file.write(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
+        return
+    # Excel needs the byte-order mark to read UTF-8.
+    with replacing(path, "x", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(["player", "infoset", "action", "probability"])
+        writer.writerows(
+            (player, _inert(infoset), _inert(action), probability)
+            for player, infosets in policy.to_dict().items()
+            for infoset, actions in infosets.items()
+            for action, probability in actions.items()
+        )
+
+
+def load_policy(game: Game, path: PathLike, *, current: bool = False) -> Policy:
+    """Read a policy from a checkpoint or a JSON file.
+
+    Args:
+        current: take a checkpoint's current policy instead of its average.
+    """
+    if is_checkpoint(path):
+        return portable_policy(game, read_checkpoint(path, game.tree).learners, current)
+    if current:
+        raise ValueError(f"only a checkpoint holds a current policy, and {path} is not one")
+    try:
+        record = json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_unique_keys)
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        csv_note = " (CSV is for export only)" if Path(path).suffix.lower() == ".csv" else ""
+        raise ValueError(
+            f"{path} is neither a checkpoint nor valid JSON{csv_note}: {error}"
+        ) from None
+    if isinstance(record, dict) and record.get("format") == _FORMAT:
+        if record.get("version") != _VERSION:
+            raise ValueError(
+                f"{path} has format version {record.get('version')}; this jaxcfr reads {_VERSION}"
+            )
+        if record.get("fingerprint") != {"names": game.tree.names_digest}:
+            raise ValueError(f"{path} is from another game: {record.get('game')}, not {game.name}")
+        record = record.get("policy")
+    return Policy.from_dict(game, record)
+
+
+def is_checkpoint(path: PathLike) -> bool:
+    """Whether a file begins as a checkpoint does. Checkpoints may have any name."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            return b"PK".startswith(file.read(2))
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the policy file has the key {key!r} twice in one place")
+    return record
+
+
+def _inert(text: str) -> str:
+    """Keep a spreadsheet from reading a name as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "'")) else text

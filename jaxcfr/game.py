@@ -1,0 +1,114 @@
+"""The compiled game: a pytree of padded arrays, with its names on the host."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+
+from jaxcfr.compiling.layout import Seat, compact_seats, weigh
+from jaxcfr.compiling.tree import Decisions, Floats, Tree
+from jaxcfr.origin import Origin, Source
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Game:
+    """A compiled game, made by `jaxcfr.load`.
+
+    Pass it to `jit` as an argument, and games of the same shape share one compilation.
+    """
+
+    seats: tuple[Seat, ...]
+    origin: Origin
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> "Game":
+        return cls._of(Source(tree, compact_seats(tree)))
+
+    @classmethod
+    def _of(cls, source: Source) -> "Game":
+        if source.seats is None:
+            raise ValueError(
+                "this game's payoffs were set inside a JAX transformation, so the host does not "
+                "have them: use jaxcfr.pure, or call with_payoffs outside it"
+            )
+        return cls(source.seats, Origin.of(source))
+
+    @property
+    def master(self) -> "Game":
+        """The game with its original float64 NumPy arrays, wherever this copy lives."""
+        return self._of(self.origin.source)
+
+    @property
+    def tree(self) -> Tree:
+        return self.origin.source.tree
+
+    @property
+    def name(self) -> str:
+        return self.tree.name
+
+    @property
+    def num_players(self) -> int:
+        return len(self.seats)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the compiled arrays."""
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self.seats))
+
+    @property
+    def payoffs(self) -> Floats:
+        """A copy of the `[terminal, player]` payoffs, with a row for each terminal history."""
+        return self.master.tree.payoffs.copy()
+
+    def last_moves(self, terminal: int) -> list[tuple[str, str] | None]:
+        """Each player's last (infoset, action) before a row of `payoffs`, or None."""
+        return self.tree.last_moves(terminal)
+
+    def infosets(self, player: int) -> list[str]:
+        """The names of a player's infosets, in the order of the rows of `Policy.to_array`."""
+        return list(self._decisions(player).infosets)
+
+    def columns(self, player: int) -> dict[str, dict[str, int]]:
+        """For each infoset and action, its column in `Policy.to_array`."""
+        decisions = self._decisions(player)
+        return decisions.by_name(decisions.action_id)
+
+    def with_payoffs(self, payoffs: npt.ArrayLike) -> "Game":
+        """The same tree with other `[terminal, player]` payoffs, which may be traced.
+
+        The result has the same shapes for all payoffs, since its layout keeps the zeros.
+        """
+        source = self.origin.source
+        tree = source.tree
+        if np.shape(payoffs) != tree.payoffs.shape:
+            raise ValueError(
+                f"payoffs must have the shape {tree.payoffs.shape} (terminals, players), "
+                f"not {np.shape(payoffs)}"
+            )
+        if isinstance(payoffs, jax.core.Tracer):
+            seats = weigh(source.complete, tree.chance[:, None] * jnp.asarray(payoffs))
+            return Game(seats, Origin.of(source.names_only))
+        tree = dataclasses.replace(tree, payoffs=np.array(payoffs, np.float64))
+        return self._of(Source(tree, weigh(source.complete, tree.chance[:, None] * tree.payoffs)))
+
+    def immediate_values(self, player: int, plans: Sequence[jax.Array]) -> jax.Array:
+        """The payoff kernel, given every player's sequence probabilities."""
+        others = [*plans[:player], *plans[player + 1 :]]
+        return self.seats[player].payoff(others, plans[player].dtype)
+
+    def check_player(self, player: Any) -> int:
+        if not isinstance(player, int | np.integer) or not 0 <= player < self.num_players:
+            raise ValueError(f"player must be from 0 to {self.num_players - 1}, not {player!r}")
+        return int(player)
+
+    def _decisions(self, player: int) -> Decisions:
+        return self.tree.players[self.check_player(player)]
+
+    def __repr__(self) -> str:
+        source = self.origin.find()
+        return f"Game({source.tree.name if source else '?'!r}, players={self.num_players})"

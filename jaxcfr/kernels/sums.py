@@ -1,0 +1,87 @@
+"""Gathers and sums in the forms that XLA compiles well, and the one deterministic segment sum."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy.typing as npt
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+# A compiled game holds NumPy masters, which become JAX arrays or tracers under a transformation.
+Data: TypeAlias = jax.Array | npt.NDArray[Any]
+
+_T = TypeVar("_T")
+_MAX_UNROLLED = 32
+
+
+def materialise(arrays: _T) -> _T:
+    """Compute these arrays once, in memory, where XLA would fuse a copy into each reader.
+
+    Fused copies repeat work, defeat vectorisation and can round differently from each other.
+    """
+    if jax.__version_info__ < (0, 11):
+        # This XLA drops barriers before it fuses on a CPU, but it never fuses across a call.
+        with set_xla_metadata(inlineable="false"):
+            arrays = jax.jit(_identity)(arrays)
+    barred: _T = lax.optimization_barrier(arrays)
+    return barred
+
+
+def _identity(arrays: _T) -> _T:
+    return arrays
+
+
+def take(table: jax.Array, index: Data) -> jax.Array:
+    """`table[index]` for indices known to be in bounds.
+
+    `jnp` indexing would widen the unsigned indices to int32, which costs a quarter more time.
+    """
+    rows = table.shape[1:]
+    numbers = lax.GatherDimensionNumbers(
+        offset_dims=tuple(range(index.ndim, index.ndim + len(rows))),
+        collapsed_slice_dims=(0,),
+        start_index_map=(0,),
+    )
+    return lax.gather(table, index[..., None], numbers, (1, *rows), mode="promise_in_bounds")
+
+
+def _fold(
+    x: jax.Array, axis: int, combine: Callable[..., jax.Array], reduce: Callable[..., jax.Array]
+) -> jax.Array:
+    # On a CPU, XLA fuses and vectorises a chain of slices, but not a reduction over a short axis.
+    if not 0 < x.shape[axis] <= _MAX_UNROLLED:
+        return reduce(x, axis)
+    return functools.reduce(combine, jnp.unstack(x, axis=axis))
+
+
+def total(x: jax.Array, axis: int = 0) -> jax.Array:
+    """`x.sum(axis)`, several times faster on a CPU when the axis is short."""
+    return _fold(x, axis, operator.add, jnp.sum)
+
+
+def largest(x: jax.Array, axis: int = 0) -> jax.Array:
+    """`x.max(axis)`, several times faster on a CPU when the axis is short."""
+    return _fold(x, axis, jnp.maximum, jnp.max)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Segments:
+    """A sum by index with a fixed order of addition, where a scatter-add on a GPU has none.
+
+    The terms of each segment form one row of a `[segment, term]` bucket, padded with zeros.
+    Segments of similar length share a bucket.
+    """
+
+    row: Data  # [segment]: 1 + its row in the concatenated buckets, or 0 for an empty segment
+
+    def sum(self, buckets: list[jax.Array], dtype: Any) -> jax.Array:
+        """The sum of each segment, given its terms in bucket form."""
+        sums = [total(terms, axis=1) for terms in buckets]
+        rows = materialise(jnp.concatenate([jnp.zeros(1, dtype), *sums]))
+        return materialise(take(rows, self.row))

@@ -1,0 +1,92 @@
+"""What stays on the host when a game or policy enters `jit`, and how it is found again.
+
+Names cannot be pytree leaves, and as static data they would force a new compilation for every
+game. So only a random stamp travels as a leaf, and a weak table maps it back.
+"""
+
+import dataclasses
+import functools
+import secrets
+import weakref
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcfr.compiling.layout import Seat, complete_seats
+from jaxcfr.compiling.tree import Tree
+
+
+@dataclasses.dataclass(eq=False)
+class Source:
+    """A game's tree and its float64 master arrays."""
+
+    tree: Tree
+    seats: tuple[Seat, ...] | None  # None where payoffs were traced, so that only names are known
+    stamp: bytes = dataclasses.field(default_factory=lambda: secrets.token_bytes(8))
+
+    @functools.cached_property
+    def complete(self) -> tuple[Seat, ...]:
+        return complete_seats(self.tree)
+
+    @functools.cached_property
+    def names_only(self) -> "Source":
+        return Source(self.tree, None)
+
+
+_SOURCES: "weakref.WeakValueDictionary[bytes, Source]" = weakref.WeakValueDictionary()
+
+
+class _KeepAlive:
+    """Lets a copy of a pytree keep the source alive. All compare equal, so `jit` ignores them."""
+
+    def __init__(self, source: Source | None) -> None:
+        self.source = weakref.ref(source) if source else lambda: None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _KeepAlive)
+
+    def __hash__(self) -> int:
+        return 0
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True, eq=False)
+class Origin:
+    """The pytree node that leads back to a `Source`."""
+
+    stamp: Any
+    held: Source | None  # after a `jit` cache hit it may be another game's: only the stamp decides
+
+    @classmethod
+    def of(cls, source: Source) -> "Origin":
+        return cls(np.frombuffer(source.stamp, np.uint32), source)
+
+    def find(self) -> Source | None:
+        """The source, unless the stamp is traced, batched, or has outlived its game."""
+        if isinstance(self.stamp, jax.core.Tracer):
+            return None
+        stamp = np.asarray(self.stamp).tobytes()
+        return self.held if self.held and self.held.stamp == stamp else _SOURCES.get(stamp)
+
+    @property
+    def source(self) -> Source:
+        if (source := self.find()) is not None:
+            return source
+        if isinstance(self.stamp, jax.core.Tracer):
+            raise ValueError(
+                "this needs the game on the host, but it is being traced: "
+                "use jaxcfr.pure, or close over the game instead of passing it to jit"
+            )
+        if np.ndim(self.stamp) > 1:
+            raise ValueError("this is a batch: take one with jax.tree.map(lambda x: x[i], batch)")
+        raise ValueError("the game that this came from no longer exists: keep a reference to it")
+
+    def tree_flatten(self) -> tuple[tuple[Any], _KeepAlive]:
+        if self.held:
+            _SOURCES[self.held.stamp] = self.held
+        return (self.stamp,), _KeepAlive(self.held)
+
+    @classmethod
+    def tree_unflatten(cls, keep: _KeepAlive, leaves: tuple[Any]) -> "Origin":
+        return cls(leaves[0], keep.source())

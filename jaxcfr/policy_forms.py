@@ -1,0 +1,118 @@
+"""Check probabilities from outside, and translate them from dicts and to and from OpenSpiel."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcfr.compiling.openspiel import witness_states
+from jaxcfr.compiling.tree import Decisions, Floats, Tree
+
+# Wide enough for float32 and for six printed digits.
+_TOLERANCE = 1e-5
+
+
+def checked(tree: Tree, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
+    """Each player's vector over sequences in float64, if it is a distribution at every infoset."""
+    vectors = [np.asarray(vector, np.float64) for vector in probabilities]
+    expected = [(decisions.num_sequences,) for decisions in tree.players]
+    if (found := [vector.shape for vector in vectors]) != expected:
+        raise ValueError(
+            f"the policy is a batch or for another game: its shapes are {found}, "
+            f"but {tree.name} needs {expected}"
+        )
+    for player, (decisions, vector) in enumerate(zip(tree.players, vectors, strict=True)):
+        wrong = ~(np.abs(decisions.infoset_sums(vector) - 1) <= _TOLERANCE)
+        wrong[decisions.owner[1:][vector[1:] < -1e-12]] = True
+        for infoset in np.flatnonzero(wrong)[:1]:
+            row = vector[decisions.owner == infoset]
+            raise ValueError(
+                f"the policy is not a distribution at player {player}'s infoset "
+                f"{decisions.infosets[infoset]!r}: the legal actions have {row.tolist()}; "
+                "they must be at least 0 and sum to 1"
+            )
+    return tuple(d.normalise(v.clip(0)) for d, v in zip(tree.players, vectors, strict=True))
+
+
+def from_dict(tree: Tree, policy: Any) -> tuple[Floats, ...]:
+    """Read player -> infoset -> action -> probability, matching keys by their `str`."""
+    by_player = _by_name(policy, "the policy")
+    players = [str(player) for player in range(len(tree.players))]
+    for key in by_player.keys() - players:
+        raise ValueError(f"a policy's first keys are the players {', '.join(players)}, not {key!r}")
+    vectors = [
+        _read_player(decisions, by_player.get(player, {}), f"player {player}", tree)
+        for player, decisions in zip(players, tree.players, strict=True)
+    ]
+    return checked(tree, vectors)
+
+
+def from_openspiel(tree: Tree, policy: Any) -> tuple[Floats, ...]:
+    """Ask an OpenSpiel policy at one state of each infoset."""
+    # Only C++ policies have `get_state_policy`, and only it takes a player.
+    ask = getattr(policy, "get_state_policy", policy.action_probabilities)
+    vectors = []
+    for player, states in enumerate(witness_states(tree)):
+        vector = [1.0]
+        for state in states:
+            try:
+                answer = dict(ask(state, player))
+            except (KeyError, IndexError, RuntimeError):
+                raise ValueError(
+                    f"the OpenSpiel policy has no answer at player {player}'s infoset "
+                    f"{state.information_state_string(player)!r}: is it for another game?"
+                ) from None
+            vector += [answer.get(action, 0.0) for action in state.legal_actions(player)]
+        vectors.append(vector)
+    return checked(tree, vectors)
+
+
+def to_openspiel(tree: Tree, probabilities: Sequence[Floats]) -> Any:
+    """Fill a `TabularPolicy`, sparing it its own slow search for every state."""
+    states = [state for states in witness_states(tree) for state in states]
+    from open_spiel.python.policy import TabularPolicy
+
+    table = TabularPolicy(tree.openspiel, states=dict(enumerate(states)))
+    if len(table.state_lookup) < len(states):
+        raise ValueError(
+            f"players of {tree.name} share infoset names, which a TabularPolicy cannot"
+        )
+    for decisions, vector in zip(tree.players, probabilities, strict=True):
+        rows = np.array([table.state_lookup[name] for name in decisions.infosets], int)
+        table.action_probability_array[rows[decisions.owner[1:]], decisions.action_id[1:]] = vector[
+            1:
+        ]
+    return table
+
+
+def _read_player(decisions: Decisions, given: Any, label: str, tree: Tree) -> list[float]:
+    rows = _by_name(given, label)
+    for name in rows.keys() - decisions.infosets:
+        raise ValueError(f"{label} has no infoset {name!r} in {tree.name}")
+    ids = decisions.action_id.tolist()
+    vector = [1.0]
+    for name, actions in zip(decisions.infosets, decisions.actions, strict=True):
+        where = f"{label}'s infoset {name!r}"
+        if name not in rows and len(actions) > 1:
+            raise ValueError(f"the policy lacks {where}")
+        row = rows.get(name, {actions[0]: 1.0})
+        if tree.openspiel is not None and isinstance(row, Mapping):
+            by_id = dict(zip(ids[len(vector) : len(vector) + len(actions)], actions, strict=True))
+            row = {by_id.get(action, action): value for action, value in row.items()}
+        row = _by_name(row, where)
+        for action, value in row.items():
+            if not hasattr(value, "__float__") or getattr(value, "shape", None):
+                raise ValueError(f"{action!r} at {where} has {value!r}, which is not a number")
+        for action in row.keys() - actions:
+            raise ValueError(f"{where} has no action {action!r}; it has {list(actions)}")
+        vector += [row.get(action, 0.0) for action in actions]
+    return vector
+
+
+def _by_name(mapping: Any, label: str) -> dict[str, Any]:
+    if not isinstance(mapping, Mapping):
+        raise ValueError(
+            f"{label} must be a dict, not a {type(mapping).__name__}: "
+            "a policy is player -> infoset -> action -> probability"
+        )
+    return {str(key): value for key, value in mapping.items()}

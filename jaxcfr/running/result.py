@@ -1,0 +1,115 @@
+"""What `solve` returns, and what it shows a callback along the way."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcfr.compiling.tree import Floats
+from jaxcfr.evaluation.host import Evaluation
+from jaxcfr.files.atomic import PathLike
+from jaxcfr.files.checkpoint import Checkpoint, describe, write_checkpoint
+from jaxcfr.game import Game
+from jaxcfr.policy import Policy
+from jaxcfr.solvers.portable import PortableLearner, portable_policy, portable_regrets, to_portable
+from jaxcfr.solvers.solver import Solver, SolverState
+
+
+class Check(NamedTuple):
+    """One measurement of the average policy."""
+
+    iteration: int
+    exploitability: float
+    nash_conv: float
+    seconds: float  # spent iterating and checking so far
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A run so far. Its figures are exact best responses to `policy`, in float64.
+
+    Attributes:
+        converged: whether a target was given and met.
+        reason: why the run ended, in words; empty in a callback before the end.
+        seconds: the time of this call, as `build`, `jit`, `iterate` and `evaluate`.
+    """
+
+    game: Game
+    solver: Solver
+    iterations: int
+    evaluation: Evaluation
+    converged: bool
+    reason: str
+    seconds: dict[str, float]
+    _state: SolverState
+    _checks: list[Check]  # shared with the run, which may add to it
+
+    @property
+    def values(self) -> Floats:
+        """`[player]`: the expected payoffs."""
+        return self.evaluation.values
+
+    @property
+    def nash_conv(self) -> float:
+        return self.evaluation.nash_conv
+
+    @property
+    def exploitability(self) -> float:
+        return self.evaluation.exploitability
+
+    @property
+    def history(self) -> list[Check]:
+        """Every check of the run, those before a resume included."""
+        return [check for check in self._checks if check.iteration <= self.iterations]
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        """The average policy."""
+        return portable_policy(self.game, self._portable, current=False)
+
+    @functools.cached_property
+    def current_policy(self) -> Policy:
+        """The policy that the next iteration would play."""
+        return portable_policy(self.game, self._portable, current=True)
+
+    @functools.cached_property
+    def regrets(self) -> dict[int, dict[str, dict[str, float]]]:
+        """Player -> infoset -> action -> cumulative regret."""
+        return portable_regrets(self.game, self._portable)
+
+    @functools.cached_property
+    def state(self) -> SolverState:
+        """The solver's state, as NumPy arrays."""
+        state: SolverState = jax.device_get(self._state)
+        return state
+
+    def save(self, path: PathLike) -> None:
+        """Write a checkpoint, which `solve(resume=)` and `load_policy` read."""
+        write_checkpoint(path, self.game.tree, self.to_checkpoint())
+
+    def to_checkpoint(self) -> Checkpoint:
+        dtype, history = str(self._state.dtype), np.array(self.history, float)
+        return Checkpoint(describe(self.solver), dtype, self.iterations, self._portable, history)
+
+    @functools.cached_property
+    def _portable(self) -> list[PortableLearner]:
+        return to_portable(self.game, self.state)
+
+    def __repr__(self) -> str:
+        return (
+            f"Result({self.game.name!r}, {self.solver.name!r}, iterations={self.iterations}, "
+            f"exploitability={self.exploitability:.3g}, reason={self.reason!r})"
+        )
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `solve`. The work so far is in `result`, and in the checkpoint if any."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(
+            f"stopped at iteration {result.iterations:,}; the work so far is this exception's "
+            ".result (at a prompt: sys.last_value.result)"
+        )
+        self.result = result

@@ -1,0 +1,115 @@
+"""When a run is checked, and when it ends."""
+
+import math
+import statistics
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jaxcfr.compiling.tree import Tree
+from jaxcfr.defaults import DEFAULT_ITERATIONS
+from jaxcfr.running.result import Check
+
+# A stall is a fall of less than a tenth while the iteration count grows by a whole window.
+_STALLED = 0.9
+_WINDOW, _FIRST_STALL = 4, 10_000
+# Where CFR is proven to converge, a plateau above rounding level is far more likely to end.
+_PROVEN_WINDOW, _FIRST_PROVEN_STALL = 30, 300_000
+
+
+def next_check(done: int, every: int | None) -> int:
+    """The next iteration to check: 1, 2, 5, 10, 20, 30, ... and later every 4% to 10%."""
+    if every is None:
+        if done < 10:
+            return min(count for count in (1, 2, 5, 10) if count > done)
+        power = 10 ** max(len(str(done)) - 2, 1)
+        every = max(m * power for m in (1, 2, 5) if m == 1 or 10 * m * power <= done)
+    return (done // every + 1) * every
+
+
+def check_number(name: str, value: Any, least: float, whole: bool = False) -> None:
+    """Raise unless the value is None, or a finite number of at least `least`."""
+    if value is not None and (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not least <= float(value) < 2**63
+        or (whole and float(value) % 1)
+    ):
+        kind = "a whole number" if whole else "a finite number"
+        raise ValueError(f"{name} must be {kind} of at least {least:g}, not {value!r}")
+
+
+class Stopping:
+    """Decides at each check whether a run is over."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        dtype: str,
+        done: int,
+        iterations: int | None,
+        target: float | None,
+        time_limit: float | None,
+    ) -> None:
+        if iterations is not None and iterations < done:
+            raise ValueError(
+                f"iterations is the total, and the run to resume has already done {done:,}, "
+                f"more than {iterations:,}"
+            )
+        sizes = np.abs(tree.payoffs[tree.payoffs != 0])
+        typical = float(np.median(sizes)) if sizes.size else 0.0
+        self.noise = 8 * float(np.finfo(np.float64).eps) * typical
+        self.rounding_level = 1_000 * float(np.finfo(dtype).eps) * typical
+        self.tree, self.dtype, self.target = tree, dtype, target
+        self.time_limit = math.inf if time_limit is None else time_limit
+        self.measurable = target is not None and target >= self.noise
+        self.may_stall = iterations is None and self.measurable
+        if iterations is None and time_limit is None and not self.measurable:
+            iterations = done + DEFAULT_ITERATIONS
+        self.iterations = 2**63 - 1 if iterations is None else int(iterations)
+        self.next_stall_test = _FIRST_STALL
+
+    def converged(self, check: Check) -> bool:
+        return self.target is not None and self.measurable and check.exploitability <= self.target
+
+    def reason(self, checks: list[Check], seconds: float) -> str:
+        """Why the run ends at the latest check, or "" if it goes on."""
+        if self.converged(checks[-1]):
+            return "the target was met"
+        if checks[-1].iteration >= self.iterations:
+            reason = "the iteration count was reached"
+        elif seconds >= self.time_limit:
+            reason = "the time limit was reached"
+        else:
+            return self._stall(checks)
+        if self.target is not None and not self.measurable:
+            reason += (
+                f"; the target is below rounding noise ({self.noise:.1g}), so it cannot be met"
+            )
+        return reason
+
+    def _stall(self, checks: list[Check]) -> str:
+        now = checks[-1]
+        if not self.may_stall or now.iteration < self.next_stall_test:
+            return ""
+        self.next_stall_test = now.iteration * 5 // 4
+        rounding = now.exploitability < self.rounding_level
+        proven = self.tree.is_constant_sum and not rounding
+        if proven and now.iteration < _FIRST_PROVEN_STALL:
+            return ""
+
+        # Medians, because exploitability dips far below its trend at single iterations.
+        window = _PROVEN_WINDOW if proven else _WINDOW
+        middle = now.iteration / window
+        recent = [c.exploitability for c in checks if middle < c.iteration]
+        earlier = [c.exploitability for c in checks if middle / window < c.iteration <= middle]
+        if not earlier or statistics.median(recent) < _STALLED * statistics.median(earlier):
+            return ""
+        if rounding:
+            cause = f"the precision of {self.dtype} allows no better"
+        elif proven:
+            cause = "this rule does not converge here"
+        else:
+            cause = "CFR need not converge unless a game has two players and constant sum"
+        return f"progress stopped near {statistics.median(recent):.2g}: {cause}"

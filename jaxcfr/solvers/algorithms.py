@@ -1,0 +1,93 @@
+"""The named members of the CFR family: each is a rule and a weighting of the average."""
+
+from collections.abc import Callable
+
+from jaxcfr import specs
+from jaxcfr.solvers import rules
+from jaxcfr.solvers.settings import Hyperparameter
+from jaxcfr.solvers.solver import Solver
+
+
+def regret_matching(*, gamma: Hyperparameter = 0, alternating: bool = False) -> Solver:
+    """Regret matching at every infoset, with all players updating at once, as first published."""
+    return Solver(rules.RegretMatching(), gamma, alternating, "regret-matching")
+
+
+def cfr(*, gamma: Hyperparameter = 0, alternating: bool = True) -> Solver:
+    """CFR with alternating updates: the iterates of OpenSpiel's `CFRSolver`."""
+    return Solver(rules.RegretMatching(), gamma, alternating, "cfr")
+
+
+def cfr_plus(*, gamma: Hyperparameter = 1, alternating: bool = True) -> Solver:
+    """CFR+: regrets stay at 0 or above. The iterates of OpenSpiel's `CFRPlusSolver`."""
+    return Solver(rules.RegretMatchingPlus(), gamma, alternating, "cfr+")
+
+
+def linear_cfr(*, gamma: Hyperparameter = 1, alternating: bool = True) -> Solver:
+    """Linear CFR: iteration t has the weight t in the regrets too."""
+    return Solver(rules.Discounted(1, 1), gamma, alternating, "linear")
+
+
+def dcfr(
+    alpha: Hyperparameter = 1.5,
+    beta: Hyperparameter = 0,
+    gamma: Hyperparameter = 2,
+    *,
+    alternating: bool = True,
+) -> Solver:
+    """Discounted CFR: `alpha` discounts positive regrets and `beta` negative ones."""
+    return Solver(rules.Discounted(alpha, beta), gamma, alternating, "dcfr")
+
+
+def dcfr_plus(
+    alpha: Hyperparameter = 1.5, gamma: Hyperparameter = 4, *, alternating: bool = True
+) -> Solver:
+    """DCFR+: CFR+ with discounted regrets."""
+    return Solver(rules.DiscountedPlus(alpha), gamma, alternating, "dcfr+")
+
+
+def pcfr_plus(*, gamma: Hyperparameter = 2, alternating: bool = True) -> Solver:
+    """Predictive CFR+: plays as if the last regret will come again."""
+    return Solver(rules.Predictive(1), gamma, alternating, "pcfr+")
+
+
+def sapcfr_plus(
+    optimism: Hyperparameter = 1 / 3, gamma: Hyperparameter = 2, *, alternating: bool = True
+) -> Solver:
+    """Predictive CFR+ that trusts only a part of its prediction (arXiv 2503.12770)."""
+    return Solver(rules.Predictive(optimism), gamma, alternating, "sapcfr+")
+
+
+def pdcfr_plus(
+    alpha: Hyperparameter = 2.3, gamma: Hyperparameter = 5, *, alternating: bool = True
+) -> Solver:
+    """Predictive DCFR+."""
+    return Solver(rules.PredictiveDiscounted(alpha), gamma, alternating, "pdcfr+")
+
+
+_FACTORIES: tuple[Callable[..., Solver], ...] = (
+    regret_matching,
+    cfr,
+    cfr_plus,
+    linear_cfr,
+    dcfr,
+    dcfr_plus,
+    pcfr_plus,
+    sapcfr_plus,
+    pdcfr_plus,
+)
+ALGORITHMS = {factory().name: factory for factory in _FACTORIES}
+
+
+def as_solver(algorithm: str | Solver | rules.Rule) -> Solver:
+    """The solver for a spec such as `"dcfr(alpha=2)"`, or for a rule."""
+    if isinstance(algorithm, Solver):
+        return algorithm
+    if isinstance(algorithm, rules.Rule):
+        return Solver(algorithm)
+    if not isinstance(algorithm, str):
+        raise ValueError(f"algorithm must be a name, or a Solver or Rule instance: {algorithm!r}")
+    name, arguments = specs.parse(algorithm)
+    if name.lower() not in ALGORITHMS:
+        raise specs.unknown("algorithm", name, ALGORITHMS)
+    return specs.call(name, ALGORITHMS[name.lower()], arguments)

@@ -1,0 +1,129 @@
+"""Update rules: how one iteration's values change a player's strategy.
+
+In the formulas, R is the cumulative regret, r this iteration's, t counts from 1, x+ is max(x, 0),
+and d(t, a) = t^a / (t^a + 1).
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxcfr.kernels.treeplex import expectation
+from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparameter
+
+
+class Feedback(NamedTuple):
+    """What a rule sees of many infosets at once. Arrays are `[action, infoset]`."""
+
+    values: jax.Array  # counterfactual action values, 0 on padding
+    strategy: jax.Array  # what was played, 0 on padding
+    mask: jax.Array  # False on padding
+    iteration: jax.Array  # a float scalar that counts from 1
+
+    @property
+    def regrets(self) -> jax.Array:
+        """How much better each action was than the strategy, 0 on padding."""
+        gain = self.values - expectation(self.values, self.strategy, self.mask)
+        return jnp.where(self.mask, gain, 0)
+
+    def at(self, hyperparameter: Hyperparameter) -> jax.Array:
+        """The value now of a number or a schedule."""
+        return value_at(hyperparameter, self.iteration)
+
+
+def value_at(hyperparameter: Hyperparameter, iteration: jax.Array) -> jax.Array:
+    """As in optax, a schedule is given the number of iterations completed."""
+    value = hyperparameter(iteration - 1) if callable(hyperparameter) else hyperparameter
+    return jnp.asarray(value, iteration.dtype)
+
+
+class Rule(Settings):
+    """Subclass this, declare hyperparameters as fields, and write `update`."""
+
+    def init(self, zeros: jax.Array) -> Any:
+        """The first state, given `[action, infoset]` zeros.
+
+        It is a pytree of `[action, infoset]`, `[infoset]` or scalar arrays. The first is what
+        `jaxcfr.regrets` shows.
+        """
+        return zeros
+
+    def update(self, state: Any, feedback: Feedback) -> tuple[jax.Array, Any]:
+        """Return weights for the next strategy, and the next state.
+
+        Legal actions are played in proportion to their positive weights, uniformly if none is.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define update(state, feedback)")
+
+
+class RegretMatching(Rule):
+    """R = R + r. Hart and Mas-Colell, 2000."""
+
+    def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
+        regrets = state + feedback.regrets
+        return regrets, regrets
+
+
+class RegretMatchingPlus(Rule):
+    """R = (R + r)+. Tammelin, 2014."""
+
+    def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
+        regrets = jnp.maximum(state + feedback.regrets, 0)
+        return regrets, regrets
+
+
+class _Tunable(Rule):
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_hyperparameter(name, value)
+
+
+class Discounted(_Tunable):
+    """R = (R + r) d(t, alpha) where positive, else (R + r) d(t, beta). Brown and Sandholm, 2019."""
+
+    alpha: Hyperparameter
+    beta: Hyperparameter
+
+    def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
+        regrets = state + feedback.regrets
+        t, alpha, beta = feedback.iteration, feedback.at(self.alpha), feedback.at(self.beta)
+        regrets *= jnp.where(regrets > 0, _discount(t, alpha), _discount(t, beta))
+        return regrets, regrets
+
+
+class DiscountedPlus(_Tunable):
+    """R = (R w + r)+, with w = (t-1)^alpha / ((t-1)^alpha + 1.5). Xu et al., 2024."""
+
+    alpha: Hyperparameter
+
+    def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
+        kept = _discount(feedback.iteration - 1, feedback.at(self.alpha), offset=1.5)
+        regrets = jnp.maximum(state * kept + feedback.regrets, 0)
+        return regrets, regrets
+
+
+class Predictive(_Tunable):
+    """R = (R + r)+, and play by R + optimism r. Farina, Kroer and Sandholm, 2021."""
+
+    optimism: Hyperparameter
+
+    def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
+        regrets = jnp.maximum(state + feedback.regrets, 0)
+        return regrets + feedback.at(self.optimism) * feedback.regrets, regrets
+
+
+class PredictiveDiscounted(_Tunable):
+    """R = (R d(t-1, alpha) + r)+, and play by R d(t, alpha) + r. Xu et al., 2024."""
+
+    alpha: Hyperparameter
+
+    def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
+        t, alpha = feedback.iteration, feedback.at(self.alpha)
+        regrets = jnp.maximum(state * _discount(t - 1, alpha) + feedback.regrets, 0)
+        return regrets * _discount(t, alpha) + feedback.regrets, regrets
+
+
+def _discount(t: jax.Array, power: jax.Array, offset: float = 1.0) -> jax.Array:
+    # This form of t^power / (t^power + offset) cannot overflow, and allows an infinite power.
+    return 1 / (1 + offset * t**-power)

@@ -1,0 +1,52 @@
+"""Frozen records of hyperparameters whose numbers are traced, so that new values reuse a `jit`."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, Self, TypeAlias, dataclass_transform
+
+import jax
+
+# A number, or an optax schedule: a function of the number of iterations completed.
+Hyperparameter: TypeAlias = float | jax.Array | Callable[[jax.Array], Any]
+
+_Layout: TypeAlias = tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]
+
+
+@dataclass_transform(frozen_default=True)
+class Settings:
+    """Makes each subclass a frozen dataclass and a pytree.
+
+    Fields that hold numbers or arrays are leaves. Booleans, strings and functions are static.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def _flatten(self) -> tuple[list[Any], _Layout]:
+        static = {name: value for name, value in vars(self).items() if _is_static(value)}
+        traced = {name: value for name, value in vars(self).items() if name not in static}
+        return list(traced.values()), (tuple(traced), tuple(static.items()))
+
+    @classmethod
+    def _unflatten(cls, layout: _Layout, leaves: Any) -> Self:
+        # JAX rebuilds pytrees around placeholders, which a subclass's checks would refuse.
+        settings = object.__new__(cls)
+        vars(settings).update(zip(layout[0], leaves, strict=True))
+        vars(settings).update(layout[1])
+        return settings
+
+
+def check_hyperparameter(name: str, value: Any, least: float = -math.inf) -> None:
+    """Raise unless the value is a schedule, a JAX scalar or a number of at least `least`."""
+    if callable(value) or (isinstance(value, jax.Array) and value.ndim == 0):
+        return
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= least:
+        bound = f" of at least {least:g}" if least > -math.inf else ""
+        raise ValueError(f"{name} must be a number{bound} or a schedule, not {value!r}")
+
+
+def _is_static(value: Any) -> bool:
+    return any(callable(leaf) or isinstance(leaf, bool | str) for leaf in jax.tree.leaves(value))
