@@ -1,6 +1,6 @@
 """Defaults and limits that the command line shows without importing JAX."""
 
-DEFAULT_ALGORITHM = "dcfr"
+DEFAULT_ALGORITHM = "sapcfr+"
 DEFAULT_ITERATIONS = 1_000
 SAVE_EVERY = 60.0  # seconds
 MAX_HISTORIES = 20_000_000

@@ -10,6 +10,7 @@ from jaxcfr.compiling.tree import Decisions, Floats, Tree
 
 # Wide enough for float32 and for six printed digits.
 _TOLERANCE = 1e-5
+_ROUNDING = 1e-15
 
 
 def checked(tree: Tree, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
@@ -22,7 +23,10 @@ def checked(tree: Tree, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
             f"but {tree.name} needs {expected}"
         )
     for player, (decisions, vector) in enumerate(zip(tree.players, vectors, strict=True)):
-        wrong = ~(np.abs(decisions.infoset_sums(vector) - 1) <= _TOLERANCE)
+        error = np.abs(decisions.infoset_sums(vector) - 1)
+        if error.max(initial=0) <= _ROUNDING and vector.min() >= 0 and vector[0] == 1:
+            continue
+        wrong = ~(error <= _TOLERANCE)
         wrong[decisions.owner[1:][vector[1:] < -1e-12]] = True
         for infoset in np.flatnonzero(wrong)[:1]:
             row = vector[decisions.owner == infoset]
@@ -31,7 +35,8 @@ def checked(tree: Tree, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
                 f"{decisions.infosets[infoset]!r}: the legal actions have {row.tolist()}; "
                 "they must be at least 0 and sum to 1"
             )
-    return tuple(d.normalise(v.clip(0)) for d, v in zip(tree.players, vectors, strict=True))
+        vectors[player] = decisions.normalise(vector.clip(0))
+    return tuple(vectors)
 
 
 def from_dict(tree: Tree, policy: Any) -> tuple[Floats, ...]:

@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 
 from jaxcfr.compiling.padding import bucket_rows, index_array
 from jaxcfr.compiling.tree import Decisions, Floats, Ints, Tree
@@ -32,7 +34,7 @@ def compact_seats(tree: Tree) -> tuple[Seat, ...]:
     paying = weights.any(axis=1)
     ends = tree.sequences[paying].T
     players = [
-        lay_out_treeplex(decisions, choices_before(decisions, sequences))
+        lay_out_treeplex(decisions, choices_before(decisions, sequences), len(sequences))
         for decisions, sequences in zip(tree.players, ends, strict=True)
     ]
     slots, weights = _merge_equal(_slots(players, ends), weights[paying])
@@ -41,16 +43,18 @@ def compact_seats(tree: Tree) -> tuple[Seat, ...]:
 
 def complete_seats(tree: Tree) -> tuple[Seat, ...]:
     """A layout with every infoset and terminal, to be given payoffs by `weigh`."""
-    players = [lay_out_treeplex(p, np.ones(len(p.infosets), bool)) for p in tree.players]
+    players = [
+        lay_out_treeplex(p, np.ones(len(p.infosets), bool), len(tree.chance)) for p in tree.players
+    ]
     slots = _slots(players, tree.sequences.T)
     return _seats(tree, players, slots, np.ones(tree.payoffs.shape, bool))
 
 
 def weigh(seats: Sequence[Seat], weights: Data) -> tuple[Seat, ...]:
     """Fill operators that hold entry numbers with those rows of `[entry, player]` weights."""
-    pad = np.pad if isinstance(weights, np.ndarray) else jnp.pad
-    padded = pad(weights, ((0, 1), (0, 0)))
-    return tuple(
+    on_host = isinstance(weights, np.ndarray)
+    padded = (np.pad if on_host else jnp.pad)(weights, ((0, 1), (0, 0)))
+    filled = tuple(
         dataclasses.replace(
             seat,
             payoff=dataclasses.replace(
@@ -59,6 +63,17 @@ def weigh(seats: Sequence[Seat], weights: Data) -> tuple[Seat, ...]:
         )
         for player, seat in enumerate(seats)
     )
+    return jax.tree.map(_aligned, filled) if on_host else filled
+
+
+def _aligned(array: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """The array on a 64-byte boundary, where JAX on a CPU uses it without a copy."""
+    if array.ctypes.data % 64 == 0:
+        return array
+    buffer = np.empty(array.nbytes + 64, np.uint8)
+    aligned = np.ndarray(array.shape, array.dtype, buffer, -buffer.ctypes.data % 64)
+    aligned[...] = array
+    return aligned
 
 
 def _slots(players: Sequence[LaidOut], ends: Ints) -> list[Ints]:

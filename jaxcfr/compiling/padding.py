@@ -5,16 +5,15 @@ time, spread over a run of some thousand iterations.
 """
 
 import dataclasses
-import os
 from typing import Any
 
 import numpy as np
 
 from jaxcfr.compiling.tree import Ints
 
-_BUCKET_COST = int(os.environ.get("BUCKET", 3_000))
-_BLOCK_COST = int(os.environ.get("BLOCK", 20_000))
-_LOOP_COST = int(os.environ.get("LOOP", 30_000))
+_BUCKET_COST = 3_000
+_BLOCK_COST = 10_000
+_LOOP_BLOCKS = 3  # a looped block counts as this many
 _LEVEL_COST = 1_000
 _SLOT_COST = 6
 _MAX_CLASSES = 64
@@ -50,7 +49,7 @@ def bucket_rows(lengths: Ints) -> list[Ints]:
     return [rows[group] for group in groups]
 
 
-def place_infosets(height: Ints, width: Ints, fan_out: Ints) -> list[Placement]:
+def place_infosets(height: Ints, width: Ints, fan_out: Ints, entries: int) -> list[Placement]:
     """Group infosets into blocks, from the first decisions to the last.
 
     Infosets of one height never follow each other, so each height can be swept at once. It gets
@@ -61,7 +60,9 @@ def place_infosets(height: Ints, width: Ints, fan_out: Ints) -> list[Placement]:
         height: the most further decisions that can follow each infoset.
         width: each infoset's number of actions.
         fan_out: the most infosets that directly follow one of its actions.
+        entries: the size of the payoff operator. A block that saves little beside it is not made.
     """
+    block_cost = max(_BLOCK_COST, entries // 25)
     order = np.argsort(height, kind="stable")
     counts = np.bincount(height)
     ends = np.append(0, np.cumsum(counts))
@@ -74,12 +75,12 @@ def place_infosets(height: Ints, width: Ints, fan_out: Ints) -> list[Placement]:
         members = order[ends[low] : ends[high]]
         slot_cost = _SLOT_COST + fan_out[members]
         if high == low + 1:
-            groups, cost = _split_blocks(width[members], slot_cost)
+            groups, cost = _split_blocks(width[members], slot_cost, block_cost)
             return cost, [(members[group], len(group)) for group in groups]
         columns = np.unique(np.append(counts[low:high][:16], 2 ** np.arange(20)))
         levels = (-(-counts[low:high, None] // columns)).sum(0)
         costs = levels * (_LEVEL_COST + columns * float(width[members].max() * slot_cost.max()))
-        return _LOOP_COST + costs.min(), [(members, columns[costs.argmin()])]
+        return _LOOP_BLOCKS * block_cost + costs.min(), [(members, columns[costs.argmin()])]
 
     best: dict[int, tuple[float, Any]] = {0: (0.0, [])}
     for high in cuts[1:]:
@@ -97,15 +98,15 @@ def _place(infosets: Ints, height: Ints, columns: int) -> Placement:
     return Placement(infosets, (np.cumsum(levels) - levels)[tier] + level, column)
 
 
-def _split_blocks(widths: Ints, slot_costs: Ints) -> tuple[list[Ints], float]:
+def _split_blocks(widths: Ints, slot_costs: Ints, block_cost: int) -> tuple[list[Ints], float]:
     """Split one height by width, after first setting apart unequal fan-outs if that is cheaper."""
-    by_fan_out, _ = _split(slot_costs, widths, _BLOCK_COST)
+    by_fan_out, _ = _split(slot_costs, widths, block_cost)
     blocks, total = [], 0.0
     for part in by_fan_out:
-        groups, cost = _split(widths[part], slot_costs[part], _BLOCK_COST)
+        groups, cost = _split(widths[part], slot_costs[part], block_cost)
         blocks += [part[group] for group in groups]
         total += cost
-    return min(_split(widths, slot_costs, _BLOCK_COST), (blocks, total), key=lambda plan: plan[1])
+    return min(_split(widths, slot_costs, block_cost), (blocks, total), key=lambda plan: plan[1])
 
 
 def _split(widths: Ints, unit_costs: Ints, group_cost: int) -> tuple[list[Ints], float]:

@@ -58,7 +58,7 @@ class Decisions:
 
     def infoset_sums(self, by_sequence: Floats) -> Floats:
         """Add a vector over each infoset's actions."""
-        return np.bincount(self.owner[1:], by_sequence[1:], len(self.infosets))
+        return np.add.reduceat(by_sequence, self.first)
 
     def normalise(self, weights: Floats) -> Floats:
         """Scale each infoset's weights to sum to 1, or make them uniform if all are 0."""

@@ -26,7 +26,7 @@ def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
     return np.array(on_path[:-1], bool) & (decisions.width > 1)
 
 
-def lay_out_treeplex(decisions: Decisions, keep: Bools) -> LaidOut:
+def lay_out_treeplex(decisions: Decisions, keep: Bools, entries: int) -> LaidOut:
     """Put the kept infosets in blocks. What follows any other joins the kept action before it."""
     nearest = _nearest_kept(decisions, keep)
     kept = np.flatnonzero(keep)
@@ -35,7 +35,7 @@ def lay_out_treeplex(decisions: Decisions, keep: Bools) -> LaidOut:
     sibling_rank = rank_within(parent)
     fan_out = np.zeros(len(kept) + 1, int)
     np.maximum.at(fan_out, above, sibling_rank + 1)
-    placements = place_infosets(_heights(above), width, fan_out[:-1])
+    placements = place_infosets(_heights(above), width, fan_out[:-1], entries)
 
     slot = np.zeros(decisions.num_sequences, int)
     number = np.zeros(len(kept), int)

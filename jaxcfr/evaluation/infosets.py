@@ -59,7 +59,7 @@ def _sweep(game: Game, policy: Policy) -> list[tuple[jax.Array, jax.Array]]:
     sweeps = []
     for player, seat in enumerate(game.seats):
         immediate = game.immediate_values(player, plans)
-        values, _ = up(seat.treeplex, immediate, strategies[player], expectation)
+        values = up(seat.treeplex, immediate, strategies[player], expectation).actions
         plan = plans[player][seat.numbering.slot]
         sweeps.append((plan, seat.numbering.from_blocks(values, jnp.zeros_like(plan))))
     return sweeps

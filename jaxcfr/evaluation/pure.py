@@ -31,7 +31,7 @@ def measure(game: Game, strategies: Sequence[Blocks], dtype: Any) -> jax.Array:
     for player, seat in enumerate(game.seats):
         immediate = game.immediate_values(player, plans)
         value = jnp.sum(immediate * plans[player])
-        _, best = up(seat.treeplex, immediate, strategies[player], maximum)
+        best = up(seat.treeplex, immediate, strategies[player], maximum).root
         columns.append(jnp.stack([value, jnp.maximum(best - value, 0)]))
     return jnp.stack(columns, axis=1)
 
@@ -39,7 +39,7 @@ def measure(game: Game, strategies: Sequence[Blocks], dtype: Any) -> jax.Array:
 def sequence_plans(game: Game, strategies: Sequence[Blocks], dtype: Any) -> tuple[jax.Array, ...]:
     """Every player's sequence probabilities."""
     return tuple(
-        down(seat.treeplex, strategy, dtype)
+        down(seat.treeplex, strategy, jnp.ones(seat.treeplex.num_slots, dtype))
         for seat, strategy in zip(game.seats, strategies, strict=True)
     )
 
@@ -71,7 +71,7 @@ def best_response(game: Game, policy: Policy, player: int) -> BestResponse:
     seat = game.seats[game.check_player(player)]
     strategies, dtype = _laid_out(game, policy)
     immediate = game.immediate_values(player, sequence_plans(game, strategies, dtype))
-    action_values, value = up(seat.treeplex, immediate, strategies[player], maximum)
+    action_values, _, value = up(seat.treeplex, immediate, strategies[player], maximum)
     choices = tuple(
         jax.nn.one_hot(jnp.where(mask, q, -jnp.inf).argmax(1), q.shape[1], axis=1, dtype=dtype)
         for q, mask in zip(action_values, seat.treeplex.masks, strict=True)

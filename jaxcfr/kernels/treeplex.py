@@ -7,7 +7,7 @@ numbered in the same way, from 1; number 0 holds the zero that padding gathers.
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -62,12 +62,21 @@ class Treeplex:
         return tuple(map(jax.vmap(_normalise), weights, self.masks))
 
 
+class Values(NamedTuple):
+    """The result of a sweep up."""
+
+    actions: Blocks
+    infosets: Blocks  # per block [level, infoset]
+    root: jax.Array
+
+
 def _normalise(weights: jax.Array, mask: jax.Array) -> jax.Array:
-    positive = jnp.where(mask, jnp.maximum(weights, 0), 0)
-    mass = materialise(total(positive))
+    positive = jnp.maximum(weights, 0)
+    mass = materialise(total(jnp.where(mask, positive, 0)))
     uniform = mask / jnp.maximum(total(mask.astype(weights.dtype)), 1)
     # With a full-size divisor XLA cannot multiply by a reciprocal, so a pure strategy is exactly 1.
-    return jnp.where(mass == 0, uniform, positive / jnp.where(mask & (mass != 0), mass, 1))
+    played = mask & (mass != 0)
+    return jnp.where(played, positive / jnp.where(played, mass, 1), uniform)
 
 
 def expectation(values: jax.Array, strategy: jax.Array, mask: jax.Array) -> jax.Array:
@@ -77,44 +86,47 @@ def expectation(values: jax.Array, strategy: jax.Array, mask: jax.Array) -> jax.
 
 def maximum(values: jax.Array, strategy: jax.Array, mask: jax.Array) -> jax.Array:
     """The reduction of a best response: take the best legal action."""
-    return largest(jnp.where(mask, values, jnp.finfo(values.dtype).min))
+    return largest(jnp.where(mask, values, np.finfo(values.dtype).min))
 
 
-def down(treeplex: Treeplex, strategy: Blocks, dtype: Any) -> jax.Array:
-    """Turn a behaviour strategy into the probability of each slot's sequence."""
+def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
+    """Turn a behaviour strategy into the probability of each slot's sequence.
+
+    Args:
+        plan: a vector over slots to write into, whose first entry is 1.
+    """
 
     def level(plan: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         start, parent, probabilities = inputs
         return _write(plan, materialise(probabilities * take(plan, parent)).ravel(), start), None
 
-    plan = jnp.ones(treeplex.num_slots, dtype)
     starts = _starts([block.mask for block in treeplex.blocks])
     for start, block, probabilities in zip(starts, treeplex.blocks, strategy, strict=True):
         plan, _ = _each_level(level, plan, (start, block.parent, probabilities))
     return plan
 
 
-def up(
-    treeplex: Treeplex, immediate: jax.Array, strategy: Blocks, reduce: Reduction
-) -> tuple[Blocks, jax.Array]:
-    """Turn immediate values per slot into counterfactual action values and the root's value."""
+def up(treeplex: Treeplex, immediate: jax.Array, strategy: Blocks, reduce: Reduction) -> Values:
+    """Turn immediate values per slot into counterfactual values."""
 
-    def level(values: jax.Array, inputs: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
+    def level(values: jax.Array, inputs: tuple[Any, ...]) -> tuple[jax.Array, Any]:
         start, block, gains, probabilities = inputs
         if block.children.size:
             gains = materialise(gains + total(take(values, block.children), axis=2))
-        return _write(values, reduce(gains, probabilities, block.mask), start), gains
+        reduced = materialise(reduce(gains, probabilities, block.mask))
+        return _write(values, reduced, start), (gains, reduced)
 
     parents = [block.parent for block in treeplex.blocks]
     values = jnp.zeros(1 + sum(parent.size for parent in parents), immediate.dtype)
     stages = zip(
         _starts(parents), treeplex.blocks, treeplex.split(immediate), strategy, strict=True
     )
-    blocks = []
+    actions: Blocks = ()
+    infosets: Blocks = ()
     for inputs in reversed(list(stages)):
-        values, action_values = _each_level(level, values, inputs, reverse=True)
-        blocks.append(action_values)
-    return tuple(reversed(blocks)), immediate[0] + total(take(values, treeplex.roots))
+        values, (gains, reduced) = _each_level(level, values, inputs, reverse=True)
+        actions, infosets = (gains, *actions), (reduced, *infosets)
+    return Values(actions, infosets, immediate[0] + total(take(values, treeplex.roots)))
 
 
 def _starts(arrays: Sequence[Data]) -> list[Data]:

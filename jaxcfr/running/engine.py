@@ -1,8 +1,9 @@
 """A solver at work on the device: the compiled loop, its checks, and the clock."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -19,19 +20,26 @@ from jaxcfr.solvers.solver import Solver, SolverState, average_strategies
 # Python sees Ctrl-C and the clock only between calls, so none should last much longer than this.
 _CALL_SECONDS = 0.2
 
+# While a game fits a CPU's cache, sharing each short loop among cores costs more than it gains.
+_CACHE_BYTES = 16 << 20
+_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
-@jax.jit
+
 def advance(solver: Solver, game: Game, state: SolverState, count: Any) -> SolverState:
     """Run `count` iterations. The count is traced, so that every run shares one compilation."""
     after: SolverState = jax.lax.fori_loop(0, count, lambda _, s: solver.step(game, s), state)
     return after
 
 
-@jax.jit
 def measure_average(game: Game, state: SolverState) -> jax.Array:
     """`measure` for the average policy, in float64 whatever the state's precision."""
     averages = [learner.average.astype(jnp.float64) for learner in state.learners]
     return measure(game, average_strategies(game, averages), jnp.float64)
+
+
+@functools.cache
+def _jit(function: Callable[..., Any], one_core: bool) -> Any:
+    return jax.jit(function, compiler_options=_ONE_CORE if one_core else None)
 
 
 class Engine:
@@ -40,6 +48,8 @@ class Engine:
     def __init__(self, game: Game, solver: Solver, dtype: str, saved: Checkpoint | None) -> None:
         self.seconds = dict.fromkeys(("jit", "iterate", "evaluate"), 0.0)
         self.count_per_call = 1
+        self._advance = _jit(advance, game.nbytes < _CACHE_BYTES)
+        self._measure = _jit(measure_average, game.nbytes < _CACHE_BYTES)
         with self._timed("jit"):
             self.game = jax.device_put(game)
             # One type for every number, so that alpha=2 and alpha=1.5 share a compilation.
@@ -47,8 +57,8 @@ class Engine:
             state = self.solver.init(self.game, np.dtype(dtype))
             if saved is not None:
                 state = from_portable(game, saved.learners, state, saved.iterations)
-            self.state: SolverState = advance(self.solver, self.game, state, 0)
-            measure_average(self.game, self.state).block_until_ready()
+            self.state: SolverState = self._advance(self.solver, self.game, state, 0)
+            self._measure(self.game, self.state).block_until_ready()
 
     @property
     def iteration(self) -> int:
@@ -63,14 +73,14 @@ class Engine:
         count = min(iteration - self.iteration, self.count_per_call)
         before = self.seconds["iterate"]
         with self._timed("iterate"):
-            self.state = advance(self.solver, self.game, self.state, count)
+            self.state = self._advance(self.solver, self.game, self.state, count)
             self.state.iteration.block_until_ready()
         spent = max(self.seconds["iterate"] - before, 1e-6)
         self.count_per_call = max(1, int(count * _CALL_SECONDS / spent))
 
     def evaluate(self) -> Evaluation:
         with self._timed("evaluate"):
-            measured = np.array(measure_average(self.game, self.state))
+            measured = np.array(self._measure(self.game, self.state))
         if not np.isfinite(measured).all():
             raise ValueError(
                 f"{self.solver.name} gave NaN or infinite numbers by iteration {self.iteration:,}: "

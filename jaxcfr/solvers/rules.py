@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcfr.kernels.treeplex import expectation
 from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparameter
 
 
@@ -17,6 +16,7 @@ class Feedback(NamedTuple):
     """What a rule sees of many infosets at once. Arrays are `[action, infoset]`."""
 
     values: jax.Array  # counterfactual action values, 0 on padding
+    expected: jax.Array  # [infoset]: the strategy's mean of `values`
     strategy: jax.Array  # what was played, 0 on padding
     mask: jax.Array  # False on padding
     iteration: jax.Array  # a float scalar that counts from 1
@@ -24,8 +24,7 @@ class Feedback(NamedTuple):
     @property
     def regrets(self) -> jax.Array:
         """How much better each action was than the strategy, 0 on padding."""
-        gain = self.values - expectation(self.values, self.strategy, self.mask)
-        return jnp.where(self.mask, gain, 0)
+        return jnp.where(self.mask, self.values - self.expected, 0)
 
     def at(self, hyperparameter: Hyperparameter) -> jax.Array:
         """The value now of a number or a schedule."""

@@ -155,32 +155,28 @@ def _learn(
     t: jax.Array,
     decay: jax.Array,
 ) -> Learner:
-    values, _ = up(treeplex, immediate, learner.strategy, expectation)
+    values, means, _ = up(treeplex, immediate, learner.strategy, expectation)
     update = jax.vmap(functools.partial(_update, rule, t))
-    updates = list(map(update, learner.memory, values, learner.strategy, treeplex.masks))
-    strategy = materialise(treeplex.normalise(tuple(weights for weights, _ in updates)))
-    return Learner(
-        memory=tuple(memory for _, memory in updates),
-        strategy=strategy,
-        plan=down(treeplex, strategy, t.dtype),
-        average=learner.average * decay + learner.plan,
-    )
+    updates = list(map(update, learner.memory, values, means, learner.strategy, treeplex.masks))
+    weights, memory = tuple(w for w, _ in updates), tuple(m for _, m in updates)
+    # Normalising reads the weights twice, and both reads must round alike. With every read of the
+    # old strategy and plan finished here, XLA can also overwrite them instead of copying.
+    average = learner.average * decay + learner.plan
+    weights, memory, average = materialise((weights, memory, average))
+    strategy = materialise(treeplex.normalise(weights))
+    return Learner(memory, strategy, down(treeplex, strategy, learner.plan), average)
 
 
-def _update(
-    rule: Rule, t: jax.Array, memory: Any, values: jax.Array, strategy: jax.Array, mask: jax.Array
-) -> tuple[jax.Array, Any]:
-    output = rule.update(memory, Feedback(values, strategy, mask, t))
+def _update(rule: Rule, t: jax.Array, memory: Any, *arrays: jax.Array) -> tuple[jax.Array, Any]:
+    values, mean, strategy, mask = arrays
+    output = rule.update(memory, Feedback(values, mean, strategy, mask, t))
     expected, found = (jax.tree.map(jnp.shape, x) for x in ((values, memory), output))
     if found != expected:
         raise ValueError(
             f"{type(rule).__name__}.update must return (weights, state) "
             f"of the shapes {expected}, not {found}"
         )
-    output = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), output, (values, memory))
-    weights, memory = output
-    # Normalising reads the weights twice, and both reads must round alike.
-    if weights is memory:
-        weights = memory = materialise(weights)
-        return weights, memory
-    return materialise((weights, memory))
+    cast: tuple[jax.Array, Any] = jax.tree.map(
+        lambda new, old: jnp.asarray(new, old.dtype), output, (values, memory)
+    )
+    return cast
