@@ -1,9 +1,9 @@
+from . import pure as pure
 from .catalogue import game_names as game_names
 from .compiling.rules import CHANCE as CHANCE
 from .compiling.rules import SIMULTANEOUS as SIMULTANEOUS
 from .compiling.rules import TERMINAL as TERMINAL
 from .compiling.rules import State as State
-from .evaluation import pure as pure
 from .evaluation.host import best_response as best_response
 from .evaluation.host import evaluate as evaluate
 from .evaluation.host import expected_values as expected_values

@@ -58,7 +58,10 @@ class Policy:
         }
 
     def to_openspiel(self) -> Any:
-        """An OpenSpiel `TabularPolicy`, for a game that came from OpenSpiel."""
+        """An OpenSpiel `TabularPolicy`, for a game that came from OpenSpiel.
+
+        Where players share infoset names, which that class cannot hold, it is a plain `Policy`.
+        """
         return policy_forms.to_openspiel(self.tree, [np.asarray(p) for p in self.probabilities])
 
     def to_array(self, player: int, game: Game | None = None) -> tuple[Data, Data]:

@@ -1,5 +1,7 @@
 """Check probabilities from outside, and translate them from dicts and to and from OpenSpiel."""
 
+import functools
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -54,10 +56,13 @@ def from_dict(tree: Tree, policy: Any) -> tuple[Floats, ...]:
 
 def from_openspiel(tree: Tree, policy: Any) -> tuple[Floats, ...]:
     """Ask an OpenSpiel policy at one state of each infoset."""
-    # Only C++ policies have `get_state_policy`, and only it takes a player.
-    ask = getattr(policy, "get_state_policy", policy.action_probabilities)
+    witnesses = witness_states(tree)
+    ask = policy.action_probabilities
+    if isinstance(policy, sys.modules["pyspiel"].Policy):
+        # The one method of C++ policies that takes a player, which subclasses hide.
+        ask = functools.partial(sys.modules["pyspiel"].Policy.get_state_policy, policy)
     vectors = []
-    for player, states in enumerate(witness_states(tree)):
+    for player, states in enumerate(witnesses):
         vector = [1.0]
         for state in states:
             try:
@@ -74,20 +79,31 @@ def from_openspiel(tree: Tree, policy: Any) -> tuple[Floats, ...]:
 
 def to_openspiel(tree: Tree, probabilities: Sequence[Floats]) -> Any:
     """Fill a `TabularPolicy`, sparing it its own slow search for every state."""
-    states = [state for states in witness_states(tree) for state in states]
-    from open_spiel.python.policy import TabularPolicy
+    witnesses = witness_states(tree)
+    from open_spiel.python.policy import Policy, TabularPolicy
 
-    table = TabularPolicy(tree.openspiel, states=dict(enumerate(states)))
-    if len(table.state_lookup) < len(states):
-        raise ValueError(
-            f"players of {tree.name} share infoset names, which a TabularPolicy cannot"
-        )
-    for decisions, vector in zip(tree.players, probabilities, strict=True):
-        rows = np.array([table.state_lookup[name] for name in decisions.infosets], int)
-        table.action_probability_array[rows[decisions.owner[1:]], decisions.action_id[1:]] = vector[
-            1:
-        ]
-    return table
+    def table(players: list[int]) -> Any:
+        states = [state for player in players for state in witnesses[player]]
+        filled = TabularPolicy(tree.openspiel, players, states=dict(enumerate(states)))
+        for player in players:
+            decisions = tree.players[player]
+            rows = np.array([filled.state_lookup[name] for name in decisions.infosets], int)
+            cells = rows[decisions.owner[1:]], decisions.action_id[1:]
+            filled.action_probability_array[cells] = probabilities[player][1:]
+        return filled
+
+    everyone = list(range(len(tree.players)))
+    names = [name for decisions in tree.players for name in decisions.infosets]
+    if len(set(names)) == len(names):
+        return table(everyone)
+
+    # One table would confuse players who share an infoset's name.
+    tables = [table([player]) for player in everyone]
+    policy = Policy(tree.openspiel, everyone)
+    policy.action_probabilities = lambda state, player_id=None: tables[
+        state.current_player() if player_id is None else player_id
+    ].action_probabilities(state, player_id)
+    return policy
 
 
 def _read_player(decisions: Decisions, given: Any, label: str, tree: Tree) -> list[float]:

@@ -1,7 +1,4 @@
-"""Evaluators that work under `jit`, `vmap` and `grad`, in the caller's precision.
-
-They trust their input. The functions of the same names in `jaxcfr` check it and use float64.
-"""
+"""Values and best responses as pure functions: a sweep down, the payoffs, and a sweep up."""
 
 import functools
 from collections.abc import Sequence
@@ -13,8 +10,6 @@ import jax.numpy as jnp
 from jaxcfr.game import Game
 from jaxcfr.kernels.treeplex import Blocks, down, maximum, up
 from jaxcfr.policy import Policy, to_strategies
-
-__all__ = ["best_response", "expected_values", "exploitability", "nash_conv"]
 
 
 class BestResponse(NamedTuple):

@@ -22,7 +22,6 @@ _CALL_SECONDS = 0.2
 
 # While a game fits a CPU's cache, sharing each short loop among cores costs more than it gains.
 _CACHE_BYTES = 16 << 20
-_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 def advance(solver: Solver, game: Game, state: SolverState, count: Any) -> SolverState:
@@ -39,7 +38,11 @@ def measure_average(game: Game, state: SolverState) -> jax.Array:
 
 @functools.cache
 def _jit(function: Callable[..., Any], one_core: bool) -> Any:
-    return jax.jit(function, compiler_options=_ONE_CORE if one_core else None)
+    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if one_core else {}
+    if jax.__version_info__ < (0, 11):
+        # Its library reductions make a rule that calls `x.sum(0)` twice as slow.
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    return jax.jit(function, compiler_options=options)
 
 
 class Engine:

@@ -1,0 +1,38 @@
+"""Runs each page's `python` and `console` blocks in order, and compares what Python prints."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
+def test_examples(page, tmp_path):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    blocks = BLOCK.findall(page.read_text())
+    code = "\n".join(text for kind, text in blocks if kind == "python")
+    (tmp_path / "example.py").write_text(code)
+    printed = subprocess.check_output(
+        [sys.executable, "example.py"], cwd=tmp_path, env=environment, text=True
+    )
+    assert printed.splitlines() == re.findall(r"^# > (.*)$", code, re.MULTILINE)
+
+    for kind, text in blocks:
+        for command in re.findall(r"^\$ (.*)$", text, re.MULTILINE) if kind == "console" else []:
+            subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=environment)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"

@@ -1,0 +1,171 @@
+import gc
+import re
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from trees import Matrix, flat
+
+import jaxcfr
+from jaxcfr import pure
+from jaxcfr.solvers.algorithms import ALGORITHMS
+
+
+def run(solver, game, count=30):
+    step = lambda state, _: (solver.step(game, state), None)  # noqa: E731
+    return solver.policy(game, jax.lax.scan(step, solver.init(game), length=count)[0])
+
+
+def test_scan_under_jit_equals_solve(leduc, x64):
+    policy = jax.jit(run)(jaxcfr.cfr_plus(), leduc)
+    reference = jaxcfr.solve(leduc, "cfr+", 30)
+    assert flat(policy.to_dict()) == pytest.approx(flat(reference.policy.to_dict()), abs=1e-9)
+    assert jax.jit(pure.nash_conv)(leduc, policy) == pytest.approx(reference.nash_conv)
+    assert jax.jit(pure.expected_values)(leduc, policy) == pytest.approx(reference.values)
+    value, _ = jax.jit(lambda p: pure.best_response(leduc, p, 1))(policy)
+    assert value == pytest.approx(reference.values[1] + reference.evaluation.gains[1])
+
+
+def test_vmap_over_hyperparameters(kuhn, x64):
+    alphas = [1.0, 1.5, 3.0]
+    found = jax.vmap(lambda a: pure.exploitability(kuhn, run(jaxcfr.dcfr(alpha=a), kuhn)))(
+        jnp.array(alphas)
+    )
+    expected = [jaxcfr.solve(kuhn, jaxcfr.dcfr(alpha=a), 30).exploitability for a in alphas]
+    assert found.tolist() == pytest.approx(expected)
+    assert len(set(expected)) == 3
+
+
+def test_vmap_over_payoffs_even_where_the_original_has_zeros(x64):
+    game = jaxcfr.load(Matrix([[1, 0], [0, 0]]))
+    tables = np.random.default_rng(0).normal(size=(3, 2, 2))
+    assert game.last_moves(1) == [("start", "0"), ("start", "1")]
+    payoffs = np.stack([tables, -tables], axis=-1).reshape(3, 4, 2)
+    policies = jax.jit(jax.vmap(lambda u: run(jaxcfr.cfr(), game.with_payoffs(u))))(payoffs)
+    for index, table in enumerate(tables):
+        expected = flat(jaxcfr.solve(Matrix(table), "cfr", 30).policy.to_dict())
+        assert flat(jax.tree.map(lambda x, i=index: x[i], policies).to_dict()) == pytest.approx(
+            expected
+        )
+        on_host = jaxcfr.solve(game.with_payoffs(payoffs[index]), "cfr", 30)
+        assert flat(on_host.policy.to_dict()) == pytest.approx(expected)
+
+    with pytest.raises(ValueError, match="does not have them"):
+        jaxcfr.solve(jax.jit(game.with_payoffs)(payoffs[0]))
+
+
+def test_gradients_reach_a_policy(x64):
+    game = jaxcfr.load(Matrix([[1, 0], [0, 2]]))
+
+    def value(row):
+        policy = jaxcfr.Policy.from_arrays(game, [row, jnp.array([[0.25, 0.75]])])
+        return pure.expected_values(game, policy)[0]
+
+    assert jax.grad(value)(jnp.array([[0.5, 0.5]])).tolist() == [[0.25, 1.5]]
+
+
+def test_games_of_one_shape_share_a_trace_and_keep_their_names():
+    chex.clear_trace_counter()
+    traced_once = jax.jit(chex.assert_max_traces(run, n=1))
+    for spec, alpha in [("leduc(bets=[[1,2],4])", 1.5), ("leduc(bets=[[3,5],7])", 2.5)]:
+        game = jaxcfr.load(spec)
+        policy = traced_once(jaxcfr.dcfr(alpha), game)
+        assert list(policy.to_dict()[1]) == game.infosets(1)
+
+
+def test_solve_never_retraces_for_new_numbers():
+    class Counted(jaxcfr.Rule):
+        rate: float
+
+        @chex.assert_max_traces(n=1)
+        def update(self, state, feedback):
+            return state + self.rate * feedback.regrets, state + feedback.regrets
+
+    chex.clear_trace_counter()
+    game = jaxcfr.load(Matrix([[1, 0, 3]]))  # one block, so one trace of the rule per step
+    jaxcfr.solve(game, Counted(1), 10)
+
+    compilations = []
+
+    def listen(event, seconds, **_):
+        compilations.extend([event] * ("compile" in event))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    jaxcfr.solve(game, jaxcfr.Solver(Counted(2.5), gamma=3), 777)
+    jaxcfr.solve(game, Counted(np.float32(4)), target=1e-3)
+    assert not compilations
+    jaxcfr.solve(game, "cfr", 1)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert compilations
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_step_keeps_shapes_and_dtypes(kuhn, x64, name, dtype):
+    solver = ALGORITHMS[name]()
+    state = jax.eval_shape(lambda: solver.init(kuhn, dtype))
+    chex.assert_trees_all_equal_shapes_and_dtypes(jax.eval_shape(solver.step, kuhn, state), state)
+    assert {str(leaf.dtype) for leaf in jax.tree.leaves(state.learners)} == {dtype}
+
+
+def test_precision_is_the_callers_and_no_setting_changes(kuhn):
+    before = dict(jax.config.values)
+    seen = []
+    result = jaxcfr.solve(kuhn, iterations=3, callback=lambda _: seen.append(jnp.ones(1).dtype))
+    assert jax.config.values == before
+    assert set(seen) == {np.dtype("float32")}
+    assert result.policy.probabilities[0].dtype == np.float64
+    assert pure.nash_conv(kuhn, run(jaxcfr.cfr(), kuhn)).dtype == np.float32
+
+
+def test_a_device_copy_keeps_its_names_and_float64_masters(leduc):
+    copy = jax.device_put(jaxcfr.load("leduc"))
+    gc.collect()
+    assert copy.seats[0].payoff.weights[0].dtype == np.float32
+    assert jaxcfr.solve(copy, iterations=9).nash_conv == jaxcfr.solve(leduc, iterations=9).nash_conv
+
+
+def test_host_functions_under_jit_point_to_the_pure_ones(kuhn):
+    policy = jaxcfr.uniform_policy(kuhn)
+    with pytest.raises(ValueError, match=r"jaxcfr\.pure"):
+        jax.jit(jaxcfr.nash_conv)(kuhn, policy)
+    with pytest.raises(ValueError, match=r"jaxcfr\.pure"):
+        jax.jit(lambda p: jaxcfr.nash_conv(kuhn, p))(policy)
+
+
+def gpu_hazards(function, *arguments):
+    """What the CUDA lowering holds that would be slow, coarse or unrepeatable on a GPU."""
+    # `export` itself refuses host callbacks.
+    text = jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments).mlir_module()
+    hazards = set(re.findall(r"stablehlo\.(custom_call|infeed|outfeed|send|recv)", text))
+    for product in re.findall(r"stablehlo\.(?:dot|convolution).*", text):
+        if "HIGHEST" not in product:
+            hazards.add("product")
+    for head, body in re.findall(r'"stablehlo\.scatter"(.*?)\(\{(.*?)\}\)', text, re.DOTALL):
+        if "unique_indices = true" not in head and re.search(r"stablehlo\.add.*<b?f\d+>", body):
+            hazards.add("scatter-add")
+    return hazards
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("spec", ["liars_dice(sides=5)", "kuhn(players=3)"])
+def test_the_step_lowers_cleanly_for_cuda(load, spec, name):
+    def everything(solver, game):
+        policy = run(solver, game)
+        return pure.nash_conv(game, policy), pure.best_response(
+            game, policy, 0
+        ).policy.probabilities
+
+    solver, game = ALGORITHMS[name](), load(spec)
+    leaves, structure = jax.tree.flatten((solver, game))
+    assert gpu_hazards(lambda *xs: everything(*structure.unflatten(xs)), *leaves) == set()
+
+
+def test_the_cuda_check_sees_each_hazard():
+    x, index = jnp.ones((3, 3)), jnp.array([0, 0, 1])
+    assert gpu_hazards(lambda x: x @ x, x) == {"product"}
+    assert gpu_hazards(lambda x, i: jax.ops.segment_sum(x, i, 2), x, index) == {"scatter-add"}
+    with pytest.raises((NotImplementedError, ValueError), match=r"callback|backend cpu"):
+        gpu_hazards(lambda x: jax.pure_callback(np.sin, x, x), x)
