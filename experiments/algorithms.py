@@ -1,4 +1,4 @@
-"""Time every algorithm to an exploitability of 1e-4 on the two-player suite, to pick the default."""
+"""Time every algorithm to an exploitability of 1e-4 on the two-player suite."""
 
 import statistics
 

@@ -141,11 +141,12 @@ def our_costs(text: str) -> dict[str, Any]:
     with jax.enable_x64(True):
         inputs = jax.device_put((game, first.state))
         steps = jax.jit(lambda game, state, count: advance(first.solver, game, state, count))
-        for key, loop in (("iteration_in_own_jit", steps), ("check", checks)):
+
+        def time_loop(loop: Any) -> float:
             compiled = loop.lower(*inputs, 1).compile()
-            costs[key] = seconds_each(
-                clocked(lambda n, f=compiled: jax.block_until_ready(f(*inputs, n)))
-            )  # type: ignore[misc]
+            return seconds_each(clocked(lambda n: jax.block_until_ready(compiled(*inputs, n))))
+
+        costs |= {"iteration_in_own_jit": time_loop(steps), "check": time_loop(checks)}
     return costs
 
 
