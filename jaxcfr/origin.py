@@ -23,7 +23,7 @@ class Source:
 
     tree: Tree
     seats: tuple[Seat, ...] | None  # None where payoffs were traced, so that only names are known
-    stamp: bytes = dataclasses.field(default_factory=lambda: secrets.token_bytes(8))
+    stamp: bytes = dataclasses.field(default_factory=lambda: secrets.token_bytes(6))
 
     @functools.cached_property
     def complete(self) -> tuple[Seat, ...]:
@@ -60,13 +60,14 @@ class Origin:
 
     @classmethod
     def of(cls, source: Source) -> "Origin":
-        return cls(np.frombuffer(source.stamp, np.uint32), source)
+        # Floats, so that gradients of a policy and mixtures of policies work.
+        return cls(np.frombuffer(source.stamp, np.uint8).astype(np.float32), source)
 
     def find(self) -> Source | None:
         """The source, unless the stamp is traced, batched, or has outlived its game."""
         if isinstance(self.stamp, jax.core.Tracer):
             return None
-        stamp = np.asarray(self.stamp).tobytes()
+        stamp = np.rint(np.asarray(self.stamp)).astype(np.uint8).tobytes()
         return self.held if self.held and self.held.stamp == stamp else _SOURCES.get(stamp)
 
     @property
@@ -80,7 +81,9 @@ class Origin:
             )
         if np.ndim(self.stamp) > 1:
             raise ValueError("this is a batch: take one with jax.tree.map(lambda x: x[i], batch)")
-        raise ValueError("the game that this came from no longer exists: keep a reference to it")
+        raise ValueError(
+            "this has lost its names: its game no longer exists, or arithmetic changed its origin"
+        )
 
     def tree_flatten(self) -> tuple[tuple[Any], _KeepAlive]:
         if self.held:

@@ -11,12 +11,14 @@ import numpy as np
 from jaxcfr import policy_forms
 from jaxcfr.compiling.tree import Tree
 from jaxcfr.game import Game
-from jaxcfr.kernels.sums import Data
+from jaxcfr.kernels.masters import register_masters
+from jaxcfr.kernels.sums import Data, take
 from jaxcfr.kernels.treeplex import Blocks
+from jaxcfr.loading import load
 from jaxcfr.origin import Origin
 
 
-@jax.tree_util.register_dataclass
+@register_masters
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Policy:
     """Action probabilities at every infoset of every player. It is a pytree.
@@ -90,6 +92,7 @@ class Policy:
 
 def uniform_policy(game: Game) -> Policy:
     """Every legal action equally likely. Works under `jit`."""
+    game = load(game)
     return Policy(tuple(1 / seat.numbering.width for seat in game.seats), game.origin)
 
 
@@ -98,10 +101,12 @@ def to_strategies(game: Game, policy: Policy) -> tuple[Blocks, ...]:
     expected = [seat.numbering.slot.shape for seat in game.seats]
     if (found := [p.shape for p in policy.probabilities]) != expected:
         raise ValueError(f"the policy is for another game: its shapes are {found}, not {expected}")
-    return tuple(
-        seat.treeplex.split(seat.numbering.to_slots(jnp.asarray(probabilities)))
-        for seat, probabilities in zip(game.seats, policy.probabilities, strict=True)
-    )
+    strategies = []
+    for seat, probabilities in zip(game.seats, policy.probabilities, strict=True):
+        # A relay's only action reads the empty sequence's 1.
+        blocks = seat.treeplex.split(take(jnp.asarray(probabilities), seat.numbering.sequence))
+        strategies.append(tuple(map(jnp.multiply, blocks, seat.treeplex.masks)))
+    return tuple(strategies)
 
 
 def from_strategies(game: Game, strategies: Sequence[Blocks], dtype: Any) -> Policy:

@@ -46,7 +46,10 @@ def from_dict(tree: Tree, policy: Any) -> tuple[Floats, ...]:
     by_player = _by_name(policy, "the policy")
     players = [str(player) for player in range(len(tree.players))]
     for key in by_player.keys() - players:
-        raise ValueError(f"a policy's first keys are the players {', '.join(players)}, not {key!r}")
+        raise ValueError(
+            f"a policy's first keys are the players {', '.join(players)}, not {key!r}; "
+            "pass an OpenSpiel policy itself, and not its dict"
+        )
     vectors = [
         _read_player(decisions, by_player.get(player, {}), f"player {player}", tree)
         for player, decisions in zip(players, tree.players, strict=True)

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from trees import Matrix, chance, leaf, move
+from trees import Matrix, Node, chance, leaf, move
 
 import jaxcfr
 from jaxcfr.compiling.padding import bucket_rows, place_infosets
@@ -25,7 +25,7 @@ class Chain:
         return jaxcfr.TERMINAL if self.stopped or self.moves == self.length else self.moves % 2
 
     def actions(self, player):
-        return ["go", "stop"] if self.length < math.inf else ["go"]
+        return ["go", "stop"]
 
     def infoset(self, player):
         return self.moves
@@ -106,6 +106,7 @@ FORGETS = move(0, "first", **{a: move(0, "forgot", x=WIN, y=LOSS) for a in "ab"}
         (move(0, "x", a=WIN, b=leaf(math.inf, 0)), "infinite"),
         (move(0, "x", a=WIN, b=leaf(1)), "one number per player"),
         (move(0, "x", a=WIN, b=leaf("1", "2")), "one number per player"),
+        (Node(jaxcfr.TERMINAL, value={0: 5, 1: -5}), "a list in the players' order"),
         (move(0, "stuck"), "'stuck' needs distinct actions"),
         (move(2, "x", a=WIN), "the player to move is 2"),
         (move(0, ["list"], a=WIN), "not hashable"),
@@ -139,6 +140,19 @@ def test_the_size_limit_is_exact():
     assert jaxcfr.load("leduc", max_histories=9_457).tree.histories == 9_457
     with pytest.raises(ValueError, match="the limit is 9,456"):
         jaxcfr.load("leduc", max_histories=9_456)
+
+
+def test_one_crowded_action_among_many_costs_no_more_than_its_children(tmp_path):
+    count = 2_000
+    signals = [
+        (1 / count, move(0, f"signal {n}", a=leaf(n, -n), b=leaf(0, 0))) for n in range(count)
+    ]
+    others = {f"pass {n}": move(0, f"then {n}", a=WIN, b=LOSS) for n in range(count)}
+    game = jaxcfr.load(move(0, "start", look=chance(*signals), **others))
+    assert game.nbytes < 200 * game.tree.histories
+    jaxcfr.solve(game, iterations=3, checkpoint=tmp_path / "run")
+    result = jaxcfr.solve(game, target=1e-3, resume=tmp_path / "run")
+    assert jaxcfr.expected_values(game, result.policy)[0] == pytest.approx(999.5, abs=2e-3)
 
 
 def test_padding_stays_near_the_size_of_lopsided_games():

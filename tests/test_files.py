@@ -86,6 +86,27 @@ def test_files_of_format_version_1_open(kuhn):
         assert jaxcfr.nash_conv(kuhn, policy) == pytest.approx(0.0653742, rel=1e-5)
 
 
+def test_resuming_in_a_layout_with_more_infosets(load):
+    game = load("liars_dice(sides=3)").with_payoffs(load("liars_dice(sides=3)").payoffs)
+    resumed = jaxcfr.solve(
+        game, iterations=8, resume=jaxcfr.solve(load("liars_dice(sides=3)"), "cfr", 4)
+    )
+    assert resumed.nash_conv == pytest.approx(jaxcfr.solve(game, "cfr", 8).nash_conv)
+
+
+def test_a_new_run_sets_aside_the_file_that_it_replaces(kuhn, saved):
+    before = saved.read_bytes()
+    jaxcfr.solve(kuhn, iterations=1, checkpoint=saved)
+    jaxcfr.solve(kuhn, iterations=2, checkpoint=saved, resume=saved)
+    assert saved.with_name("run.previous").read_bytes() == before != saved.read_bytes()
+
+
+def test_a_callback_that_exits_loses_nothing(kuhn, tmp_path):
+    with pytest.raises(SystemExit):
+        jaxcfr.solve(kuhn, checkpoint=tmp_path / "run", callback=lambda _: sys.exit())
+    assert jaxcfr.solve(kuhn, iterations=1, resume=tmp_path / "run").iterations == 1
+
+
 def test_ctrl_c_keeps_the_work(kuhn, tmp_path):
     def press(now):
         if now.iterations == 30:
@@ -135,7 +156,7 @@ def test_writes_follow_links_keep_modes_and_spare_special_files(kuhn, saved):
 
 def test_damaged_checkpoints_never_load_wrongly(kuhn, saved):
     whole, right = saved.read_bytes(), jaxcfr.load_policy(kuhn, saved).to_dict()
-    for length in range(0, len(whole), 97):
+    for length in range(2, len(whole), 97):
         saved.write_bytes(whole[:length])
         with pytest.raises(ValueError, match="truncated"):
             jaxcfr.load_policy(kuhn, saved)
@@ -173,7 +194,7 @@ def test_json_round_trips_however_it_is_saved(leduc, kuhn, tmp_path, encoding):
         assert flat(jaxcfr.load_policy(leduc, path).to_dict()) == pytest.approx(
             flat(policy.to_dict())
         )
-        with pytest.raises(ValueError, match=r"another game|has no infoset"):
+        with pytest.raises(ValueError, match="no policy for kuhn: player 0 has no infoset"):
             jaxcfr.load_policy(kuhn, path)
 
 

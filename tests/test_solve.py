@@ -58,12 +58,17 @@ def test_a_target_that_cannot_be_met_ends_with_the_reason(game, options, reason)
     assert reason in result.reason
 
 
+def test_the_plateau_after_one_huge_payoff_is_no_stall():
+    table = [[3, -1, 1e5], [-1, 1, 1e5], [-1e5, -1e5, 0]]
+    assert jaxcfr.solve(Matrix(table), target=1e-2).converged
+
+
 def test_a_rule_that_never_learns_is_stopped(kuhn):
     class Idle(jaxcfr.Rule):
         def update(self, state, feedback):
             return state, state
 
-    assert "does not converge" in jaxcfr.solve(kuhn, Idle(), target=0.01).reason
+    assert "slowly or not at all" in jaxcfr.solve(kuhn, Idle(), target=0.01).reason
 
 
 def test_a_rule_that_gives_nan_is_an_error_and_spares_the_checkpoint(kuhn, tmp_path):

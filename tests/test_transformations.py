@@ -66,6 +66,29 @@ def test_gradients_reach_a_policy(x64):
     assert jax.grad(value)(jnp.array([[0.5, 0.5]])).tolist() == [[0.25, 1.5]]
 
 
+@pytest.mark.parametrize("factory", [jaxcfr.dcfr, jaxcfr.dcfr_plus, jaxcfr.pdcfr_plus])
+def test_gradients_reach_a_discount(kuhn, x64, factory):
+    loss = jax.jit(lambda alpha: pure.expected_values(kuhn, run(factory(alpha), kuhn, 5))[0])
+    slope = (loss(1.5 + 1e-6) - loss(1.5 - 1e-6)) / 2e-6
+    assert float(jax.grad(loss)(1.5)) == pytest.approx(float(slope), rel=1e-4)
+
+
+def test_policies_mix_and_differentiate_as_pytrees(kuhn):
+    uniform = jaxcfr.uniform_policy(kuhn)
+    response = jaxcfr.best_response(kuhn, uniform, 0).policy
+    mixed = jax.tree.map(lambda a, b: 0.3 * a + 0.7 * b, uniform, response)
+    assert mixed.to_dict()[0]["J"]["bet"] == pytest.approx(0.85)
+    slope = jax.grad(lambda policy: pure.expected_values(kuhn, policy)[0])(uniform)
+    assert slope.probabilities[0][1:].any()
+
+
+def test_a_state_fits_only_its_game(kuhn, leduc):
+    solver = jaxcfr.cfr()
+    for function in (solver.step, solver.policy, solver.current_policy, jaxcfr.regrets):
+        with pytest.raises(ValueError, match="another game"):
+            function(kuhn, solver.init(leduc))
+
+
 def test_games_of_one_shape_share_a_trace_and_keep_their_names():
     chex.clear_trace_counter()
     traced_once = jax.jit(chex.assert_max_traces(run, n=1))
@@ -118,6 +141,16 @@ def test_precision_is_the_callers_and_no_setting_changes(kuhn):
     assert set(seen) == {np.dtype("float32")}
     assert result.policy.probabilities[0].dtype == np.float64
     assert pure.nash_conv(kuhn, run(jaxcfr.cfr(), kuhn)).dtype == np.float32
+
+
+def test_closing_over_a_game_in_float32_leaves_float64_calls_exact():
+    game = jaxcfr.load("kuhn")
+    policy = jaxcfr.uniform_policy(game)
+    closed = jax.jit(lambda: pure.nash_conv(game, policy))
+    assert closed().dtype == np.float32
+    assert jaxcfr.nash_conv(game, policy) == pytest.approx(11 / 12, abs=1e-15)
+    with jax.enable_x64(True):
+        assert float(closed()) == pytest.approx(11 / 12, abs=1e-15)
 
 
 def test_a_device_copy_keeps_its_names_and_float64_masters(leduc):

@@ -173,6 +173,8 @@ def show(
 
 def _policy(game: "Game", path: Path | None, current: bool) -> "Policy":
     if path is None:
+        if current:
+            raise ValueError("--current needs a checkpoint")
         return jaxcfr.uniform_policy(game)
     return jaxcfr.load_policy(game, path, current=current)
 

@@ -55,7 +55,7 @@ class Rules(NamedTuple):
 
 def python_rules(root: State) -> Rules:
     """Read a `State` and its descendants, which may be of different classes."""
-    missing = [name for name in ("num_players", "player", "child") if not hasattr(root, name)]
+    missing = [name for name in ("num_players", "player") if not hasattr(root, name)]
     if missing:
         raise ValueError(
             "a game is a spec, a pyspiel.Game or an initial state (see jaxcfr.State), "
@@ -69,12 +69,26 @@ def python_rules(root: State) -> Rules:
         player=lambda state: state.player(),
         actions=lambda state, player: tuple(state.actions(player)),
         infoset=lambda state, player: state.infoset(player),
-        chance_outcomes=lambda state: tuple(state.chance_outcomes()),
+        chance_outcomes=_chance_outcomes,
         child=_child,
         joint_child=_child,
-        payoffs=lambda state: state.payoffs(),
+        payoffs=_payoffs,
         action_names=lambda state, player, actions: tuple(map(str, actions)),
     )
+
+
+def _chance_outcomes(state: Any) -> Sequence[tuple[Any, float]]:
+    if not hasattr(state, "chance_outcomes"):
+        raise ValueError(f"chance moves at {state!r}, which has no chance_outcomes()")
+    outcomes = state.chance_outcomes()
+    return tuple(outcomes.items() if isinstance(outcomes, dict) else outcomes)
+
+
+def _payoffs(state: State) -> Any:
+    payoffs: object = state.payoffs()
+    if isinstance(payoffs, dict | set):
+        raise ValueError(f"payoffs must be a list in the players' order, not {payoffs!r}")
+    return payoffs
 
 
 def _child(state: State, action: Any) -> State:

@@ -1,8 +1,10 @@
 """Refuse a game that is too large long before a walk would reach the limit."""
 
+import itertools
 import math
 import random
 import statistics
+from typing import Any
 
 from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules
 from jaxcfr.defaults import MAX_DEPTH
@@ -32,9 +34,20 @@ def check_size(rules: Rules, name: str, seen: int, limit: int) -> int:
         amount = "more than 1e+300" if max(estimates) >= _HUGE else f"about {size:.2g}"
         raise ValueError(
             f"{name} is too large: it has {amount} histories and the limit is {limit:,}. "
-            "Raise it with max_histories= in Python or --max-histories on the command line"
+            "Raise it with --max-histories, or with jaxcfr.load(game, max_histories=)"
         )
     return min(8 * seen, limit)
+
+
+def check_ending(rules: Rules, name: str, state: Any, depth: int) -> None:
+    """Follow a long line of play on, keeping no states, where a walk would run out of memory."""
+    for _ in range(depth, MAX_DEPTH + 1):
+        moves = itertools.islice(itertools.product(*_choices(rules, state)), 100)
+        children = (_play(rules, state, move) for move in moves)
+        state = next((child for child in children if rules.player(child) != TERMINAL), None)
+        if state is None:
+            return
+    raise too_deep(name)
 
 
 def too_deep(name: str) -> ValueError:
@@ -48,24 +61,29 @@ def _estimate(rules: Rules, name: str, rng: random.Random, steps: int) -> float:
         state, size, breadth = rules.root, 1.0, 1.0
         for _ in range(MAX_DEPTH + 1):
             steps -= 1
-            player = rules.player(state)
-            if player == CHANCE:
-                choices = [[outcome for outcome, _ in rules.chance_outcomes(state)]]
-            elif player == SIMULTANEOUS:
-                choices = [
-                    list(rules.actions(state, p)) or [None] for p in range(rules.num_players)
-                ]
-            else:
-                moves = player != TERMINAL and player in range(rules.num_players)
-                choices = [list(rules.actions(state, player)) if moves else []]
+            choices = _choices(rules, state)
             breadth *= math.prod(float(len(options)) for options in choices)
             size += breadth
             if not breadth or size >= _HUGE:
                 break
-            move = tuple(map(rng.choice, choices))
-            joint = player == SIMULTANEOUS
-            state = rules.joint_child(state, move) if joint else rules.child(state, move[0])
+            state = _play(rules, state, tuple(map(rng.choice, choices)))
         else:
             raise too_deep(name)
         sizes.append(min(size, _HUGE))
     return statistics.fmean(sizes)
+
+
+def _choices(rules: Rules, state: Any) -> list[list[Any]]:
+    """The options of each who moves at once. Bad rules give none, and the walk reports them."""
+    player, players = rules.player(state), range(rules.num_players)
+    if player == CHANCE:
+        return [[outcome for outcome, _ in rules.chance_outcomes(state)]]
+    if player == SIMULTANEOUS:
+        return [list(rules.actions(state, p)) or [None] for p in players]
+    return [list(rules.actions(state, player)) if player in players else []]
+
+
+def _play(rules: Rules, state: Any, move: tuple[Any, ...]) -> Any:
+    if rules.player(state) == SIMULTANEOUS:
+        return rules.joint_child(state, move)
+    return rules.child(state, move[0])

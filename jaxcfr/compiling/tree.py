@@ -56,7 +56,7 @@ class Decisions:
     def num_sequences(self) -> int:
         return len(self.action_id)
 
-    def infoset_sums(self, by_sequence: Floats) -> Floats:
+    def infoset_sums(self, by_sequence: npt.NDArray[Any]) -> Floats:
         """Add a vector over each infoset's actions."""
         return np.add.reduceat(by_sequence, self.first)
 

@@ -8,6 +8,8 @@ from jaxcfr.compiling.padding import Placement, index_array, place_infosets, ran
 from jaxcfr.compiling.tree import Bools, Decisions, Ints
 from jaxcfr.kernels.treeplex import Block, Treeplex
 
+_MAX_WASTE = 16
+
 
 class LaidOut(NamedTuple):
     treeplex: Treeplex
@@ -29,22 +31,25 @@ def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
 def lay_out_treeplex(decisions: Decisions, keep: Bools, entries: int) -> LaidOut:
     """Put the kept infosets in blocks. What follows any other joins the kept action before it."""
     nearest = _nearest_kept(decisions, keep)
-    kept = np.flatnonzero(keep)
-    parent, width = nearest[decisions.parent[kept]], decisions.width[kept]
-    above = np.where(parent > 0, np.searchsorted(kept, decisions.owner[parent]), -1)
+    parent, width, first = _with_relays(decisions, keep, nearest[decisions.parent[keep]])
+    num_sequences = decisions.num_sequences + len(parent)  # with room for relays
+    owner = np.full(num_sequences, -1)
+    infoset = np.repeat(np.arange(len(width)), width)
+    owner[first[infoset] + rank_within(infoset)] = infoset
+    above = owner[parent]
     sibling_rank = rank_within(parent)
-    fan_out = np.zeros(len(kept) + 1, int)
+    fan_out = np.zeros(len(parent) + 1, int)
     np.maximum.at(fan_out, above, sibling_rank + 1)
     placements = place_infosets(_heights(above), width, fan_out[:-1], entries)
 
-    slot = np.zeros(decisions.num_sequences, int)
-    number = np.zeros(len(kept), int)
+    slot = np.zeros(num_sequences, int)
+    number = np.zeros(len(parent), int)
     masks = []
     num_slots = num_values = 1
     for place in placements:
         mask, member, action, position = _fill(place, width[place.infosets])
         levels, _, columns = mask.shape
-        slot[decisions.first[kept[place.infosets]][member] + action] = num_slots + position
+        slot[first[place.infosets][member] + action] = num_slots + position
         number[place.infosets] = num_values + place.level * columns + place.column
         masks.append(mask)
         num_slots += mask.size
@@ -66,7 +71,31 @@ def lay_out_treeplex(decisions: Decisions, keep: Bools, entries: int) -> LaidOut
         parents[place.level, place.column] = parent_slot[place.infosets]
         blocks.append(Block(mask, index_array(parents, num_slots), children(start, mask.shape)))
         start += mask.size
-    return LaidOut(Treeplex(tuple(blocks), roots=children(0, ())), slot, slot[nearest])
+    treeplex = Treeplex(tuple(blocks), roots=children(0, ()))
+    return LaidOut(treeplex, slot[: decisions.num_sequences], slot[nearest])
+
+
+def _with_relays(decisions: Decisions, keep: Bools, parent: Ints) -> tuple[Ints, Ints, Ints]:
+    """The parent, width and first sequence of each kept infoset, and of the relays among them.
+
+    Every action of an infoset pads to its largest number of children. Where that is wasteful, the
+    children hang from a relay instead: an extra infoset with one action.
+    """
+    width, first = decisions.width[keep], decisions.first[keep]
+    fan_out = np.bincount(parent, minlength=decisions.num_sequences)
+    work = np.append(decisions.infoset_sums(fan_out) + decisions.width, np.inf)
+    padded = fan_out * np.append(decisions.width, 0)[decisions.owner]
+    crowded = (padded > _MAX_WASTE * work[decisions.owner])[parent]
+    relayed, eldest, relay = np.unique(parent[crowded], return_index=True, return_inverse=True)
+    before = np.flatnonzero(crowded)[eldest]
+    parent = parent.copy()
+    parent[crowded] = decisions.num_sequences + relay
+    sequences = decisions.num_sequences + np.arange(len(relayed))
+    return (
+        np.insert(parent, before, relayed),
+        np.insert(width, before, 1),
+        np.insert(first, before, sequences),
+    )
 
 
 def _fill(place: Placement, width: Ints) -> tuple[Bools, Ints, Ints, Ints]:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules
-from jaxcfr.compiling.size import check_size, too_deep
+from jaxcfr.compiling.size import check_ending, check_size, too_deep
 from jaxcfr.compiling.tree import Decisions, Tree
 from jaxcfr.defaults import MAX_DEPTH
 
 _CHANCE_TOLERANCE = 1e-6
+_LONG_LINE = 2_000
 
 
 class _Recorder:
@@ -98,7 +99,7 @@ def walk(
     recorders = [_Recorder(rules, p, witnesses[p] if witnesses else None) for p in players]
     player_of, actions_of, child_of = rules.player, rules.actions, rules.child
     ends, chances, payoffs = array("i"), array("d"), array("d")
-    histories, next_check = 1, 0
+    histories, next_check, depth_check = 1, 0, _LONG_LINE
 
     # Each entry: a state, every player's sequence so far, chance's probability, and the depth.
     stack: list[tuple[Any, tuple[int, ...], float, int]] = [(rules.root, (0,) * len(players), 1, 0)]
@@ -112,8 +113,11 @@ def walk(
             continue
 
         depth += 1
-        if depth > MAX_DEPTH:
-            raise too_deep(name)
+        if depth > depth_check:
+            if depth > MAX_DEPTH:
+                raise too_deep(name)
+            check_ending(rules, name, state, depth)
+            depth_check = MAX_DEPTH
         if player == CHANCE:
             outcomes = _checked(rules.chance_outcomes(state), state)
             histories += len(outcomes)

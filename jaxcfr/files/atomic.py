@@ -23,6 +23,14 @@ def check_writable(path: PathLike) -> Path:
     return real
 
 
+def keep_previous(path: PathLike, unless: PathLike | None) -> None:
+    """Copy a file that is about to be replaced to `path.previous`, unless it is the other file."""
+    real = check_writable(path)
+    if real.exists() and (unless is None or Path(unless).expanduser().resolve() != real):
+        with real.open("rb") as old, replacing(f"{real}.previous", "xb") as copy:
+            shutil.copyfileobj(old, copy)
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike, mode: str, **options: Any) -> Iterator[IO[Any]]:
     """Open a new file that takes the place of `path` once it is complete and on the disk."""

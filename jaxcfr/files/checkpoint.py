@@ -44,7 +44,9 @@ class Checkpoint:
         saved = self.solver
         if given is not None:
             if {**describe(given), "name": ""} != {**saved, "name": ""}:
-                raise ValueError(f"the run to resume used {saved}, not {describe(given)}")
+                raise ValueError(
+                    f"the run to resume used {_spec(saved)}, not {_spec(describe(given))}"
+                )
             return given
         if saved["rule"] not in _RULES or _FUNCTION in (
             saved["gamma"],
@@ -142,6 +144,11 @@ def _unpack(record: dict[str, Any], arrays: dict[str, Any], tree: Tree) -> Check
     return Checkpoint(
         record["solver"], record["dtype"], record["iterations"], learners, arrays["history"]
     )
+
+
+def _spec(solver: dict[str, Any]) -> str:
+    settings = {**solver["settings"], **{key: solver[key] for key in ("gamma", "alternating")}}
+    return f"{solver['name']}({', '.join(f'{key}={value}' for key, value in settings.items())})"
 
 
 def _keys(player: int, memory: int) -> list[str]:

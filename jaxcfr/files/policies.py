@@ -9,6 +9,7 @@ from typing import Any
 from jaxcfr.files.atomic import PathLike, check_writable, replacing
 from jaxcfr.files.checkpoint import read_checkpoint
 from jaxcfr.game import Game
+from jaxcfr.loading import load
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.portable import portable_policy
 
@@ -54,6 +55,7 @@ def load_policy(game: Game, path: PathLike, *, current: bool = False) -> Policy:
     Args:
         current: take a checkpoint's current policy instead of its average.
     """
+    game = load(game)
     if is_checkpoint(path):
         return portable_policy(game, read_checkpoint(path, game.tree).learners, current)
     if current:
@@ -68,19 +70,20 @@ def load_policy(game: Game, path: PathLike, *, current: bool = False) -> Policy:
     if isinstance(record, dict) and record.get("format") == _FORMAT:
         if record.get("version") != _VERSION:
             raise ValueError(
-                f"{path} has format version {record.get('version')}; this jaxcfr reads {_VERSION}"
+                f"{path} has format version {record.get('version')!r}; jaxcfr reads {_VERSION}"
             )
-        if record.get("fingerprint") != {"names": game.tree.names_digest}:
-            raise ValueError(f"{path} is from another game: {record.get('game')}, not {game.name}")
         record = record.get("policy")
-    return Policy.from_dict(game, record)
+    try:
+        return Policy.from_dict(game, record)
+    except ValueError as error:
+        raise ValueError(f"{path} is no policy for {game.name}: {error}") from None
 
 
 def is_checkpoint(path: PathLike) -> bool:
     """Whether a file begins as a checkpoint does. Checkpoints may have any name."""
     try:
         with Path(path).expanduser().open("rb") as file:
-            return b"PK".startswith(file.read(2))
+            return file.read(2) == b"PK"
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
 

@@ -17,15 +17,10 @@ class Numbering:
     """Where each sequence of the tree lies among the slots and in an `[infoset, action]` table."""
 
     slot: Data  # [sequence]: 0 for those that the treeplex leaves out
-    sequence: Data  # [slot]: the inverse of `slot`, 0 on padding
+    sequence: Data  # [slot]: the inverse of `slot`, 0 on padding and relays
     width: Data  # [sequence]: how many actions its infoset has
     cell: Data  # [2, sequence - 1]: the row and column of each non-empty sequence
     table_shape: tuple[int, int] = dataclasses.field(metadata={"static": True})
-
-    def to_slots(self, by_sequence: jax.Array) -> jax.Array:
-        """Reorder a vector over sequences to one over slots, with zeros on padding."""
-        taken = take(by_sequence, self.sequence)
-        return jnp.where(self.sequence > 0, taken, 0).at[0].set(by_sequence[0])
 
     def from_blocks(self, blocks: Blocks, otherwise: jax.Array) -> jax.Array:
         """Reorder blocks to a vector over sequences. Those with no slot keep `otherwise`."""

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxcfr.kernels.masters import register_masters
 from jaxcfr.kernels.sums import Data, Segments, take
 
 
-@jax.tree_util.register_dataclass
+@register_masters
 @dataclasses.dataclass(frozen=True)
 class SparsePayoff:
     """One player's payoff entries, grouped by that player's slot. It fits any game."""

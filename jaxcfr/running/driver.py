@@ -1,5 +1,6 @@
 """`solve`: run a solver until a count, a target or a time limit, and lose nothing on the way."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxcfr.defaults import DEFAULT_ALGORITHM, SAVE_EVERY
-from jaxcfr.files.atomic import PathLike, check_writable
+from jaxcfr.files.atomic import PathLike, check_writable, keep_previous
 from jaxcfr.files.checkpoint import Checkpoint, read_checkpoint
 from jaxcfr.game import Game
 from jaxcfr.loading import load
@@ -30,7 +31,7 @@ def solve(
     callback: Callable[[Result], Any] | None = None,
     check_every: int | None = None,
     checkpoint: PathLike | None = None,
-    save_every: float = SAVE_EVERY,
+    save_every: float | None = SAVE_EVERY,
     resume: PathLike | Result | None = None,
 ) -> Result:
     """Solve a game, and stop at the first limit that is reached.
@@ -47,7 +48,8 @@ def solve(
         dtype: float64 (the default) or float32. Checks always use float64.
         callback: called with the result so far at each check. Returning True ends the run.
         check_every: iterations between checks; by default a few percent of those done.
-        checkpoint: a file to save to, every `save_every` seconds and at the end.
+        checkpoint: a file to save to, every `save_every` seconds and at the end. A file that is
+            there already, and is not being resumed, is kept with `.previous` added to its name.
         resume: a checkpoint or an earlier result. Its algorithm and dtype carry on.
 
     Raises:
@@ -66,6 +68,9 @@ def solve(
     engine = Engine(compiled, solver, precision, saved)
     checks = [Check(int(row[0]), *row[1:]) for row in saved.history.tolist()] if saved else []
     earlier_seconds = checks[-1].seconds if checks else 0.0
+
+    if checkpoint is not None:
+        keep_previous(checkpoint, unless=None if isinstance(resume, Result) else resume)
 
     def check(reason: str = "") -> Result:
         measured, iteration = engine.evaluate(), engine.iteration
@@ -89,6 +94,7 @@ def solve(
             result.save(checkpoint)
         return result
 
+    save_every = math.inf if save_every is None else save_every
     try:
         next_save = time.monotonic() + save_every
         result = check() if saved or stopping.iterations == 0 else None
@@ -168,7 +174,7 @@ def _asks_to_stop(
 ) -> bool:
     try:
         answer = callback(result)
-    except Exception:
+    except (Exception, SystemExit):
         save(result)
         raise
     return isinstance(answer, bool | np.bool_) and bool(answer)

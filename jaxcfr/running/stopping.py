@@ -61,6 +61,8 @@ class Stopping:
         typical = float(np.median(sizes)) if sizes.size else 0.0
         self.noise = 8 * float(np.finfo(np.float64).eps) * typical
         self.rounding_level = 1_000 * float(np.finfo(dtype).eps) * typical
+        # One huge payoff leaves regrets that take as many more iterations to work off.
+        self.patience = _FIRST_PROVEN_STALL * (float(sizes.max()) / typical if typical else 1)
         self.tree, self.dtype, self.target = tree, dtype, target
         self.time_limit = math.inf if time_limit is None else time_limit
         self.measurable = target is not None and target >= self.noise
@@ -84,9 +86,7 @@ class Stopping:
         else:
             return self._stall(checks)
         if self.target is not None and not self.measurable:
-            reason += (
-                f"; the target is below rounding noise ({self.noise:.1g}), so it cannot be met"
-            )
+            reason += f"; the target is below rounding noise ({self.noise:.1g}), so it cannot be confirmed"
         return reason
 
     def _stall(self, checks: list[Check]) -> str:
@@ -96,7 +96,7 @@ class Stopping:
         self.next_stall_test = now.iteration * 5 // 4
         rounding = now.exploitability < self.rounding_level
         proven = self.tree.is_constant_sum and not rounding
-        if proven and now.iteration < _FIRST_PROVEN_STALL:
+        if proven and now.iteration < self.patience:
             return ""
 
         # Medians, because exploitability dips far below its trend at single iterations.
@@ -109,7 +109,7 @@ class Stopping:
         if rounding:
             cause = f"the precision of {self.dtype} allows no better"
         elif proven:
-            cause = "this rule does not converge here"
+            cause = "this rule converges slowly or not at all; set iterations to go on"
         else:
             cause = "CFR need not converge unless a game has two players and constant sum"
         return f"progress stopped near {statistics.median(recent):.2g}: {cause}"

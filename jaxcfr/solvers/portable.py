@@ -12,7 +12,7 @@ from jaxcfr.compiling.tree import Floats
 from jaxcfr.evaluation.pure import sequence_plans
 from jaxcfr.game import Game
 from jaxcfr.policy import Policy
-from jaxcfr.solvers.solver import Learner, SolverState
+from jaxcfr.solvers.solver import Learner, SolverState, check_state
 
 
 class PortableLearner(NamedTuple):
@@ -25,6 +25,7 @@ class PortableLearner(NamedTuple):
 
 def to_portable(game: Game, state: SolverState) -> list[PortableLearner]:
     """Strip the padding from a state."""
+    check_state(game, state)
     portable = []
     for seat, learner in zip(game.master.seats, jax.device_get(state.learners), strict=True):
         average = np.where(seat.numbering.slot > 0, learner.average[seat.numbering.slot], 0)
@@ -41,7 +42,7 @@ def from_portable(
     """Undo `to_portable`, given a new state of the same solver to supply the padding."""
     seats, blanks = game.master.seats, jax.device_get(fresh.learners)
     strategies = [
-        _pad(seat, saved.strategy, blank.strategy)
+        tuple(map(_or_uniform, _pad(seat, saved.strategy, blank.strategy), blank.strategy))
         for seat, saved, blank in zip(seats, portable, blanks, strict=True)
     ]
     plans = _sequence_plans(game, strategies, fresh.dtype)
@@ -93,6 +94,11 @@ def regrets(game: Game, state: SolverState) -> dict[int, dict[str, dict[str, flo
 
 
 _sequence_plans = jax.jit(sequence_plans, static_argnums=2)
+
+
+def _or_uniform(strategy: Any, uniform: Any) -> Any:
+    """Fill the infosets that the saving layout left out."""
+    return np.where(strategy.any(axis=1, keepdims=True), strategy, uniform)
 
 
 def _unpad(seat: Seat, blocks: Sequence[Any]) -> npt.NDArray[Any]:

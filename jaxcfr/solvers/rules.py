@@ -125,4 +125,5 @@ class PredictiveDiscounted(_Tunable):
 
 def _discount(t: jax.Array, power: jax.Array, offset: float = 1.0) -> jax.Array:
     # This form of t^power / (t^power + offset) cannot overflow, and allows an infinite power.
-    return 1 / (1 + offset * t**-power)
+    # At t = 0 there are no regrets to discount, and 0^-power would make gradients NaN.
+    return 1 / (1 + offset * jnp.maximum(t, 1) ** -power)

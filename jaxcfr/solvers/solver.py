@@ -86,6 +86,12 @@ class Solver(Settings):
         return Policy(_current_policy(game, state).probabilities, game.origin)
 
 
+def check_state(game: Game, state: SolverState) -> None:
+    slots = [(seat.treeplex.num_slots,) for seat in game.seats]
+    if [learner.average.shape for learner in state.learners] != slots:
+        raise ValueError("the state is a batch or from another game: its shapes do not fit")
+
+
 def average_strategies(game: Game, averages: Sequence[jax.Array]) -> list[Blocks]:
     """Each player's sum of plans as a behaviour strategy."""
     return [
@@ -96,12 +102,14 @@ def average_strategies(game: Game, averages: Sequence[jax.Array]) -> list[Blocks
 
 @jax.jit
 def _average_policy(game: Game, state: SolverState) -> Policy:
+    check_state(game, state)
     averages = [learner.average for learner in state.learners]
     return from_strategies(game, average_strategies(game, averages), state.dtype)
 
 
 @jax.jit
 def _current_policy(game: Game, state: SolverState) -> Policy:
+    check_state(game, state)
     return from_strategies(game, [learner.strategy for learner in state.learners], state.dtype)
 
 
@@ -130,11 +138,7 @@ def _first_memory(rule: Rule, zeros: jax.Array) -> Any:
 
 @jax.jit
 def _step(solver: Solver, game: Game, state: SolverState) -> SolverState:
-    slots = [seat.treeplex.num_slots for seat in game.seats]
-    if [learner.plan.shape for learner in state.learners] != [(size,) for size in slots]:
-        raise ValueError(
-            "the state is a batch or from another game: its shapes do not fit this one"
-        )
+    check_state(game, state)
     iteration = state.iteration + 1
     t = iteration.astype(state.dtype)
     decay = ((t - 1) / t) ** value_at(solver.gamma, t)
