@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from numbers import Real
 
 import numpy as np
@@ -13,8 +14,8 @@ from jaxcfr.holdem.cards import HANDS, RANKS, hand_index, parse_cards, plain
 Weights = NDArray[np.float64]  # [1326], in the order of HANDS
 Members = NDArray[np.bool_]  # [1326]
 
-_LOW, _HIGH = HANDS.T // 4
-_SUITED = HANDS[:, 0] % 4 == HANDS[:, 1] % 4
+_LOW, _HIGH = HANDS[:, 0] // 4, HANDS[:, 1] // 4
+_SUITED: Members = HANDS[:, 0] % 4 == HANDS[:, 1] % 4
 _SUITEDNESS = {"": np.ones_like(_SUITED), "s": _SUITED, "o": ~_SUITED}
 _CLASS = re.compile(r"([2-9tjqka])([2-9tjqka])([so]?)")
 _TWO_CARDS = re.compile(r"(?:[2-9tjqka][a-z]){2}")
@@ -36,7 +37,8 @@ def items(text: str) -> list[tuple[Members, float]]:
 def merge(parts: Iterable[tuple[Members, float]], rest: float = 0.0) -> Weights:
     """Narrow parts overwrite wide ones, so that an exception may stand on either side of a rule."""
     weights = np.full(len(HANDS), rest)
-    for members, weight in reversed(sorted(parts, key=lambda part: int(part[0].sum()))):
+    narrow_first = sorted(parts, key=lambda part: int(part[0].sum()))
+    for members, weight in reversed(narrow_first):
         weights[members] = weight
     return weights
 
@@ -45,10 +47,8 @@ def proportion(name: str, value: object) -> float:
     """A number from 0 to 1, which may be given as text: `0.5` or `50%`."""
     number = math.nan
     if isinstance(value, str):
-        try:
+        with suppress(ValueError):
             number = float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
-        except ValueError:
-            number = math.nan
     elif isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
     if not 0 <= number <= 1:
@@ -67,7 +67,7 @@ def _item(word: str) -> tuple[Members, float]:
 
 def _members(word: str) -> Members:
     text = plain(word)
-    members = np.zeros(len(HANDS), bool)
+    members: Members = np.zeros(len(HANDS), bool)
     if _TWO_CARDS.fullmatch(text) and text[1] not in RANKS.lower():
         members[hand_index(*parse_cards(word))] = True
         return members
@@ -84,12 +84,13 @@ def _members(word: str) -> Members:
     else:
         end_high, end_low = high, high - 1
     if high - low == end_high - end_low:
-        members = high - low == _HIGH - _LOW
+        members = np.equal(_HIGH - _LOW, high - low)
     elif high == end_high and high not in (low, end_low):
-        members = high == _HIGH
+        members = np.equal(_HIGH, high)
     else:
         raise ValueError("the ends must share the high card (A9s-A6s) or the gap (T9s-65s, 99-22)")
-    return members & (min(low, end_low) <= _LOW) & (max(low, end_low) >= _LOW) & _SUITEDNESS[suits]
+    chosen: Members = members & (min(low, end_low) <= _LOW) & (max(low, end_low) >= _LOW)
+    return chosen & _SUITEDNESS[suits]
 
 
 def _class(text: str) -> tuple[int, int, str]:

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcfr.games.parameters import flag, whole
 from jaxcfr.holdem.cards import HANDS, card_name, find_card, parse_cards
 from jaxcfr.holdem.ranges import Members, Weights, items, merge, proportion
 from jaxcfr.holdem.sizes import STREETS, Sizes, SizeTable, size_table
@@ -16,7 +16,7 @@ from jaxcfr.holdem.sizes import STREETS, Sizes, SizeTable, size_table
 Range = str | Mapping[str, float] | ArrayLike
 Lock = Mapping[str, float] | Mapping[str, Mapping[str, float]]
 
-_MAX_CHIPS = 10**9
+_MOST = 10**9
 _NEGLIGIBLE = 1e-12
 _LOCK_FORMS = "{action: probability} or {range: {action: probability}}"
 
@@ -55,19 +55,20 @@ class Spot:
         cards = _board(self.board)
         streets = STREETS[len(cards) - 3 :]
         if self.max_raises is not None:
-            whole("max_raises", self.max_raises, 0, _MAX_CHIPS)
+            _whole("max_raises", self.max_raises, 0)
+        if not isinstance(self.isomorphism, bool):
+            raise ValueError(f"isomorphism must be true or false, not {self.isomorphism!r}")
         if not isinstance(self.name, str):
             raise ValueError(f"name must be text, not {self.name!r}")
         checked = {
             "cards": cards,
             "streets": streets,
-            "pot": whole("pot", self.pot, 1, _MAX_CHIPS),
-            "stack": whole("stack", self.stack, 1, _MAX_CHIPS),
+            "pot": _whole("pot", self.pot, 1),
+            "stack": _whole("stack", self.stack, 1),
             "weights": (_weights("oop", self.oop, cards), _weights("ip", self.ip, cards)),
             "bet_sizes": size_table("bets", self.bets, streets),
             "raise_sizes": size_table("raises", self.raises, streets),
             "parsed_locks": _locks(self.locks),
-            "isomorphism": flag("isomorphism", self.isomorphism),
         }
         for key, value in checked.items():
             object.__setattr__(self, key, value)
@@ -86,6 +87,12 @@ def parse_line(text: str) -> tuple[str, ...]:
     text = re.sub(r"\b(bet|raise)\s+(?=\d+\b)", r"\1", text.lower())
     words = re.findall(r"[^\s,/]+", re.sub(r"\ball[- ]in\b", "allin", text))
     return tuple(word if (card := find_card(word)) is None else card_name(card) for word in words)
+
+
+def _whole(name: str, value: object, least: int) -> int:
+    if type(value) is not bool and isinstance(value, Integral) and least <= int(value) <= _MOST:
+        return int(value)
+    raise ValueError(f"{name} must be a whole number from {least} to {_MOST:,}, not {value!r}")
 
 
 def _board(text: object) -> tuple[int, ...]:
@@ -124,8 +131,8 @@ def _range(given: Range) -> Weights:
     array = np.asarray(given)
     if array.shape != (len(HANDS),) or array.dtype.kind not in "biuf":
         raise ValueError("a range is text, a table from text to weight, or 1,326 numbers")
-    for index in np.flatnonzero(~((array >= 0) & (array <= 1)))[:1]:
-        raise ValueError(f"weights must be from 0 to 1, not {array[index]} at index {index}")
+    if (bad := np.flatnonzero(~((array >= 0) & (array <= 1)))).size:
+        raise ValueError(f"weights must be from 0 to 1, not {array[bad[0]]} at index {bad[0]}")
     return array.astype(np.float64)
 
 
