@@ -1,7 +1,9 @@
 """Kuhn and Leduc poker: limit games with an ante of 1 and one private card each."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from jaxcfr import CHANCE, TERMINAL
 
@@ -72,14 +74,58 @@ class Poker(NamedTuple):
             waiting, round_, bets = active, round_ + 1, 0
         return Poker(table, paid, active, waiting, cards, round_, bets, f"{public} {action}")
 
+    def strength(self, card: int) -> int:
+        suits, board = self.table.suits, self.cards[self.table.players :]
+        paired = any(card // suits == other // suits for other in board)
+        return card // suits + paired * len(self.table.card_names)
+
     def payoffs(self) -> list[float]:
-        ranks = [card // self.table.suits for card in self.cards]
-        board = ranks[self.table.players :]
-        hands = {player: (ranks[player] in board, ranks[player]) for player in self.active}
+        hands = {player: self.strength(self.cards[player]) for player in self.active}
         best = max(hands.values())
         winners = [player for player, hand in hands.items() if hand == best]
         share = sum(self.paid) / len(winners)
         return [share * (player in winners) - paid for player, paid in enumerate(self.paid)]
+
+
+class HeadsUp(NamedTuple):
+    """Two players' betting as a public tree, with the private cards as arrays."""
+
+    betting: Poker  # its private cards are placeholders
+
+    @property
+    def num_players(self) -> int:
+        return 2
+
+    @property
+    def hands(self) -> list[tuple[str, ...]]:
+        return [self.betting.table.card_names] * 2
+
+    def deal(self) -> Any:
+        return 1 - np.eye(len(self.hands[0]))
+
+    def player(self) -> int:
+        return self.betting.player()
+
+    def chance_outcomes(self) -> list[tuple[int, Any]]:
+        unheld = self.deal()
+        return [(card, np.outer(row, row) / (len(row) - 2)) for card, row in enumerate(unheld)]
+
+    def actions(self, player: int) -> list[str]:
+        return self.betting.actions(player)
+
+    def infoset(self, player: int) -> str:
+        return self.betting.public
+
+    def child(self, action: int | str) -> "HeadsUp":
+        return HeadsUp(self.betting.child(action))
+
+    def payoffs(self) -> Sequence[Any]:
+        betting = self.betting
+        if len(betting.active) == 1:
+            return betting.payoffs()
+        strengths = np.array([betting.strength(card) for card in range(len(self.hands[0]))])
+        won = betting.paid[0] * np.sign(strengths[:, None] - strengths)
+        return won, -won
 
 
 def kuhn(players: int = 2) -> Poker:
@@ -94,7 +140,7 @@ def leduc(
     players: int = 2,
     bets: Sequence[float | Sequence[float]] = (2, 4),
     raises: int = 2,
-) -> Poker:
+) -> Poker | HeadsUp:
     """Leduc poker: a private card, a betting round, a board card and a second round.
 
     Args:
@@ -109,9 +155,9 @@ def leduc(
     if len(rounds := listed("bets", bets)) != 2:
         raise ValueError(f"bets needs an entry for each of two rounds, as in [2, 4], not {bets!r}")
     sizes = tuple(_named([positive("a bet", x) for x in listed("bets", item)]) for item in rounds)
-    return _deal(
-        Table(players, _card_names(ranks, suits), suits, sizes, whole("raises", raises, 0, 100))
-    )
+    raises = whole("raises", raises, 0, 100)
+    root = _deal(Table(players, _card_names(ranks, suits), suits, sizes, raises))
+    return HeadsUp(root._replace(cards=(0, 0))) if players == 2 else root
 
 
 def _deal(table: Table) -> Poker:

@@ -1,8 +1,10 @@
+from . import holdem as holdem
 from . import pure as pure
 from .catalogue import game_names as game_names
 from .compiling.rules import CHANCE as CHANCE
 from .compiling.rules import SIMULTANEOUS as SIMULTANEOUS
 from .compiling.rules import TERMINAL as TERMINAL
+from .compiling.rules import PublicState as PublicState
 from .compiling.rules import State as State
 from .evaluation.host import best_response as best_response
 from .evaluation.host import evaluate as evaluate
@@ -35,4 +37,4 @@ from .solvers.portable import regrets as regrets
 from .solvers.rules import Feedback as Feedback
 from .solvers.rules import Rule as Rule
 from .solvers.solver import Solver as Solver
-from .solvers.solver import SolverState as SolverState
+from .solvers.state import SolverState as SolverState

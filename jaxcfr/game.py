@@ -1,7 +1,6 @@
 """The compiled game: a pytree of padded arrays, with its names on the host."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.compiling.layout import Seat, compact_seats, weigh
-from jaxcfr.compiling.tree import Decisions, Floats, Tree
+from jaxcfr.compiling.decisions import Decisions, Floats
+from jaxcfr.compiling.layout import Layout, action_table, weigh
+from jaxcfr.compiling.tree import Outline
+from jaxcfr.kernels.numbering import Numbering, Table
+from jaxcfr.kernels.stages import Stage
 from jaxcfr.origin import Origin, Source
 
 
@@ -22,21 +24,22 @@ class Game:
     Pass it to `jit` as an argument, and games of the same shape share one compilation.
     """
 
-    seats: tuple[Seat, ...]
+    stages: tuple[Stage, ...]
+    numberings: tuple[Numbering, ...]  # per player
     origin: Origin
 
     @classmethod
-    def from_tree(cls, tree: Tree) -> "Game":
-        return cls._of(Source(tree, compact_seats(tree)))
+    def compiled(cls, tree: Outline, layout: Layout) -> "Game":
+        return cls._of(Source(tree, layout))
 
     @classmethod
     def _of(cls, source: Source) -> "Game":
-        if source.seats is None:
+        if source.layout is None:
             raise ValueError(
                 "this game's payoffs were set inside a JAX transformation, so the host does not "
                 "have them: use jaxcfr.pure, or call with_payoffs outside it"
             )
-        return cls(source.seats, Origin.of(source))
+        return cls(*source.layout, Origin.of(source))
 
     @property
     def master(self) -> "Game":
@@ -44,7 +47,7 @@ class Game:
         return self._of(self.origin.source)
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> Outline:
         return self.origin.source.tree
 
     @property
@@ -53,29 +56,35 @@ class Game:
 
     @property
     def num_players(self) -> int:
-        return len(self.seats)
+        return len(self.numberings)
 
     @property
     def nbytes(self) -> int:
         """The size of the compiled arrays."""
-        return sum(leaf.nbytes for leaf in jax.tree.leaves(self.seats))
+        return sum(leaf.nbytes for leaf in jax.tree.leaves((self.stages, self.numberings)))
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each player's array in a `Policy`."""
+        pairs = zip(self.numberings, self.stages[0].seats, strict=True)
+        return [numbering.slot.shape + seat.treeplex.hands for numbering, seat in pairs]
 
     @property
     def payoffs(self) -> Floats:
         """A copy of the `[terminal, player]` payoffs, with a row for each terminal history."""
-        return self.master.tree.payoffs.copy()
+        return self.master.tree.expanded.payoffs.copy()
 
     def last_moves(self, terminal: int) -> list[tuple[str, str] | None]:
         """Each player's last (infoset, action) before a row of `payoffs`, or None."""
-        return self.tree.last_moves(terminal)
+        return self.tree.expanded.last_moves(terminal)
 
     def infosets(self, player: int) -> list[str]:
         """The names of a player's infosets, in the order of the rows of `Policy.to_array`."""
-        return list(self._decisions(player).infosets)
+        return list(self._decisions(player).flat.infosets)
 
     def columns(self, player: int) -> dict[str, dict[str, int]]:
         """For each infoset and action, its column in `Policy.to_array`."""
-        decisions = self._decisions(player)
+        decisions = self._decisions(player).flat
         return decisions.by_name(decisions.action_id)
 
     def with_payoffs(self, payoffs: npt.ArrayLike) -> "Game":
@@ -84,22 +93,21 @@ class Game:
         The result has the same shapes for all payoffs, since its layout keeps the zeros.
         """
         source = self.origin.source
-        tree = source.tree
+        tree = source.tree.expanded
         if np.shape(payoffs) != tree.payoffs.shape:
             raise ValueError(
                 f"payoffs must have the shape {tree.payoffs.shape} (terminals, players), "
                 f"not {np.shape(payoffs)}"
             )
         if isinstance(payoffs, jax.core.Tracer):
-            seats = weigh(source.complete, tree.chance[:, None] * jnp.asarray(payoffs))
-            return Game(seats, Origin.of(source.names_only))
+            layout = weigh(source.complete, tree.chance[:, None] * jnp.asarray(payoffs))
+            return Game(*layout, Origin.of(source.names_only))
         tree = dataclasses.replace(tree, payoffs=np.array(payoffs, np.float64))
         return self._of(Source(tree, weigh(source.complete, tree.chance[:, None] * tree.payoffs)))
 
-    def immediate_values(self, player: int, plans: Sequence[jax.Array]) -> jax.Array:
-        """The payoff kernel, given every player's sequence probabilities."""
-        others = [*plans[:player], *plans[player + 1 :]]
-        return self.seats[player].payoff(others, plans[player].dtype)
+    def table(self, player: int) -> Table:
+        stored = self.numberings[self.check_player(player)].table
+        return stored or action_table(self._decisions(player), self.tree.num_action_ids)
 
     def check_player(self, player: Any) -> int:
         if not isinstance(player, int | np.integer) or not 0 <= player < self.num_players:

@@ -13,25 +13,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcfr.compiling.layout import Seat, complete_seats
-from jaxcfr.compiling.tree import Tree
+from jaxcfr.compiling.layout import Layout, complete_layout
+from jaxcfr.compiling.tree import Outline
 
 
 @dataclasses.dataclass(eq=False)
 class Source:
     """A game's tree and its float64 master arrays."""
 
-    tree: Tree
-    seats: tuple[Seat, ...] | None  # None where payoffs were traced, so that only names are known
+    tree: Outline
+    layout: Layout | None  # None where payoffs were traced, so that only names are known
     stamp: bytes = dataclasses.field(default_factory=lambda: secrets.token_bytes(6))
 
     @functools.cached_property
-    def complete(self) -> tuple[Seat, ...]:
-        return complete_seats(self.tree)
+    def complete(self) -> Layout:
+        return complete_layout(self.tree.expanded)
 
     @functools.cached_property
     def names_only(self) -> "Source":
-        return Source(self.tree, None)
+        return Source(self.tree.expanded, None)
 
 
 _SOURCES: "weakref.WeakValueDictionary[bytes, Source]" = weakref.WeakValueDictionary()

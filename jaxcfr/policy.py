@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcfr import policy_forms
-from jaxcfr.compiling.tree import Tree
+from jaxcfr.compiling.tree import Outline
 from jaxcfr.game import Game
 from jaxcfr.kernels.masters import register_masters
-from jaxcfr.kernels.sums import Data, take
-from jaxcfr.kernels.treeplex import Blocks
+from jaxcfr.kernels.numbering import Table
+from jaxcfr.kernels.sums import Data
 from jaxcfr.loading import load
 from jaxcfr.origin import Origin
 
@@ -25,6 +25,7 @@ class Policy:
 
     Attributes:
         probabilities: per player, `[sequence]`: a leading 1, then each infoset's actions in order.
+            In a game with private hands it is `[public sequence, hand]`.
     """
 
     probabilities: tuple[Data, ...]
@@ -46,11 +47,12 @@ class Policy:
     @classmethod
     def from_arrays(cls, game: Game, arrays: Sequence[Data]) -> "Policy":
         """Read one `[infoset, action]` array per player, as `to_array` gives. Works under `jit`."""
-        shapes = [seat.numbering.table_shape for seat in game.seats]
+        tables = [game.table(player) for player in range(game.num_players)]
+        shapes = [table.shape for table in tables]
         if (found := [np.shape(array) for array in arrays]) != shapes:
             raise ValueError(f"expected one array per player, of shapes {shapes}, not {found}")
-        tables = zip(game.seats, arrays, strict=True)
-        return cls(tuple(seat.numbering.from_table(table) for seat, table in tables), game.origin)
+        uniform = uniform_policy(game).probabilities
+        return cls(tuple(map(Table.collect, tables, arrays, uniform)), game.origin)
 
     def to_dict(self) -> dict[int, dict[str, dict[str, float]]]:
         """The policy as player -> infoset -> action -> probability."""
@@ -76,13 +78,12 @@ class Policy:
         """
         if game is None:
             source = self.origin.source
-            game = Game(source.seats or source.complete, self.origin)
-        numbering = game.seats[game.check_player(player)].numbering
-        probabilities = self.probabilities[player]
-        return numbering.to_table(probabilities), numbering.to_table(numbering.width > 0)
+            game = Game(*(source.layout or source.complete), self.origin)
+        table, probabilities = game.table(player), self.probabilities[player]
+        return table.spread(probabilities), table.spread(np.ones(probabilities.shape, bool))
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> Outline:
         return self.origin.source.tree
 
     def __repr__(self) -> str:
@@ -93,29 +94,11 @@ class Policy:
 def uniform_policy(game: Game) -> Policy:
     """Every legal action equally likely. Works under `jit`."""
     game = load(game)
-    return Policy(tuple(1 / seat.numbering.width for seat in game.seats), game.origin)
-
-
-def to_strategies(game: Game, policy: Policy) -> tuple[Blocks, ...]:
-    """Lay a policy out in each player's blocks."""
-    expected = [seat.numbering.slot.shape for seat in game.seats]
-    if (found := [p.shape for p in policy.probabilities]) != expected:
-        raise ValueError(f"the policy is for another game: its shapes are {found}, not {expected}")
-    strategies = []
-    for seat, probabilities in zip(game.seats, policy.probabilities, strict=True):
-        # A relay's only action reads the empty sequence's 1.
-        blocks = seat.treeplex.split(take(jnp.asarray(probabilities), seat.numbering.sequence))
-        strategies.append(tuple(map(jnp.multiply, blocks, seat.treeplex.masks)))
-    return tuple(strategies)
-
-
-def from_strategies(game: Game, strategies: Sequence[Blocks], dtype: Any) -> Policy:
-    """Undo `to_strategies`. Play is uniform where no choice can matter."""
-    probabilities = tuple(
-        seat.numbering.from_blocks(strategy, 1 / jnp.asarray(seat.numbering.width, dtype))
-        for seat, strategy in zip(game.seats, strategies, strict=True)
-    )
-    return Policy(probabilities, game.origin)
+    probabilities = []
+    for numbering, shape in zip(game.numberings, game.shapes, strict=True):
+        xp: Any = jnp if isinstance(numbering.width, jax.Array) else np
+        probabilities.append(xp.broadcast_to(1 / numbering.width, shape[::-1]).T.copy())
+    return Policy(tuple(probabilities), game.origin)
 
 
 def host_policy(game: Game, policy: Any) -> Policy:
@@ -133,7 +116,10 @@ def host_policy(game: Game, policy: Any) -> Policy:
 
     tree, other = game.tree, policy.origin.find()
     if other and not tree.same_decisions(other.tree):
-        if tree.names_digest != other.tree.names_digest:
-            raise ValueError(f"the policy is for another game: {other.tree.name}, not {tree.name}")
-        return Policy.from_dict(game, policy.to_dict())
+        try:
+            return Policy.from_dict(game, policy.to_dict())
+        except ValueError as error:
+            raise ValueError(
+                f"the policy is for another game, {other.tree.name}: {error}"
+            ) from None
     return Policy(policy_forms.checked(tree, policy.probabilities), game.origin)

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from jaxcfr.compiling.decisions import Decisions, Floats
 from jaxcfr.compiling.openspiel import witness_states
-from jaxcfr.compiling.tree import Decisions, Floats, Tree
+from jaxcfr.compiling.tree import Outline
 
 # Wide enough for float32 and for six printed digits.
 _TOLERANCE = 1e-5
 _ROUNDING = 1e-15
 
 
-def checked(tree: Tree, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
+def checked(tree: Outline, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
     """Each player's vector over sequences in float64, if it is a distribution at every infoset."""
     vectors = [np.asarray(vector, np.float64) for vector in probabilities]
-    expected = [(decisions.num_sequences,) for decisions in tree.players]
+    expected = [decisions.shape for decisions in tree.players]
     if (found := [vector.shape for vector in vectors]) != expected:
         raise ValueError(
             f"the policy is a batch or for another game: its shapes are {found}, "
@@ -26,22 +27,22 @@ def checked(tree: Tree, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
         )
     for player, (decisions, vector) in enumerate(zip(tree.players, vectors, strict=True)):
         error = np.abs(decisions.infoset_sums(vector) - 1)
-        if error.max(initial=0) <= _ROUNDING and vector.min() >= 0 and vector[0] == 1:
+        if error.max(initial=0) <= _ROUNDING and vector.min() >= 0 and np.all(vector[0] == 1):
             continue
-        wrong = ~(error <= _TOLERANCE)
-        wrong[decisions.owner[1:][vector[1:] < -1e-12]] = True
-        for infoset in np.flatnonzero(wrong)[:1]:
-            row = vector[decisions.owner == infoset]
+        wrong = ~(error <= _TOLERANCE) | (decisions.infoset_sums(vector < -1e-12) > 0)
+        for infoset, *hand in np.argwhere(wrong)[:1].tolist():
+            row = vector[(decisions.owner == infoset, *hand)]
             raise ValueError(
                 f"the policy is not a distribution at player {player}'s infoset "
-                f"{decisions.infosets[infoset]!r}: the legal actions have {row.tolist()}; "
+                f"{decisions.name(infoset, *hand)!r}: the legal actions have {row.tolist()}; "
                 "they must be at least 0 and sum to 1"
             )
         vectors[player] = decisions.normalise(vector.clip(0))
+    tree.check_policy(vectors)
     return tuple(vectors)
 
 
-def from_dict(tree: Tree, policy: Any) -> tuple[Floats, ...]:
+def from_dict(tree: Outline, policy: Any) -> tuple[Floats, ...]:
     """Read player -> infoset -> action -> probability, matching keys by their `str`."""
     by_player = _by_name(policy, "the policy")
     players = [str(player) for player in range(len(tree.players))]
@@ -50,14 +51,15 @@ def from_dict(tree: Tree, policy: Any) -> tuple[Floats, ...]:
             f"a policy's first keys are the players {', '.join(players)}, not {key!r}; "
             "pass an OpenSpiel policy itself, and not its dict"
         )
-    vectors = [
-        _read_player(decisions, by_player.get(player, {}), f"player {player}", tree)
-        for player, decisions in zip(players, tree.players, strict=True)
-    ]
+    vectors = []
+    for player, decisions in zip(players, tree.players, strict=True):
+        numbers = _read_player(decisions.flat, by_player.get(player, {}), f"player {player}", tree)
+        vectors.append(decisions.uniform())
+        vectors[-1].flat[decisions.flat_position] = numbers
     return checked(tree, vectors)
 
 
-def from_openspiel(tree: Tree, policy: Any) -> tuple[Floats, ...]:
+def from_openspiel(tree: Outline, policy: Any) -> tuple[Floats, ...]:
     """Ask an OpenSpiel policy at one state of each infoset."""
     witnesses = witness_states(tree)
     ask = policy.action_probabilities
@@ -80,7 +82,7 @@ def from_openspiel(tree: Tree, policy: Any) -> tuple[Floats, ...]:
     return checked(tree, vectors)
 
 
-def to_openspiel(tree: Tree, probabilities: Sequence[Floats]) -> Any:
+def to_openspiel(tree: Outline, probabilities: Sequence[Floats]) -> Any:
     """Fill a `TabularPolicy`, sparing it its own slow search for every state."""
     witnesses = witness_states(tree)
     from open_spiel.python.policy import Policy, TabularPolicy
@@ -109,7 +111,7 @@ def to_openspiel(tree: Tree, probabilities: Sequence[Floats]) -> Any:
     return policy
 
 
-def _read_player(decisions: Decisions, given: Any, label: str, tree: Tree) -> list[float]:
+def _read_player(decisions: Decisions, given: Any, label: str, tree: Outline) -> list[float]:
     rows = _by_name(given, label)
     for name in rows.keys() - decisions.infosets:
         raise ValueError(f"{label} has no infoset {name!r} in {tree.name}")

@@ -13,7 +13,7 @@ import typer
 import jaxcfr
 from jaxcfr import specs
 from jaxcfr.catalogue import game_factory, game_names
-from jaxcfr.cli.terminal import print_table, report, say
+from jaxcfr.cli.terminal import measurements, print_table, report, say
 from jaxcfr.defaults import DEFAULT_ALGORITHM, DEFAULT_ITERATIONS, MAX_HISTORIES, SAVE_EVERY
 
 if TYPE_CHECKING:
@@ -28,7 +28,10 @@ app = typer.Typer(
 )
 
 Spec = Annotated[
-    str, typer.Argument(metavar="GAME", help="Such as 'leduc(ranks=5)' or openspiel:liars_dice.")
+    str,
+    typer.Argument(
+        metavar="GAME", help="Such as 'leduc(ranks=5)', openspiel:liars_dice or spot.toml."
+    ),
 ]
 PolicyFile = Annotated[
     Path | None, typer.Argument(help="A checkpoint or a JSON policy; uniform play without one.")
@@ -53,9 +56,13 @@ def solve(
         int | None,
         typer.Option(help=f"The total.  [default: {DEFAULT_ITERATIONS} if no other limit is set]"),
     ] = None,
-    target: Annotated[float | None, typer.Option(help="Stop at this exploitability.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="Stop at this exploitability, or 0.1% of a pot.")
+    ] = None,
     time_limit: Annotated[float | None, typer.Option(help="Stop after so many seconds.")] = None,
-    dtype: Annotated[str | None, typer.Option(help="float64 (the default) or float32.")] = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="float64, or float32 as is usual for hold'em.")
+    ] = None,
     check_every: Annotated[int | None, typer.Option(help="Iterations between checks.")] = None,
     out: Annotated[Path | None, typer.Option(help="Save a checkpoint to this file.")] = None,
     save_every: Annotated[float, typer.Option(help="Seconds between saves.")] = SAVE_EVERY,
@@ -99,19 +106,19 @@ def evaluate(
     """Measure a policy by exact best responses."""
     compiled = jaxcfr.load(game, max_histories=max_histories)
     measured = jaxcfr.evaluate(compiled, _policy(compiled, policy, current))
-    record = {
-        "game": compiled.name,
-        "values": measured.values.tolist(),
-        "best_response_gains": measured.gains.tolist(),
-        "nash_conv": measured.nash_conv,
-        "exploitability": measured.exploitability,
-    }
-    report(record, as_json)
+    gains = {"best_response_gains": measured.gains.tolist()}
+    report({"game": compiled.name, **gains, **measurements(compiled, measured)}, as_json)
 
 
 @app.command()
 def info(game: Spec, max_histories: MaxHistories = MAX_HISTORIES, as_json: Json = False) -> None:
-    """Show a game's size."""
+    """Show a game's size. For a hold'em spot, nothing large is allocated."""
+    from jaxcfr.holdem.plan import Plan
+    from jaxcfr.loading import as_spot
+
+    if (spot := as_spot(game)) is not None:
+        report({"game": spot.name, **Plan(spot).info()}, as_json)
+        return
     compiled = jaxcfr.load(game, max_histories=max_histories)
     tree = compiled.tree
     record = {
@@ -119,9 +126,8 @@ def info(game: Spec, max_histories: MaxHistories = MAX_HISTORIES, as_json: Json 
         "players": compiled.num_players,
         "constant_sum": tree.is_constant_sum,
         "histories": tree.histories,
-        "terminals": len(tree.payoffs),
-        "infosets": [len(decisions.infosets) for decisions in tree.players],
-        "sequences": [decisions.num_sequences for decisions in tree.players],
+        "infosets": [decisions.counts[0] for decisions in tree.players],
+        "sequences": [decisions.counts[1] for decisions in tree.players],
         "bytes": compiled.nbytes,
     }
     report(record, as_json)

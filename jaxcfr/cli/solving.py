@@ -13,12 +13,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import jaxcfr
-from jaxcfr.cli.terminal import report, say
+from jaxcfr.cli.terminal import measurements, report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
 from jaxcfr.files.atomic import check_writable
 from jaxcfr.files.plot import check_plot_path
 from jaxcfr.files.policies import check_export_path, is_checkpoint
 from jaxcfr.running.driver import check_options
+from jaxcfr.running.stopping import in_payoff_units
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,12 +67,15 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
         task = bar.add_task("building the game", total=None)
         game, build_seconds = job.build()
         bar.update(task, description="compiling")
-        first: list[jaxcfr.Result] = []
+        options["target"] = in_payoff_units(options["target"], game.tree)
+        first: list[tuple[int, float]] = []
 
         def update(now: jaxcfr.Result) -> None:
-            first[:] = first or [now]
+            first[:] = first or [(now.iterations, now.exploitability)]
             text = f"iteration {now.iterations:,}  exploitability {now.exploitability:.3e}"
-            bar.update(task, description=text, total=1, completed=_fraction(first[0], now, options))
+            bar.update(
+                task, description=text, total=1, completed=_fraction(*first[0], now, options)
+            )
 
         try:
             result = jaxcfr.solve(
@@ -86,13 +90,11 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
         "game": game.name,
         "algorithm": result.solver.name,
         "iterations": result.iterations,
-        **_measurements(result),
+        **measurements(game, result),
         "converged": result.converged,
         "reason": result.reason,
         "seconds": {**result.seconds, "build": build_seconds},
     }
-    if not game.tree.is_constant_sum:
-        record["note"] = "CFR promises an equilibrium only for two players and constant sum"
     if job.as_json:
         record["history"] = [check._asdict() for check in result.history]
     elif options["target"] is None:
@@ -114,18 +116,10 @@ def solve_exactly(job: Job, options: dict[str, Any]) -> None:
     solution = jaxcfr.solve_exact(game)
     if job.export is not None:
         jaxcfr.export_policy(solution.policy, job.export)
-    report({"game": game.name, "algorithm": "exact", **_measurements(solution)}, job.as_json)
+    report({"game": game.name, "algorithm": "exact", **measurements(game, solution)}, job.as_json)
 
 
-def _measurements(solved: Any) -> dict[str, Any]:
-    return {
-        "values": solved.values.tolist(),
-        "nash_conv": solved.nash_conv,
-        "exploitability": solved.exploitability,
-    }
-
-
-def _fraction(first: jaxcfr.Result, now: jaxcfr.Result, options: dict[str, Any]) -> float:
+def _fraction(start: int, worst: float, now: jaxcfr.Result, options: dict[str, Any]) -> float:
     """How near the run is to its nearest limit. A target is measured on a log scale."""
     iterations, target, time_limit = (
         options[key] for key in ("iterations", "target", "time_limit")
@@ -135,10 +129,10 @@ def _fraction(first: jaxcfr.Result, now: jaxcfr.Result, options: dict[str, Any])
         fractions.append(now.iterations / iterations)
     if time_limit:
         fractions.append((now.seconds["iterate"] + now.seconds["evaluate"]) / time_limit)
-    if target and min(first.exploitability, now.exploitability) > target:
-        fallen = math.log(first.exploitability / now.exploitability)
-        fractions.append(fallen / math.log(first.exploitability / target))
-    return max(fractions, default=(now.iterations - first.iterations) / DEFAULT_ITERATIONS)
+    if target and min(worst, now.exploitability) > target:
+        fallen = math.log(worst / now.exploitability)
+        fractions.append(fallen / math.log(worst / target))
+    return max(fractions, default=(now.iterations - start) / DEFAULT_ITERATIONS)
 
 
 def _rescue(result: jaxcfr.Result) -> Path:

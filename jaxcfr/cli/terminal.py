@@ -27,6 +27,18 @@ def report(record: Mapping[str, Any], as_json: bool) -> None:
         print_table([key.replace("_", " "), shown(value)] for key, value in record.items())
 
 
+def measurements(game: Any, measured: Any) -> dict[str, Any]:
+    """The figures that every command reports of a policy."""
+    record = {
+        "values": measured.values.tolist(),
+        "nash_conv": measured.nash_conv,
+        "exploitability": measured.exploitability,
+    }
+    if game.tree.pot is not None:
+        record["percent_of_pot"] = 100 * measured.exploitability / game.tree.pot
+    return record | ({"note": game.tree.note} if game.tree.note else {})
+
+
 def print_table(rows: Iterable[Iterable[str]]) -> None:
     """Print rows in columns. Long names are never cut or wrapped."""
     cells = [[printable(cell) for cell in row] for row in rows]

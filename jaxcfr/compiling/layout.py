@@ -2,33 +2,31 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
+from jaxcfr.compiling.decisions import Decisions, Floats, Ints, RangeDecisions
 from jaxcfr.compiling.padding import bucket_rows, index_array
-from jaxcfr.compiling.tree import Decisions, Floats, Ints, Tree
+from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.compiling.treeplexes import LaidOut, choices_before, lay_out_treeplex
-from jaxcfr.kernels.numbering import Numbering
-from jaxcfr.kernels.payoff import SparsePayoff
+from jaxcfr.kernels.numbering import Numbering, Table
+from jaxcfr.kernels.payoff import Payoff, SparsePayoff
+from jaxcfr.kernels.stages import Seat, Stage
 from jaxcfr.kernels.sums import Data, Segments
-from jaxcfr.kernels.treeplex import Treeplex
+
+_MAX_STORED_TABLE = 5_000_000
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Seat:
-    """Everything that the kernels need for one player."""
-
-    treeplex: Treeplex
-    payoff: SparsePayoff
-    numbering: Numbering
+class Layout(NamedTuple):
+    stages: tuple[Stage, ...]
+    numberings: tuple[Numbering, ...]  # per player
 
 
-def compact_seats(tree: Tree) -> tuple[Seat, ...]:
+def compact_layout(tree: Tree) -> Layout:
     """The smallest layout: no zero payoffs, no forced moves, no choices that lead to no payoff."""
     weights = tree.chance[:, None] * tree.payoffs
     paying = weights.any(axis=1)
@@ -38,32 +36,91 @@ def compact_seats(tree: Tree) -> tuple[Seat, ...]:
         for decisions, sequences in zip(tree.players, ends, strict=True)
     ]
     slots, weights = _merge_equal(_slots(players, ends), weights[paying])
-    return weigh(_seats(tree, players, slots, weights != 0), weights)
+    return weigh(single_stage(tree, players, _operators(players, slots, weights != 0)), weights)
 
 
-def complete_seats(tree: Tree) -> tuple[Seat, ...]:
+def complete_layout(tree: Tree) -> Layout:
     """A layout with every infoset and terminal, to be given payoffs by `weigh`."""
     players = [
         lay_out_treeplex(p, np.ones(len(p.infosets), bool), len(tree.chance)) for p in tree.players
     ]
     slots = _slots(players, tree.sequences.T)
-    return _seats(tree, players, slots, np.ones(tree.payoffs.shape, bool))
+    return single_stage(
+        tree, players, _operators(players, slots, np.ones(tree.payoffs.shape, bool))
+    )
 
 
-def weigh(seats: Sequence[Seat], weights: Data) -> tuple[Seat, ...]:
+def weigh(layout: Layout, weights: Data) -> Layout:
     """Fill operators that hold entry numbers with those rows of `[entry, player]` weights."""
     on_host = isinstance(weights, np.ndarray)
     padded = (np.pad if on_host else jnp.pad)(weights, ((0, 1), (0, 0)))
-    filled = tuple(
-        dataclasses.replace(
-            seat,
-            payoff=dataclasses.replace(
-                seat.payoff, weights=tuple(padded[entry, player] for entry in seat.payoff.weights)
-            ),
-        )
-        for player, seat in enumerate(seats)
+    seats = []
+    for player, seat in enumerate(layout.stages[0].seats):
+        assert isinstance(seat.payoff, SparsePayoff)
+        filled = tuple(padded[entry, player] for entry in seat.payoff.weights)
+        payoff = dataclasses.replace(seat.payoff, weights=filled)
+        seats.append(dataclasses.replace(seat, payoff=payoff))
+    weighed = Layout((Stage(tuple(seats)),), layout.numberings)
+    return jax.tree.map(_aligned, weighed) if on_host else weighed
+
+
+def single_stage(tree: Outline, players: Sequence[LaidOut], operators: Sequence[Payoff]) -> Layout:
+    seats, numberings = [], []
+    for decisions, (treeplex, slot, _), payoff in zip(
+        tree.players, players, operators, strict=True
+    ):
+        sequence = np.zeros(treeplex.num_slots, int)
+        sequence[slot[slot > 0]] = np.flatnonzero(slot)
+        seats.append(Seat(treeplex, payoff, index_array(sequence, decisions.num_sequences)))
+        small = decisions.counts[1] <= _MAX_STORED_TABLE
+        table = action_table(decisions, tree.num_action_ids) if small else None
+        numberings.append(numbering(decisions, slot, table))
+    return Layout((Stage(tuple(seats)),), tuple(numberings))
+
+
+def numbering(decisions: Decisions, slot: Ints, table: Table | None) -> Numbering:
+    return Numbering(
+        slot=index_array(slot, int(slot.max()) + 1),
+        width=np.append(decisions.width, 1)[decisions.owner].astype(np.int32),
+        is_first=np.diff(decisions.owner, prepend=-2) > 0,
+        table=table,
     )
-    return jax.tree.map(_aligned, filled) if on_host else filled
+
+
+def action_table(decisions: Decisions, num_action_ids: int) -> Table:
+    position = decisions.flat_position[1:]
+    sequence, width = position, decisions.width
+    if isinstance(decisions, RangeDecisions):
+        sequence, width = position // decisions.shape[1], width[np.nonzero(decisions.possible)[0]]
+    columns = position, np.repeat(np.arange(len(width)), width), decisions.action_id[sequence]
+    position, row, column = (numbers.astype(np.int32) for numbers in columns)
+    return Table(position, row, column, (len(width), num_action_ids))
+
+
+def bucketed(segment: Ints, items: Ints, num_segments: int) -> tuple[list[Ints], Segments]:
+    """Arrange items in buckets of `[row, item]`, a row for each segment, padded with -1."""
+    items = np.append(items[np.argsort(segment, kind="stable")], -1).astype(np.int32)
+    lengths = np.bincount(segment, minlength=num_segments)
+    first = np.cumsum(lengths) - lengths
+    row = np.zeros(num_segments, int)
+    buckets = []
+    for rows in bucket_rows(lengths):
+        row[rows] = row.max() + 1 + np.arange(len(rows))
+        place = np.arange(lengths[rows].max())
+        buckets.append(items[np.where(place < lengths[rows, None], first[rows, None] + place, -1)])
+    return buckets, Segments(index_array(row, row.max() + 1))
+
+
+def _operators(players: list[LaidOut], slots: list[Ints], used: Data) -> list[SparsePayoff]:
+    """Group entries by each player's slot. `weights` holds their numbers, or -1 on padding."""
+    operators = []
+    for player, laid_out in enumerate(players):
+        entries = np.flatnonzero(used[:, player])
+        buckets, segments = bucketed(slots[player][entries], entries, laid_out.treeplex.num_slots)
+        others = slots[:player] + slots[player + 1 :]
+        by_bucket = tuple(tuple(other[bucket] for other in others) for bucket in buckets)
+        operators.append(SparsePayoff(tuple(buckets), by_bucket, segments))
+    return operators
 
 
 def _aligned(array: npt.NDArray[Any]) -> npt.NDArray[Any]:
@@ -91,49 +148,3 @@ def _merge_equal(slots: list[Ints], weights: Floats) -> tuple[list[Ints], Floats
         is_new[1:] |= np.diff(column[order]) != 0
     merged = np.add.reduceat(weights[order], np.flatnonzero(is_new), axis=0)
     return [column[order[is_new]] for column in slots], merged
-
-
-def _seats(tree: Tree, players: list[LaidOut], slots: list[Ints], used: Data) -> tuple[Seat, ...]:
-    return tuple(
-        Seat(
-            laid_out.treeplex,
-            _operator(player, slots, np.flatnonzero(used[:, player]), laid_out.treeplex.num_slots),
-            _numbering(tree.players[player], laid_out, tree.num_action_ids),
-        )
-        for player, laid_out in enumerate(players)
-    )
-
-
-def _operator(player: int, slots: list[Ints], entries: Ints, num_slots: int) -> SparsePayoff:
-    """Group entries by the player's slot. `weights` holds their numbers, or -1 on padding."""
-    own, others = slots[player][entries], slots[:player] + slots[player + 1 :]
-    entries = np.append(entries[np.argsort(own, kind="stable")], -1).astype(np.int32)
-    lengths = np.bincount(own, minlength=num_slots)
-    first = np.cumsum(lengths) - lengths
-
-    row = np.zeros(num_slots, int)
-    buckets = []
-    for rows in bucket_rows(lengths):
-        row[rows] = row.max() + 1 + np.arange(len(rows))
-        place = np.arange(lengths[rows].max())
-        buckets.append(
-            entries[np.where(place < lengths[rows, None], first[rows, None] + place, -1)]
-        )
-    return SparsePayoff(
-        weights=tuple(buckets),
-        slots=tuple(tuple(other[bucket] for other in others) for bucket in buckets),
-        segments=Segments(index_array(row, row.max() + 1)),
-    )
-
-
-def _numbering(decisions: Decisions, laid_out: LaidOut, num_action_ids: int) -> Numbering:
-    slot, num_slots = laid_out.slot, laid_out.treeplex.num_slots
-    sequence = np.zeros(num_slots, int)
-    sequence[slot[slot > 0]] = np.flatnonzero(slot)
-    return Numbering(
-        slot=index_array(slot, num_slots),
-        sequence=index_array(sequence, decisions.num_sequences),
-        width=np.append(decisions.width, 1)[decisions.owner].astype(np.int32),
-        cell=np.stack([decisions.owner[1:], decisions.action_id[1:]]).astype(np.int32),
-        table_shape=(len(decisions.infosets), num_action_ids),
-    )

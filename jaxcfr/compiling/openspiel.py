@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxcfr.compiling.rules import Rules
-from jaxcfr.compiling.tree import Tree
+from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.compiling.walk import walk
 from jaxcfr.specs import unknown
 
@@ -61,7 +61,7 @@ def walk_openspiel(game: Any, max_histories: int, witnesses: list[list[Any]] | N
         raise ValueError(f"OpenSpiel failed while playing {name}: {error}") from None
 
 
-def witness_states(tree: Tree) -> list[list[Any]]:
+def witness_states(tree: Outline) -> list[list[Any]]:
     """For each player, one OpenSpiel state of each infoset."""
     if tree.openspiel is None:
         raise ValueError(f"{tree.name} did not come from OpenSpiel; load it as 'openspiel:...'")

@@ -5,18 +5,36 @@ time, spread over a run of some thousand iterations.
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcfr.compiling.tree import Ints
+from jaxcfr.compiling.decisions import Ints
 
 _BUCKET_COST = 3_000
 _BLOCK_COST = 10_000
 _LOOP_BLOCKS = 3  # a looped block counts as this many
 _LEVEL_COST = 1_000
 _SLOT_COST = 6
+_HANDS_PER_GATHER = 3
 _MAX_CLASSES = 64
+
+
+class Costs(NamedTuple):
+    """What a block and a looped level cost, in gathers of one slot."""
+
+    block: float
+    level: float
+
+    @classmethod
+    def of(cls, payoffs: int, hands: tuple[int, ...], boards: int) -> "Costs":
+        # A block that saves little beside the payoff operator is not worth compiling.
+        block = max(_BLOCK_COST, payoffs // 25)
+        if not hands:
+            return cls(block, _LEVEL_COST)
+        # Rows of hands vectorise, and one compilation serves every board.
+        slot = max(1, hands[0] / _HANDS_PER_GATHER)
+        return cls((_LEVEL_COST + block / boards) / slot, _LEVEL_COST / slot)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +67,7 @@ def bucket_rows(lengths: Ints) -> list[Ints]:
     return [rows[group] for group in groups]
 
 
-def place_infosets(height: Ints, width: Ints, fan_out: Ints, entries: int) -> list[Placement]:
+def place_infosets(height: Ints, width: Ints, fan_out: Ints, costs: Costs) -> list[Placement]:
     """Group infosets into blocks, from the first decisions to the last.
 
     Infosets of one height never follow each other, so each height can be swept at once. It gets
@@ -60,9 +78,7 @@ def place_infosets(height: Ints, width: Ints, fan_out: Ints, entries: int) -> li
         height: the most further decisions that can follow each infoset.
         width: each infoset's number of actions.
         fan_out: the most infosets that directly follow one of its actions.
-        entries: the size of the payoff operator. A block that saves little beside it is not made.
     """
-    block_cost = max(_BLOCK_COST, entries // 25)
     order = np.argsort(height, kind="stable")
     counts = np.bincount(height)
     ends = np.append(0, np.cumsum(counts))
@@ -75,12 +91,12 @@ def place_infosets(height: Ints, width: Ints, fan_out: Ints, entries: int) -> li
         members = order[ends[low] : ends[high]]
         slot_cost = _SLOT_COST + fan_out[members]
         if high == low + 1:
-            groups, cost = _split_blocks(width[members], slot_cost, block_cost)
+            groups, cost = _split_blocks(width[members], slot_cost, costs.block)
             return cost, [(members[group], len(group)) for group in groups]
         columns = np.unique(np.append(counts[low:high][:16], 2 ** np.arange(20)))
         levels = (-(-counts[low:high, None] // columns)).sum(0)
-        costs = levels * (_LEVEL_COST + columns * float(width[members].max() * slot_cost.max()))
-        return _LOOP_BLOCKS * block_cost + costs.min(), [(members, columns[costs.argmin()])]
+        totals = levels * (costs.level + columns * float(width[members].max() * slot_cost.max()))
+        return _LOOP_BLOCKS * costs.block + totals.min(), [(members, columns[totals.argmin()])]
 
     best: dict[int, tuple[float, Any]] = {0: (0.0, [])}
     for high in cuts[1:]:
@@ -98,7 +114,7 @@ def _place(infosets: Ints, height: Ints, columns: int) -> Placement:
     return Placement(infosets, (np.cumsum(levels) - levels)[tier] + level, column)
 
 
-def _split_blocks(widths: Ints, slot_costs: Ints, block_cost: int) -> tuple[list[Ints], float]:
+def _split_blocks(widths: Ints, slot_costs: Ints, block_cost: float) -> tuple[list[Ints], float]:
     """Split one height by width, after first setting apart unequal fan-outs if that is cheaper."""
     by_fan_out, _ = _split(slot_costs, widths, block_cost)
     blocks, total = [], 0.0
@@ -109,7 +125,7 @@ def _split_blocks(widths: Ints, slot_costs: Ints, block_cost: int) -> tuple[list
     return min(_split(widths, slot_costs, block_cost), (blocks, total), key=lambda plan: plan[1])
 
 
-def _split(widths: Ints, unit_costs: Ints, group_cost: int) -> tuple[list[Ints], float]:
+def _split(widths: Ints, unit_costs: Ints, group_cost: float) -> tuple[list[Ints], float]:
     """The cheapest split by width, where a group pads to its largest width and unit cost."""
     classes = np.unique(widths)
     if len(classes) > _MAX_CLASSES:

@@ -30,8 +30,24 @@ class State(Protocol):
     def child(self, action: Any, /) -> "State":
         """A new state after an action, a chance outcome, or a tuple of one action per player."""
 
-    def payoffs(self) -> Sequence[float]:
+    def payoffs(self) -> Sequence[Any]:
         """Each player's payoff at a terminal state."""
+
+
+class PublicState(State, Protocol):
+    """A position that both of two players see, while each also holds a private hand.
+
+    It differs from a `State` in these ways. `infoset` gives the public part of the name, to follow
+    the hand's. Each payoff and each probability of chance is a number, or an array that broadcasts
+    to `[first player's hand, second player's hand]`. The initial state has these two members.
+    """
+
+    @property
+    def hands(self) -> Sequence[Sequence[Hashable]]:
+        """The names of each player's hands."""
+
+    def deal(self) -> Any:
+        """The weight of each pair of hands: 0 where they exclude each other."""
 
 
 class Rules(NamedTuple):

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcfr.compiling.padding import Placement, index_array, place_infosets, rank_within
-from jaxcfr.compiling.tree import Bools, Decisions, Ints
+from jaxcfr.compiling.decisions import Bools, Decisions, Ints
+from jaxcfr.compiling.padding import Costs, Placement, index_array, place_infosets, rank_within
 from jaxcfr.kernels.treeplex import Block, Treeplex
 
 _MAX_WASTE = 16
@@ -28,8 +28,19 @@ def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
     return np.array(on_path[:-1], bool) & (decisions.width > 1)
 
 
-def lay_out_treeplex(decisions: Decisions, keep: Bools, entries: int) -> LaidOut:
-    """Put the kept infosets in blocks. What follows any other joins the kept action before it."""
+def lay_out_treeplex(
+    decisions: Decisions,
+    keep: Bools,
+    payoffs: int = 0,
+    hands: tuple[int, ...] = (),
+    boards: int = 1,
+) -> LaidOut:
+    """Put the kept infosets in blocks. What follows any other joins the kept action before it.
+
+    Args:
+        payoffs: the number of entries in a sparse payoff operator.
+        hands: the shape of the last axes, and `boards` how many times the treeplex is swept.
+    """
     nearest = _nearest_kept(decisions, keep)
     parent, width, first = _with_relays(decisions, keep, nearest[decisions.parent[keep]])
     num_sequences = decisions.num_sequences + len(parent)  # with room for relays
@@ -40,12 +51,15 @@ def lay_out_treeplex(decisions: Decisions, keep: Bools, entries: int) -> LaidOut
     sibling_rank = rank_within(parent)
     fan_out = np.zeros(len(parent) + 1, int)
     np.maximum.at(fan_out, above, sibling_rank + 1)
-    placements = place_infosets(_heights(above), width, fan_out[:-1], entries)
+    placements = place_infosets(
+        _heights(above), width, fan_out[:-1], Costs.of(payoffs, hands, boards)
+    )
 
     slot = np.zeros(num_sequences, int)
     number = np.zeros(len(parent), int)
     masks = []
-    num_slots = num_values = 1
+    num_slots, num_values = decisions.num_entries, 1
+    slot[:num_slots] = np.arange(num_slots)
     for place in placements:
         mask, member, action, position = _fill(place, width[place.infosets])
         levels, _, columns = mask.shape
@@ -65,13 +79,13 @@ def lay_out_treeplex(decisions: Decisions, keep: Bools, entries: int) -> LaidOut
         return index_array(table, num_values).reshape(*shape, table.shape[1])
 
     blocks = []
-    start = 1
+    start = decisions.num_entries
     for place, mask in zip(placements, masks, strict=True):
         parents = np.zeros(mask[:, 0].shape, int)
         parents[place.level, place.column] = parent_slot[place.infosets]
         blocks.append(Block(mask, index_array(parents, num_slots), children(start, mask.shape)))
         start += mask.size
-    treeplex = Treeplex(tuple(blocks), roots=children(0, ()))
+    treeplex = Treeplex(tuple(blocks), children(0, (decisions.num_entries,)), hands)
     return LaidOut(treeplex, slot[: decisions.num_sequences], slot[nearest])
 
 

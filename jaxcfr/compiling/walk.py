@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxcfr.compiling.decisions import Decisions
 from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules
 from jaxcfr.compiling.size import check_ending, check_size, too_deep
-from jaxcfr.compiling.tree import Decisions, Tree
+from jaxcfr.compiling.tree import Tree
 from jaxcfr.defaults import MAX_DEPTH
 
-_CHANCE_TOLERANCE = 1e-6
+CHANCE_TOLERANCE = 1e-6
 _LONG_LINE = 2_000
 
 
@@ -180,7 +181,7 @@ def _checked(outcomes: Sequence[tuple[Any, float]], state: Any) -> Sequence[tupl
         mass = math.fsum(probabilities)
     except (TypeError, ValueError):
         raise ValueError(f"chance needs (outcome, probability) pairs at {state!r}") from None
-    if not abs(mass - 1) <= _CHANCE_TOLERANCE:
+    if not abs(mass - 1) <= CHANCE_TOLERANCE:
         raise ValueError(f"chance's probabilities sum to {mass:.9g}, not 1, at {state!r}")
     if min(probabilities) < 0:
         raise ValueError(f"chance has the negative probability {min(probabilities)} at {state!r}")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcfr.compiling.tree import Floats
+from jaxcfr.compiling.decisions import Floats
 from jaxcfr.evaluation import pure
 from jaxcfr.evaluation.pure import BestResponse
 from jaxcfr.game import Game

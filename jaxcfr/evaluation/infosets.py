@@ -3,14 +3,13 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxcfr.compiling.decisions import Decisions
 from jaxcfr.evaluation.host import on_host
-from jaxcfr.evaluation.pure import sequence_plans
+from jaxcfr.evaluation.pure import action_values
 from jaxcfr.game import Game
-from jaxcfr.kernels.treeplex import expectation, up
-from jaxcfr.policy import Policy, to_strategies
+from jaxcfr.policy import Policy
 
 
 class Infoset(NamedTuple):
@@ -29,37 +28,34 @@ class Infoset(NamedTuple):
 def inspect(game: Game, policy: Any) -> dict[int, dict[str, Infoset]]:
     """Player -> infoset -> its probabilities, counterfactual values and reach."""
     game, policy = on_host(game, policy)
-    payoffs = game.payoffs
-    with jax.enable_x64(True):
-        sweeps = jax.device_get(_sweep(game.with_payoffs(payoffs), policy))
-        # When every payoff is 1, a counterfactual value is the others' reach.
-        unit_sweeps = jax.device_get(_sweep(game.with_payoffs(np.ones_like(payoffs)), policy))
+    tree = game.tree.expanded
+    pairs = zip(game.tree.players, policy.probabilities, strict=True)
+    flat = tuple(np.ravel(array)[decisions.flat_position] for decisions, array in pairs)
+    # When every payoff is 1, a counterfactual value is the others' reach.
+    games = game.with_payoffs(tree.payoffs), game.with_payoffs(np.ones_like(tree.payoffs))
 
     report = {}
-    for player, decisions in enumerate(game.tree.players):
-        probabilities = np.asarray(policy.probabilities[player])
-        (plan, action_values), (_, unit_values) = sweeps[player], unit_sweeps[player]
+    for player, (decisions, probabilities) in enumerate(zip(tree.players, flat, strict=True)):
+        with jax.enable_x64(True):
+            values, reach = (
+                np.asarray(action_values(g, Policy(flat, g.origin), player)) for g in games
+            )
         rows = map(
             Infoset,
             decisions.by_name(probabilities).values(),
-            decisions.by_name(action_values).values(),
-            decisions.infoset_sums(probabilities * action_values).tolist(),
-            plan[decisions.parent].tolist(),
-            unit_values[decisions.first].tolist(),
+            decisions.by_name(values).values(),
+            decisions.infoset_sums(probabilities * values).tolist(),
+            _own_reach(decisions, probabilities.tolist()),
+            reach[decisions.first].tolist(),
         )
         report[player] = dict(zip(decisions.infosets, rows, strict=True))
     return report
 
 
-@jax.jit
-def _sweep(game: Game, policy: Policy) -> list[tuple[jax.Array, jax.Array]]:
-    """Per player, each sequence's probability and counterfactual value."""
-    strategies = to_strategies(game, policy)
-    plans = sequence_plans(game, strategies, jnp.float64)
-    sweeps = []
-    for player, seat in enumerate(game.seats):
-        immediate = game.immediate_values(player, plans)
-        values = up(seat.treeplex, immediate, strategies[player], expectation).actions
-        plan = plans[player][seat.numbering.slot]
-        sweeps.append((plan, seat.numbering.from_blocks(values, jnp.zeros_like(plan))))
-    return sweeps
+def _own_reach(decisions: Decisions, probabilities: list[float]) -> list[float]:
+    reach: list[float] = []
+    for parent, above in zip(
+        decisions.parent.tolist(), decisions.owner[decisions.parent].tolist(), strict=True
+    ):
+        reach.append(reach[above] * probabilities[parent] if parent else 1.0)
+    return reach

@@ -1,15 +1,17 @@
 """Values and best responses as pure functions: a sweep down, the payoffs, and a sweep up."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxcfr.game import Game
-from jaxcfr.kernels.treeplex import Blocks, down, maximum, up
-from jaxcfr.policy import Policy, to_strategies
+from jaxcfr.kernels.stages import Play, Site, on_board, traverse
+from jaxcfr.kernels.sums import take
+from jaxcfr.kernels.treeplex import Blocks, Reduction, expectation, maximum, up
+from jaxcfr.policy import Policy
 
 
 class BestResponse(NamedTuple):
@@ -19,30 +21,22 @@ class BestResponse(NamedTuple):
     policy: Policy
 
 
-def measure(game: Game, strategies: Sequence[Blocks], dtype: Any) -> jax.Array:
+def measure(game: Game, strategy_at: Callable[[Site, int], Blocks], dtype: Any) -> jax.Array:
     """`[2, player]`: each player's expected value, and what a best response would add to it."""
-    plans = sequence_plans(game, strategies, dtype)
-    columns = []
-    for player, seat in enumerate(game.seats):
-        immediate = game.immediate_values(player, plans)
-        value = jnp.sum(immediate * plans[player])
-        best = up(seat.treeplex, immediate, strategies[player], maximum).root
-        columns.append(jnp.stack([value, jnp.maximum(best - value, 0)]))
-    return jnp.stack(columns, axis=1)
 
+    def finish(site: Site, player: int, play: Play, _: None, values: jax.Array, carry: None) -> Any:
+        return up(site.treeplexes[player], values, play.strategy, maximum).entries, carry
 
-def sequence_plans(game: Game, strategies: Sequence[Blocks], dtype: Any) -> tuple[jax.Array, ...]:
-    """Every player's sequence probabilities."""
-    return tuple(
-        down(seat.treeplex, strategy, jnp.ones(seat.treeplex.num_slots, dtype))
-        for seat, strategy in zip(game.seats, strategies, strict=True)
-    )
+    players = range(game.num_players)
+    reports, _ = traverse(game.stages, players, dtype, None, _playing(strategy_at), finish)
+    columns = [(value, jnp.maximum(best.sum() - value, 0)) for best, value in reports]
+    return jnp.array(columns).T
 
 
 @jax.jit
 def measure_policy(game: Game, policy: Policy) -> jax.Array:
     """`measure` for a policy."""
-    return measure(game, *_laid_out(game, policy))
+    return measure(game, *_reader(game, policy))
 
 
 def expected_values(game: Game, policy: Policy) -> jax.Array:
@@ -63,22 +57,70 @@ def exploitability(game: Game, policy: Policy) -> jax.Array:
 @functools.partial(jax.jit, static_argnames="player")
 def best_response(game: Game, policy: Policy, player: int) -> BestResponse:
     """A pure strategy that is best at every infoset. Ties go to the first action."""
-    seat = game.seats[game.check_player(player)]
-    strategies, dtype = _laid_out(game, policy)
-    immediate = game.immediate_values(player, sequence_plans(game, strategies, dtype))
-    action_values, _, value = up(seat.treeplex, immediate, strategies[player], maximum)
-    choices = tuple(
-        jax.nn.one_hot(jnp.where(mask, q, -jnp.inf).argmax(1), q.shape[1], axis=1, dtype=dtype)
-        for q, mask in zip(action_values, seat.treeplex.masks, strict=True)
-    )
-    rows = jnp.asarray(seat.numbering.cell[0])
-    first_actions = jnp.append(True, jnp.diff(rows, prepend=-1) > 0).astype(dtype)
-    probabilities = list(policy.probabilities)
-    probabilities[player] = seat.numbering.from_blocks(choices, first_actions)
+
+    def choose(site: Site, values: Blocks) -> Blocks:
+        treeplex = site.treeplexes[player]
+        choices = (
+            jax.nn.one_hot(
+                jnp.where(mask, q, -jnp.inf).argmax(1), q.shape[1], axis=1, dtype=q.dtype
+            )
+            for q, mask in zip(values, treeplex.masks, strict=True)
+        )
+        return treeplex.obey(tuple(choices))
+
+    value, by_slot = _record(game, policy, game.check_player(player), maximum, choose)
+    numbering, probabilities = game.numberings[player], list(policy.probabilities)
+    probabilities[player] = numbering.gather(by_slot, jnp.asarray(numbering.is_first, value.dtype))
     return BestResponse(value, Policy(tuple(probabilities), game.origin))
 
 
-def _laid_out(game: Game, policy: Policy) -> tuple[tuple[Blocks, ...], Any]:
+@functools.partial(jax.jit, static_argnames="player")
+def action_values(game: Game, policy: Policy, player: int) -> jax.Array:
+    """The counterfactual value of each of a player's sequences; 0 where the layout has none."""
+    value, by_slot = _record(game, policy, player, expectation, lambda _, values: values)
+    numbering = game.numberings[player]
+    return numbering.gather(by_slot, jnp.zeros(numbering.slot.shape, value.dtype))
+
+
+def _record(
+    game: Game,
+    policy: Policy,
+    player: int,
+    reduce: Reduction,
+    note: Callable[[Site, Blocks], Blocks],
+) -> tuple[jax.Array, list[jax.Array]]:
+    """A player's value, and for each stage what `note` makes of the action values, by slot."""
+    strategy_at, dtype = _reader(game, policy)
+
+    def finish(site: Site, _: int, play: Play, __: None, values: jax.Array, notes: Any) -> Any:
+        treeplex = site.treeplexes[player]
+        swept = up(treeplex, values, play.strategy, reduce)
+        new = site.write(notes[site.stage], treeplex.join(note(site, swept.actions), dtype))
+        return swept.entries, [*notes[: site.stage], new, *notes[site.stage + 1 :]]
+
+    seats = [stage.seats[player] for stage in game.stages]
+    blank = [jnp.zeros(seat.sequence.shape + seat.treeplex.hands, dtype) for seat in seats]
+    (report,), notes = traverse(game.stages, [player], dtype, blank, _playing(strategy_at), finish)
+    return report.entries.sum(), notes
+
+
+def _playing(strategy_at: Callable[[Site, int], Blocks]) -> Callable[[Site, int, Any], Any]:
+    return lambda site, player, _: (site.play(player, strategy_at(site, player)), None)
+
+
+def _reader(game: Game, policy: Policy) -> tuple[Callable[[Site, int], Blocks], Any]:
+    """A function that gives a policy's blocks at a site, and the policy's dtype."""
+    if (found := [p.shape for p in policy.probabilities]) != game.shapes:
+        raise ValueError(
+            f"the policy is for another game: its shapes are {found}, not {game.shapes}"
+        )
     dtype = jnp.result_type(*policy.probabilities)
-    probabilities = tuple(jnp.asarray(vector, dtype) for vector in policy.probabilities)
-    return to_strategies(game, Policy(probabilities, policy.origin)), dtype
+    arrays = [jnp.asarray(array, dtype) for array in policy.probabilities]
+
+    def strategy_at(site: Site, player: int) -> Blocks:
+        treeplex = site.treeplexes[player]
+        # A relay's only action reads the empty sequence's 1.
+        rows = take(arrays[player], on_board(site.seats[player].sequence, site.board))
+        return treeplex.obey(tuple(map(jnp.multiply, treeplex.split(rows), treeplex.masks)))
+
+    return strategy_at, dtype

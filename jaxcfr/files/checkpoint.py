@@ -2,16 +2,18 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcfr.compiling.tree import Floats, Tree
+from jaxcfr.compiling.decisions import Floats
+from jaxcfr.compiling.tree import Outline
 from jaxcfr.files.atomic import PathLike, replacing
 from jaxcfr.solvers import rules
-from jaxcfr.solvers.portable import PortableLearner
+from jaxcfr.solvers.portable import Portable, PortableLearner
 from jaxcfr.solvers.solver import Solver
 
 _FORMAT = "jaxcfr-checkpoint"
@@ -36,7 +38,7 @@ class Checkpoint:
     solver: dict[str, Any]  # from `describe`
     dtype: str
     iterations: int
-    learners: list[PortableLearner]
+    learners: Sequence[Portable]
     history: Floats  # [check, (iteration, exploitability, nash_conv, seconds)]
 
     def continuing(self, given: Solver | None) -> Solver:
@@ -72,7 +74,7 @@ def describe(solver: Solver) -> dict[str, Any]:
     }
 
 
-def write_checkpoint(path: PathLike, tree: Tree, checkpoint: Checkpoint) -> None:
+def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> None:
     record = {
         "format": _FORMAT,
         "version": _VERSION,
@@ -97,7 +99,7 @@ def write_checkpoint(path: PathLike, tree: Tree, checkpoint: Checkpoint) -> None
         np.savez(file, **arrays)
 
 
-def read_checkpoint(path: PathLike, tree: Tree) -> Checkpoint:
+def read_checkpoint(path: PathLike, tree: Outline) -> Checkpoint:
     """Read a checkpoint, and check that it is whole and belongs to this game."""
     try:
         file = Path(path).expanduser().open("rb")
@@ -120,11 +122,11 @@ def read_checkpoint(path: PathLike, tree: Tree) -> Checkpoint:
         raise damaged from error
 
 
-def _check_game(path: PathLike, record: dict[str, Any], tree: Tree) -> None:
-    saved, ours = record["fingerprint"], tree.payoff_checksums
+def _check_game(path: PathLike, record: dict[str, Any], tree: Outline) -> None:
+    saved = record["fingerprint"]
     if saved["names"] != tree.names_digest:
         difference = "infosets or actions"
-    elif not np.allclose(saved["payoffs"], ours, rtol=0, atol=1e-12 * ours[-1]):
+    elif not tree.has_checksums(saved["payoffs"]):
         difference = "payoffs or chance"
     else:
         return
@@ -133,7 +135,7 @@ def _check_game(path: PathLike, record: dict[str, Any], tree: Tree) -> None:
     )
 
 
-def _unpack(record: dict[str, Any], arrays: dict[str, Any], tree: Tree) -> Checkpoint:
+def _unpack(record: dict[str, Any], arrays: dict[str, Any], tree: Outline) -> Checkpoint:
     learners = []
     for player, decisions in enumerate(tree.players):
         order = np.argsort(decisions.name_order)

@@ -15,11 +15,15 @@ def register_masters(cls: _C) -> _C:
     JAX remembers how it converted a NumPy array by the array's identity, whatever the precision
     was then. An array that a float32 trace has closed over would crash or round a float64 call.
     """
-    names = [field.name for field in dataclasses.fields(cls)]
+    static = [field.name for field in dataclasses.fields(cls) if field.metadata.get("static")]
+    traced = [field.name for field in dataclasses.fields(cls) if field.name not in static]
     jax.tree_util.register_pytree_node(
         cls,
-        lambda record: ([_fresh(getattr(record, name)) for name in names], None),
-        lambda _, fields: cls(*fields),
+        lambda record: (
+            [_fresh(getattr(record, name)) for name in traced],
+            tuple(getattr(record, name) for name in static),
+        ),
+        lambda fixed, fields: cls(**dict(zip(static + traced, (*fixed, *fields), strict=True))),
     )
     return cls
 

@@ -1,6 +1,7 @@
 """Moves between the three orders of a player's sequences: the tree's, the slots', and a table's."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,41 +9,58 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcfr.kernels.sums import Data, take
-from jaxcfr.kernels.treeplex import Blocks
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Where each named action lies in a policy's array, and in an `[infoset, action]` table."""
+
+    position: Data  # [action]: in the flattened array
+    row: Data  # [action]
+    column: Data  # [action]
+    shape: tuple[int, int] = dataclasses.field(metadata={"static": True})
+
+    def spread(self, by_sequence: Data) -> Data:
+        """Fill the table, with zeros on illegal actions."""
+        xp = _library(by_sequence, self.row)
+        entries = xp.ravel(by_sequence)[self.position]
+        return _set(xp.zeros(self.shape, entries.dtype), (self.row, self.column), entries)
+
+    def collect(self, table: Data, otherwise: Data) -> Data:
+        """Undo `spread`. What the table does not hold is taken from `otherwise`."""
+        xp = _library(table, self.row)
+        entries = xp.asarray(table)[self.row, self.column]
+        flat = xp.array(otherwise, xp.result_type(entries, 1.0)).ravel()
+        return _set(flat, self.position, entries).reshape(otherwise.shape)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Numbering:
-    """Where each sequence of the tree lies among the slots and in an `[infoset, action]` table."""
+    """One player's sequences in the whole game, in the tree's order."""
 
-    slot: Data  # [sequence]: 0 for those that the treeplex leaves out
-    sequence: Data  # [slot]: the inverse of `slot`, 0 on padding and relays
+    slot: Data  # [sequence]: counted through all stages and boards; 0 for those left out
     width: Data  # [sequence]: how many actions its infoset has
-    cell: Data  # [2, sequence - 1]: the row and column of each non-empty sequence
-    table_shape: tuple[int, int] = dataclasses.field(metadata={"static": True})
+    is_first: Data  # [sequence]: whether it is its infoset's first action
+    table: Table | None  # None where it would be large, or tie the shapes to one pair of ranges
 
-    def from_blocks(self, blocks: Blocks, otherwise: jax.Array) -> jax.Array:
-        """Reorder blocks to a vector over sequences. Those with no slot keep `otherwise`."""
-        flat = jnp.concatenate([otherwise[:1], *(block.ravel() for block in blocks)])
-        return jnp.where(self.slot > 0, take(flat, self.slot), otherwise)
-
-    def to_table(self, by_sequence: Data) -> Data:
-        """Spread a vector over sequences into the table, with zeros on illegal actions."""
-        if _on_device(by_sequence, self.cell):
-            empty = jnp.zeros(self.table_shape, jnp.result_type(by_sequence))
-            return empty.at[self.cell[0], self.cell[1]].set(by_sequence[1:], unique_indices=True)
-        table = np.zeros(self.table_shape, by_sequence.dtype)
-        table[self.cell[0], self.cell[1]] = by_sequence[1:]
-        return table
-
-    def from_table(self, table: Data) -> Data:
-        """Undo `to_table`, with 1 for the empty sequence."""
-        xp: Any = jnp if _on_device(table, self.cell) else np
-        by_sequence: Data = xp.append(1.0, xp.asarray(table)[self.cell[0], self.cell[1]])
-        return by_sequence
+    def gather(self, by_slot: Sequence[jax.Array], otherwise: jax.Array) -> jax.Array:
+        """Reorder each stage's `[board, slot]` array. Sequences with no slot get `otherwise`."""
+        hands = by_slot[0].shape[1:]
+        flat = jnp.concatenate([array.reshape(-1, *hands) for array in by_slot])
+        column = (-1, *(1,) * len(hands))
+        has_slot = jnp.reshape(self.slot > 0, column)
+        return jnp.where(has_slot, take(flat, self.slot), otherwise.reshape(column))
 
 
-def _on_device(*arrays: Data) -> bool:
+def _library(*arrays: Data) -> Any:
     # NumPy arrays stay NumPy, since JAX would round float64 to the caller's precision.
-    return any(isinstance(array, jax.Array) for array in arrays)
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def _set(array: Data, index: Any, entries: Data) -> Data:
+    if isinstance(array, jax.Array):
+        return array.at[index].set(entries, unique_indices=True)
+    array[index] = entries
+    return array

@@ -2,13 +2,24 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from jaxcfr.kernels.masters import register_masters
-from jaxcfr.kernels.sums import Data, Segments, take
+from jaxcfr.kernels.sums import Data, Segments, materialise, take, total
+
+_MAX_FUSED_HANDS = 32
+
+
+class Payoff(Protocol):
+    def __call__(self, others: Sequence[jax.Array], board: Any, dtype: Any, /) -> jax.Array:
+        """The value won at each slot before the player moves again.
+
+        Args:
+            board: which of its stage's boards is in play, or None in a game's first stage.
+        """
 
 
 @register_masters
@@ -20,12 +31,34 @@ class SparsePayoff:
     slots: tuple[tuple[Data, ...], ...]  # per bucket and other player [row, entry]
     segments: Segments
 
-    def __call__(self, others: Sequence[jax.Array], dtype: Any) -> jax.Array:
-        """The value won at each slot before the player moves again."""
+    def __call__(self, others: Sequence[jax.Array], board: None, dtype: Any) -> jax.Array:
         buckets = []
         for weights, slots in zip(self.weights, self.slots, strict=True):
             terms = jnp.asarray(weights, dtype)
             for plan, slot in zip(others, slots, strict=True):
                 terms *= take(plan, slot)
             buckets.append(terms)
-        return self.segments.sum(buckets, dtype)
+        return self.segments.sum(buckets, jnp.zeros((), dtype))
+
+
+@register_masters
+@dataclasses.dataclass(frozen=True)
+class MatrixPayoff:
+    """A public tree whose terminals each pay a multiple of one of a few hand-by-hand matrices."""
+
+    matrices: Data  # [chunk, other's hand, own hand]: chance times payoff
+    scales: Data  # [chunk, terminal]: 0 on padding
+    slots: Data  # [chunk, terminal]: the other player's
+    terminals: tuple[Data, ...]  # per bucket [row, entry]: numbered through the chunks
+    segments: Segments
+
+    def __call__(self, others: Sequence[jax.Array], board: None, dtype: Any) -> jax.Array:
+        matrices, reach = jnp.asarray(self.matrices, dtype), take(others[0], self.slots)
+        if reach.shape[2] <= _MAX_FUSED_HANDS:
+            values = total(reach[..., None] * matrices[:, None], axis=2)
+        else:
+            values = jnp.matmul(reach, matrices, precision="highest")
+        values *= jnp.asarray(self.scales, dtype)[..., None]
+        rows = materialise(values).reshape(-1, values.shape[2])
+        buckets = [take(rows, bucket) for bucket in self.terminals]
+        return self.segments.sum(buckets, jnp.zeros(rows.shape[1], dtype))

@@ -80,8 +80,8 @@ class Segments:
 
     row: Data  # [segment]: 1 + its row in the concatenated buckets, or 0 for an empty segment
 
-    def sum(self, buckets: list[jax.Array], dtype: Any) -> jax.Array:
-        """The sum of each segment, given its terms in bucket form."""
+    def sum(self, buckets: list[jax.Array], zero: jax.Array) -> jax.Array:
+        """The sum of each segment, given its terms in bucket form and the sum of none."""
         sums = [total(terms, axis=1) for terms in buckets]
-        rows = materialise(jnp.concatenate([jnp.zeros(1, dtype), *sums]))
+        rows = materialise(jnp.concatenate([zero[None], *sums]))
         return materialise(take(rows, self.row))

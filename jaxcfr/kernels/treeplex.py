@@ -1,8 +1,9 @@
 """A player's own decision tree in padded blocks, and the sweeps down and up it.
 
-A *slot* is a place in the flat vector of a player's sequences. Slot 0 is the empty sequence, and
-each block's `[level, action, infoset]` array follows in row-major order. Infoset values are
-numbered in the same way, from 1; number 0 holds the zero that padding gathers.
+A *slot* is a row in the flat array of a player's sequences. The *entries*, where play comes in, are
+first: in a whole game that is the empty sequence. Each block's `[level, action, infoset]` array
+follows in row-major order. Infoset values are numbered in the same way, from 1; number 0 holds the
+zero that padding gathers. In a game with private hands, every number gains a last axis of hands.
 """
 
 import dataclasses
@@ -39,27 +40,51 @@ class Treeplex:
     """All of one player's blocks, from the first decisions to the last."""
 
     blocks: tuple[Block, ...]
-    roots: Data  # [child]: the infosets that follow the empty sequence
+    roots: Data  # [entry, child]: the infosets that follow each entry
+    hands: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})  # last axes
+    locked: Blocks | None = None  # probabilities that are not the player's to choose; -1 elsewhere
 
     @property
     def masks(self) -> Blocks:
-        return tuple(jnp.asarray(block.mask) for block in self.blocks)
+        return tuple(
+            jnp.broadcast_to(
+                jnp.reshape(block.mask, block.mask.shape + (1,) * len(self.hands)),
+                block.mask.shape + self.hands,
+            )
+            for block in self.blocks
+        )
+
+    @property
+    def num_entries(self) -> int:
+        return len(self.roots)
 
     @property
     def num_slots(self) -> int:
-        return 1 + sum(block.mask.size for block in self.blocks)
+        return self.num_entries + sum(block.mask.size for block in self.blocks)
 
     def split(self, flat: Any) -> Blocks:
-        """View a vector over slots as blocks."""
-        starts = _starts([block.mask for block in self.blocks])
+        """View an array over slots as blocks."""
+        starts = _starts([block.mask for block in self.blocks], self.num_entries)
         return tuple(
-            flat[start[0] : start[0] + block.mask.size].reshape(block.mask.shape)
+            flat[start[0] : start[0] + block.mask.size].reshape(block.mask.shape + flat.shape[1:])
             for start, block in zip(starts, self.blocks, strict=True)
         )
 
+    def join(self, blocks: Blocks, dtype: Any) -> jax.Array:
+        """Undo `split`, with zeros at the entries."""
+        entries = jnp.zeros((self.num_entries, *self.hands), dtype)
+        return jnp.concatenate([entries, *(block.reshape(-1, *self.hands) for block in blocks)])
+
     def normalise(self, weights: Blocks) -> Blocks:
         """Play the legal actions in proportion to their positive weights, or else uniformly."""
-        return tuple(map(jax.vmap(_normalise), weights, self.masks))
+        return self.obey(tuple(map(jax.vmap(_normalise), weights, self.masks)))
+
+    def obey(self, strategy: Blocks) -> Blocks:
+        """Put the locked probabilities in place of a strategy's own."""
+        if self.locked is None:
+            return strategy
+        pairs = zip(self.locked, strategy, strict=True)
+        return tuple(jnp.where(locked >= 0, locked, free) for locked, free in pairs)
 
 
 class Values(NamedTuple):
@@ -67,7 +92,7 @@ class Values(NamedTuple):
 
     actions: Blocks
     infosets: Blocks  # per block [level, infoset]
-    root: jax.Array
+    entries: jax.Array
 
 
 def _normalise(weights: jax.Array, mask: jax.Array) -> jax.Array:
@@ -93,14 +118,19 @@ def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
     """Turn a behaviour strategy into the probability of each slot's sequence.
 
     Args:
-        plan: a vector over slots to write into, whose first entry is 1.
+        plan: the probabilities of the entries. It may be a whole old plan, to be written over.
     """
 
     def level(plan: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         start, parent, probabilities = inputs
-        return _write(plan, materialise(probabilities * take(plan, parent)).ravel(), start), None
+        rows = materialise(probabilities * take(plan, parent))
+        return _write(plan, rows.reshape(-1, *treeplex.hands), start), None
 
-    starts = _starts([block.mask for block in treeplex.blocks])
+    if len(plan) < treeplex.num_slots:
+        plan = (
+            jnp.zeros((treeplex.num_slots, *treeplex.hands), plan.dtype).at[: len(plan)].set(plan)
+        )
+    starts = _starts([block.mask for block in treeplex.blocks], treeplex.num_entries)
     for start, block, probabilities in zip(starts, treeplex.blocks, strategy, strict=True):
         plan, _ = _each_level(level, plan, (start, block.parent, probabilities))
     return plan
@@ -110,29 +140,39 @@ def up(treeplex: Treeplex, immediate: jax.Array, strategy: Blocks, reduce: Reduc
     """Turn immediate values per slot into counterfactual values."""
 
     def level(values: jax.Array, inputs: tuple[Any, ...]) -> tuple[jax.Array, Any]:
-        start, block, gains, probabilities = inputs
-        if block.children.size:
-            gains = materialise(gains + total(take(values, block.children), axis=2))
-        reduced = materialise(reduce(gains, probabilities, block.mask))
+        start, children, mask, locked, gains, probabilities = inputs
+        if children.size:
+            gains = materialise(gains + total(take(values, children), axis=2))
+        reduced = reduce(gains, probabilities, mask)
+        if locked is not None:
+            reduced = jnp.where(locked[0] >= 0, expectation(gains, probabilities, mask), reduced)
+        reduced = materialise(reduced)
         return _write(values, reduced, start), (gains, reduced)
 
     parents = [block.parent for block in treeplex.blocks]
-    values = jnp.zeros(1 + sum(parent.size for parent in parents), immediate.dtype)
+    count = 1 + sum(parent.size for parent in parents)
+    values = jnp.zeros((count, *treeplex.hands), immediate.dtype)
     stages = zip(
-        _starts(parents), treeplex.blocks, treeplex.split(immediate), strategy, strict=True
+        _starts(parents, 1),
+        [block.children for block in treeplex.blocks],
+        treeplex.masks,
+        treeplex.locked or [None] * len(parents),
+        treeplex.split(immediate),
+        strategy,
+        strict=True,
     )
     actions: Blocks = ()
     infosets: Blocks = ()
     for inputs in reversed(list(stages)):
         values, (gains, reduced) = _each_level(level, values, inputs, reverse=True)
         actions, infosets = (gains, *actions), (reduced, *infosets)
-    return Values(actions, infosets, immediate[0] + total(take(values, treeplex.roots)))
+    below = total(take(values, treeplex.roots), axis=1)
+    return Values(actions, infosets, immediate[: treeplex.num_entries] + below)
 
 
-def _starts(arrays: Sequence[Data]) -> list[Data]:
-    """Where each level of each array begins when they are flattened after one leading entry."""
+def _starts(arrays: Sequence[Data], offset: int) -> list[Data]:
+    """Where each level of each array begins when they are flattened after `offset` rows."""
     starts: list[Data] = []
-    offset = 1
     for array in arrays:
         starts.append(offset + np.arange(len(array), dtype=np.uint32) * (array.size // len(array)))
         offset += array.size

@@ -7,14 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxcfr.defaults import DEFAULT_ALGORITHM, SAVE_EVERY
+from jaxcfr.defaults import SAVE_EVERY
 from jaxcfr.files.atomic import PathLike, check_writable, keep_previous
 from jaxcfr.files.checkpoint import Checkpoint, read_checkpoint
 from jaxcfr.game import Game
 from jaxcfr.loading import load
 from jaxcfr.running.engine import Engine
 from jaxcfr.running.result import Check, Interrupted, Result
-from jaxcfr.running.stopping import Stopping, check_number, next_check
+from jaxcfr.running.stopping import (
+    Stopping,
+    check_number,
+    in_payoff_units,
+    next_check,
+    parse_target,
+)
 from jaxcfr.solvers.algorithms import as_solver
 from jaxcfr.solvers.rules import Rule
 from jaxcfr.solvers.solver import Solver
@@ -25,7 +31,7 @@ def solve(
     algorithm: str | Solver | Rule | None = None,
     iterations: int | None = None,
     *,
-    target: float | None = None,
+    target: float | str | None = None,
     time_limit: float | None = None,
     dtype: Any = None,
     callback: Callable[[Result], Any] | None = None,
@@ -43,9 +49,10 @@ def solve(
         game: a compiled game, or anything that `load` takes.
         algorithm: a spec such as `"cfr+"` or `"dcfr(alpha=2)"`, a `Solver` or a `Rule`.
         iterations: the total, counting those before a resume.
-        target: the exploitability to reach, in payoff units.
+        target: the exploitability to reach, in payoff units, or as `"0.1%"` of a hold'em pot.
         time_limit: seconds of iterating and checking; building and compiling do not count.
-        dtype: float64 (the default) or float32. Checks always use float64.
+        dtype: float64, or float32, which is the default for hold'em unless the target is very
+            fine. Checks always use float64.
         callback: called with the result so far at each check. Returning True ends the run.
         check_every: iterations between checks; by default a few percent of those done.
         checkpoint: a file to save to, every `save_every` seconds and at the end. A file that is
@@ -62,7 +69,8 @@ def solve(
     compiled = load(game).master
     build_seconds = time.perf_counter() - start
 
-    solver, precision, saved = _starting_point(compiled, algorithm, dtype, resume)
+    target = in_payoff_units(target, compiled.tree)
+    solver, precision, saved = _starting_point(compiled, algorithm, dtype, target, resume)
     done = saved.iterations if saved else 0
     stopping = Stopping(compiled.tree, precision, done, iterations, target, time_limit)
     engine = Engine(compiled, solver, precision, saved)
@@ -85,7 +93,7 @@ def solve(
             converged=stopping.converged(checks[-1]),
             reason=reason or stopping.reason(checks, engine.run_seconds),
             seconds={"build": build_seconds, **engine.seconds},
-            _state=engine.state,
+            _state=engine.lend_state(),
             _checks=checks,
         )
 
@@ -99,6 +107,7 @@ def solve(
         next_save = time.monotonic() + save_every
         result = check() if saved or stopping.iterations == 0 else None
         while result is None or not result.reason:
+            result = None  # so that the engine can work in place
             goal = min(next_check(engine.iteration, check_every), stopping.iterations)
             while True:
                 engine.advance_towards(int(goal))
@@ -133,7 +142,7 @@ def check_options(
     if algorithm is not None:
         as_solver(algorithm)
     check_number("iterations", iterations, least=0, whole=True)
-    check_number("target", target, least=0)
+    check_number("target", parse_target(target)[0], least=0)
     check_number("time_limit", time_limit, least=0)
     check_number("check_every", check_every, least=1, whole=True)
     check_number("save_every", save_every, least=0)
@@ -151,13 +160,16 @@ def _precision(dtype: Any) -> str:
 
 
 def _starting_point(
-    game: Game, algorithm: Any, dtype: Any, resume: PathLike | Result | None
+    game: Game, algorithm: Any, dtype: Any, target: float | None, resume: PathLike | Result | None
 ) -> tuple[Solver, str, Checkpoint | None]:
     given = None if algorithm is None else as_solver(algorithm)
     if resume is None:
-        return given or as_solver(DEFAULT_ALGORITHM), _precision(dtype), None
+        usual_algorithm, usual_dtype = game.tree.defaults(target)
+        precision = usual_dtype if dtype is None else _precision(dtype)
+        return given or as_solver(usual_algorithm), precision, None
     if isinstance(resume, Result):
-        if not game.tree.same_as(resume.game.tree):
+        tree, other = game.tree, resume.game.tree
+        if not (tree.same_decisions(other) and tree.has_checksums(other.payoff_checksums)):
             raise ValueError(
                 f"the result is from another game: {resume.game.name}, not {game.name}"
             )

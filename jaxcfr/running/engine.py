@@ -1,8 +1,12 @@
 """A solver at work on the device: the compiled loop, its checks, and the clock."""
 
 import contextlib
+import dataclasses
 import functools
+import signal
+import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,13 +18,17 @@ from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.evaluation.pure import measure
 from jaxcfr.files.checkpoint import Checkpoint
 from jaxcfr.game import Game
+from jaxcfr.kernels.stages import Site
+from jaxcfr.kernels.treeplex import Blocks
 from jaxcfr.solvers.portable import from_portable
-from jaxcfr.solvers.solver import Solver, SolverState, average_strategies
+from jaxcfr.solvers.solver import Solver
+from jaxcfr.solvers.state import SolverState
 
 # Python sees Ctrl-C and the clock only between calls, so none should last much longer than this.
 _CALL_SECONDS = 0.2
 
-# While a game fits a CPU's cache, sharing each short loop among cores costs more than it gains.
+# While a board's work fits a CPU's cache, sharing each short loop among cores costs more than it
+# gains.
 _CACHE_BYTES = 16 << 20
 
 
@@ -32,17 +40,22 @@ def advance(solver: Solver, game: Game, state: SolverState, count: Any) -> Solve
 
 def measure_average(game: Game, state: SolverState) -> jax.Array:
     """`measure` for the average policy, in float64 whatever the state's precision."""
-    averages = [learner.average.astype(jnp.float64) for learner in state.learners]
-    return measure(game, average_strategies(game, averages), jnp.float64)
+
+    def strategy_at(site: Site, player: int) -> Blocks:
+        average = site.read(state.learners[site.stage][player].average).astype(jnp.float64)
+        treeplex = site.treeplexes[player]
+        return treeplex.normalise(treeplex.split(average))
+
+    return measure(game, strategy_at, jnp.float64)
 
 
 @functools.cache
-def _jit(function: Callable[..., Any], one_core: bool) -> Any:
+def _jit(function: Callable[..., Any], one_core: bool, donate: tuple[int, ...] = ()) -> Any:
     options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if one_core else {}
     if jax.__version_info__ < (0, 11):
         # Its library reductions make a rule that calls `x.sum(0)` twice as slow.
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
-    return jax.jit(function, compiler_options=options)
+    return jax.jit(function, compiler_options=options, donate_argnums=donate)
 
 
 class Engine:
@@ -51,8 +64,11 @@ class Engine:
     def __init__(self, game: Game, solver: Solver, dtype: str, saved: Checkpoint | None) -> None:
         self.seconds = dict.fromkeys(("jit", "iterate", "evaluate"), 0.0)
         self.count_per_call = 1
-        self._advance = _jit(advance, game.nbytes < _CACHE_BYTES)
-        self._measure = _jit(measure_average, game.nbytes < _CACHE_BYTES)
+        self.iteration = saved.iterations if saved else 0
+        self._lent: weakref.WeakSet[SolverState] = weakref.WeakSet()
+        one_core = len(game.stages) > 1 or game.nbytes < _CACHE_BYTES
+        self._advance = _jit(advance, one_core, donate=(2,))
+        self._measure = _jit(measure_average, one_core)
         with self._timed("jit"):
             self.game = jax.device_put(game)
             # One type for every number, so that alpha=2 and alpha=1.5 share a compilation.
@@ -60,34 +76,39 @@ class Engine:
             state = self.solver.init(self.game, np.dtype(dtype))
             if saved is not None:
                 state = from_portable(game, saved.learners, state, saved.iterations)
-            self.state: SolverState = self._advance(self.solver, self.game, state, 0)
-            self._measure(self.game, self.state).block_until_ready()
-
-    @property
-    def iteration(self) -> int:
-        return int(np.asarray(self.state.iteration))
+            self._state: SolverState = self._advance(self.solver, self.game, state, 0)
+            self._measure(self.game, self._state).block_until_ready()
 
     @property
     def run_seconds(self) -> float:
         return self.seconds["iterate"] + self.seconds["evaluate"]
 
+    def lend_state(self) -> SolverState:
+        """The state. While anyone holds it, the run goes on with a copy instead of in place."""
+        lent = dataclasses.replace(self._state)
+        self._lent.add(lent)
+        return lent
+
     def advance_towards(self, iteration: int) -> None:
         """Make one call's worth of progress."""
         count = min(iteration - self.iteration, self.count_per_call)
         before = self.seconds["iterate"]
-        with self._timed("iterate"):
-            self.state = self._advance(self.solver, self.game, self.state, count)
-            self.state.iteration.block_until_ready()
+        with self._timed("iterate"), _signals_deferred():
+            state = jax.tree.map(jnp.copy, self._state) if self._lent else self._state
+            self._lent.clear()
+            self._state = self._advance(self.solver, self.game, state, count)
+            self.iteration += count
+            self._state.iteration.block_until_ready()
         spent = max(self.seconds["iterate"] - before, 1e-6)
         self.count_per_call = max(1, int(count * _CALL_SECONDS / spent))
 
     def evaluate(self) -> Evaluation:
         with self._timed("evaluate"):
-            measured = np.array(self._measure(self.game, self.state))
+            measured = np.array(self._measure(self.game, self._state))
         if not np.isfinite(measured).all():
             raise ValueError(
                 f"{self.solver.name} gave NaN or infinite numbers by iteration {self.iteration:,}: "
-                f"check the rule and its settings, and that the payoffs fit {self.state.dtype}"
+                f"check the rule and its settings, and that the payoffs fit {self._state.dtype}"
             )
         return Evaluation(*measured)
 
@@ -99,3 +120,21 @@ class Engine:
                 yield
         finally:
             self.seconds[phase] += time.perf_counter() - start
+
+
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Hold Ctrl-C back while the only copy of the state is inside a call."""
+    pending: list[int] = []
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if callable(signal.getsignal(number)):
+                handlers[number] = signal.signal(number, lambda n, _: pending.append(n))
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for caught in pending[:1]:
+            signal.raise_signal(caught)

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxcfr.compiling.tree import Floats
+from jaxcfr.compiling.decisions import Floats
 from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import Checkpoint, describe, write_checkpoint
 from jaxcfr.game import Game
 from jaxcfr.policy import Policy
-from jaxcfr.solvers.portable import PortableLearner, portable_policy, portable_regrets, to_portable
-from jaxcfr.solvers.solver import Solver, SolverState
+from jaxcfr.solvers.portable import Unpadder, portable_policy, portable_regrets, to_portable
+from jaxcfr.solvers.solver import Solver
+from jaxcfr.solvers.state import SolverState
 
 
 class Check(NamedTuple):
@@ -60,6 +61,11 @@ class Result:
         return self.evaluation.exploitability
 
     @property
+    def note(self) -> str:
+        """What the figures do not promise in this game, or nothing."""
+        return self.game.tree.note
+
+    @property
     def history(self) -> list[Check]:
         """Every check of the run, those before a resume included."""
         return [check for check in self._checks if check.iteration <= self.iterations]
@@ -82,7 +88,7 @@ class Result:
     @functools.cached_property
     def state(self) -> SolverState:
         """The solver's state, as NumPy arrays."""
-        state: SolverState = jax.device_get(self._state)
+        state: SolverState = jax.tree.map(np.array, self._state)
         return state
 
     def save(self, path: PathLike) -> None:
@@ -93,9 +99,9 @@ class Result:
         dtype, history = str(self._state.dtype), np.array(self.history, float)
         return Checkpoint(describe(self.solver), dtype, self.iterations, self._portable, history)
 
-    @functools.cached_property
-    def _portable(self) -> list[PortableLearner]:
-        return to_portable(self.game, self.state)
+    @property
+    def _portable(self) -> list[Unpadder]:
+        return to_portable(self.game, self._state)
 
     def __repr__(self) -> str:
         return (

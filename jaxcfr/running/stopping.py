@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcfr.compiling.tree import Tree
+from jaxcfr.compiling.tree import Outline
 from jaxcfr.defaults import DEFAULT_ITERATIONS
 from jaxcfr.running.result import Check
 
@@ -40,12 +40,31 @@ def check_number(name: str, value: Any, least: float, whole: bool = False) -> No
         raise ValueError(f"{name} must be {kind} of at least {least:g}, not {value!r}")
 
 
+def parse_target(target: Any) -> tuple[Any, bool]:
+    """A target's number, and whether it is a percentage."""
+    if not isinstance(target, str):
+        return target, False
+    try:
+        return float(target.strip().removesuffix("%")), target.strip().endswith("%")
+    except ValueError:
+        raise ValueError(f"target must be a number or a percentage, not {target!r}") from None
+
+
+def in_payoff_units(target: float | str | None, tree: Outline) -> float | None:
+    number, is_percentage = parse_target(target)
+    if not is_percentage:
+        return None if number is None else float(number)
+    if tree.pot is None:
+        raise ValueError(f"the target {target} is a share of the pot, and {tree.name} has no pot")
+    return float(number * tree.pot / 100)
+
+
 class Stopping:
     """Decides at each check whether a run is over."""
 
     def __init__(
         self,
-        tree: Tree,
+        tree: Outline,
         dtype: str,
         done: int,
         iterations: int | None,
@@ -57,7 +76,7 @@ class Stopping:
                 f"iterations is the total, and the run to resume has already done {done:,}, "
                 f"more than {iterations:,}"
             )
-        sizes = np.abs(tree.payoffs[tree.payoffs != 0])
+        sizes = tree.payoff_sizes
         typical = float(np.median(sizes)) if sizes.size else 0.0
         self.noise = 8 * float(np.finfo(np.float64).eps) * typical
         self.rounding_level = 1_000 * float(np.finfo(dtype).eps) * typical

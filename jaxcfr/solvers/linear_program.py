@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
-from jaxcfr.compiling.tree import Decisions, Floats
+from jaxcfr.compiling.decisions import Decisions, Floats
 from jaxcfr.evaluation.host import evaluate
 from jaxcfr.game import Game
 from jaxcfr.loading import load
@@ -37,7 +37,7 @@ class ExactSolution(NamedTuple):
 
 def sequence_form(game: Any) -> SequenceForm:
     """The payoff and constraint matrices, with chance folded into the payoffs."""
-    tree = load(game).master.tree
+    tree = load(game).master.tree.expanded
     shape = tuple(decisions.num_sequences for decisions in tree.players)
     payoffs = []
     for column in tree.payoffs.T:
@@ -96,9 +96,11 @@ def solve_exact(game: Any, *, max_entries: float = _MAX_ENTRIES) -> ExactSolutio
         raise ValueError(f"HiGHS could not solve {tree.name}: {solution.message}")
 
     plans = solution.x[:num_plans], -solution.ineqlin.marginals
-    behaviour = (
-        d.normalise(plan.clip(0) + 0.0) for d, plan in zip(tree.players, plans, strict=True)
-    )
+    behaviour = []
+    for decisions, plan in zip(tree.players, plans, strict=True):
+        weights = np.zeros(decisions.shape)
+        weights.flat[decisions.flat_position] = plan.clip(0) + 0.0
+        behaviour.append(decisions.normalise(weights))
     policy = Policy(tuple(behaviour), compiled.origin)
     measured = evaluate(compiled, policy)
     return ExactSolution(policy, measured.values, measured.nash_conv, measured.exploitability)

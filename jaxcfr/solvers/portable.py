@@ -1,5 +1,6 @@
 """A solver's state on the host, in the tree's order of sequences and so free of any padding."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,79 +8,101 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.compiling.layout import Seat
-from jaxcfr.compiling.tree import Floats
-from jaxcfr.evaluation.pure import sequence_plans
+from jaxcfr.compiling.decisions import Floats
 from jaxcfr.game import Game
+from jaxcfr.kernels.stages import Seat
 from jaxcfr.policy import Policy
-from jaxcfr.solvers.solver import Learner, SolverState, check_state
+from jaxcfr.solvers.state import Learner, SolverState, check_state, with_plans
 
 
 class PortableLearner(NamedTuple):
-    """Vectors over one player's sequences, 0 at those that the layout leaves out."""
+    """Arrays over one player's sequences, 0 at those that the layout leaves out."""
 
     average: Floats
-    strategy: Floats
+    strategy: Floats  # in proportion to the current probabilities
     memory: list[npt.NDArray[Any]]  # one for each leaf of the rule's state
 
 
-def to_portable(game: Game, state: SolverState) -> list[PortableLearner]:
-    """Strip the padding from a state."""
-    check_state(game, state)
-    portable = []
-    for seat, learner in zip(game.master.seats, jax.device_get(state.learners), strict=True):
-        average = np.where(seat.numbering.slot > 0, learner.average[seat.numbering.slot], 0)
-        average[0] = learner.average[0]
-        leaves = zip(*map(jax.tree.leaves, learner.memory), strict=True)
-        memory = [_unpad(seat, blocks) for blocks in leaves]
-        portable.append(PortableLearner(average, _unpad(seat, learner.strategy), memory))
-    return portable
+class Unpadder:
+    """Strips the padding from one player's part of a state, an array at a time."""
+
+    def __init__(self, game: Game, state: SolverState, player: int) -> None:
+        check_state(game, state)
+        master = game.master
+        self.seats = [stage.seats[player] for stage in master.stages]
+        self.slot = master.numberings[player].slot
+        self.learners = [jax.device_get(learners[player]) for learners in state.learners]
+
+    @property
+    def average(self) -> Floats:
+        average = self._gather([learner.average for learner in self.learners])
+        average[0] = self.learners[0].average[0]
+        return average
+
+    @property
+    def strategy(self) -> Floats:
+        if self.learners[0].strategy is None:
+            return self.memory[0].clip(0)
+        return self._unpad([learner.strategy for learner in self.learners])
+
+    @functools.cached_property
+    def memory(self) -> list[npt.NDArray[Any]]:
+        by_stage = [_by_leaf(learner.memory) for learner in self.learners]
+        return [self._unpad(leaf) for leaf in zip(*by_stage, strict=True)]
+
+    def _unpad(self, stages: Sequence[Sequence[Any]]) -> npt.NDArray[Any]:
+        arrays = []
+        for seat, blocks in zip(self.seats, stages, strict=True):
+            shape = (*seat.sequence.shape, *seat.treeplex.hands)
+            flat = np.zeros(shape, blocks[0].dtype if blocks else float)
+            for view, block in zip(_views(seat, flat), blocks, strict=True):
+                view[...] = _with_all_axes(seat, block)
+            arrays.append(flat)
+        return self._gather(arrays)
+
+    def _gather(self, by_stage: Sequence[Any]) -> npt.NDArray[Any]:
+        hands = self.seats[0].treeplex.hands
+        gathered = np.zeros((len(self.slot), *hands), by_stage[0].dtype)
+        start = 0
+        for array in by_stage:
+            rows = array.reshape(-1, *hands)
+            inside = (max(start, 1) <= self.slot) & (self.slot < start + len(rows))
+            gathered[inside] = rows[self.slot[inside] - start]
+            start += len(rows)
+        return gathered
+
+
+Portable = PortableLearner | Unpadder
+
+
+def to_portable(game: Game, state: SolverState) -> list[Unpadder]:
+    return [Unpadder(game, state, player) for player in range(game.num_players)]
 
 
 def from_portable(
-    game: Game, portable: Sequence[PortableLearner], fresh: SolverState, iteration: int
+    game: Game, portable: Sequence[Portable], fresh: SolverState, iteration: int
 ) -> SolverState:
     """Undo `to_portable`, given a new state of the same solver to supply the padding."""
-    seats, blanks = game.master.seats, jax.device_get(fresh.learners)
-    strategies = [
-        tuple(map(_or_uniform, _pad(seat, saved.strategy, blank.strategy), blank.strategy))
-        for seat, saved, blank in zip(seats, portable, blanks, strict=True)
-    ]
-    plans = _sequence_plans(game, strategies, fresh.dtype)
-    learners = []
-    for player, (seat, saved, blank) in enumerate(zip(seats, portable, blanks, strict=True)):
-        leaves = list(zip(*map(jax.tree.leaves, blank.memory), strict=True))
-        if leaves and len(leaves) != len(saved.memory):
-            raise ValueError(
-                f"the rule keeps {len(leaves)} arrays, but {len(saved.memory)} were saved"
-            )
-        padded = [_pad(seat, *pair) for pair in zip(saved.memory, leaves, strict=False)]
-        memory = tuple(
-            jax.tree.unflatten(jax.tree.structure(old), [blocks[index] for blocks in padded])
-            for index, old in enumerate(blank.memory)
-        )
-        average = np.where(seat.numbering.sequence > 0, saved.average[seat.numbering.sequence], 0)
-        average[0] = saved.average[0]
-        average = average.astype(fresh.dtype)
-        learners.append(Learner(memory, strategies[player], plans[player], jax.device_put(average)))
-    state = SolverState(
-        tuple(learners), jax.device_put(np.asarray(iteration, fresh.iteration.dtype))
+    learners = tuple(
+        tuple(map(_pad_learner, stage.seats, portable, jax.device_get(blanks)))
+        for stage, blanks in zip(game.master.stages, fresh.learners, strict=True)
     )
-    placed: SolverState = jax.device_put(state)
-    return placed
+    count: Any = np.asarray(iteration, fresh.iteration.dtype)
+    state: SolverState = with_plans(game, jax.device_put(SolverState(learners, count)))
+    return state
 
 
-def portable_policy(game: Game, portable: Sequence[PortableLearner], current: bool) -> Policy:
+def portable_policy(game: Game, portable: Sequence[Portable], current: bool) -> Policy:
     """The average or the current policy, in float64."""
     probabilities = tuple(
-        decisions.normalise((saved.strategy if current else saved.average).astype(np.float64))
+        decisions.normalise(saved.strategy if current else saved.average)
         for decisions, saved in zip(game.tree.players, portable, strict=True)
     )
     return Policy(probabilities, game.origin)
 
 
 def portable_regrets(
-    game: Game, portable: Sequence[PortableLearner]
+    game: Game, portable: Sequence[Portable]
 ) -> dict[int, dict[str, dict[str, float]]]:
     """The first array of the rule's state, by name."""
     return {
@@ -93,35 +116,55 @@ def regrets(game: Game, state: SolverState) -> dict[int, dict[str, dict[str, flo
     return portable_regrets(game, to_portable(game, state))
 
 
-_sequence_plans = jax.jit(sequence_plans, static_argnums=2)
-
-
-def _or_uniform(strategy: Any, uniform: Any) -> Any:
-    """Fill the infosets that the saving layout left out."""
-    return np.where(strategy.any(axis=1, keepdims=True), strategy, uniform)
-
-
-def _unpad(seat: Seat, blocks: Sequence[Any]) -> npt.NDArray[Any]:
-    flat = [
-        np.broadcast_to(_with_all_axes(values), block.mask.shape).ravel()
-        for values, block in zip(blocks, seat.treeplex.blocks, strict=True)
-    ]
-    zero = np.zeros(1, flat[0].dtype if flat else float)
-    return np.concatenate([zero, *flat])[seat.numbering.slot]
+def _pad_learner(seat: Seat, saved: Portable, blank: Learner) -> Learner:
+    leaves = _by_leaf(blank.memory)
+    if leaves and len(leaves) != len(saved.memory):
+        raise ValueError(f"the rule keeps {len(leaves)} arrays, but {len(saved.memory)} were saved")
+    padded = [_pad(seat, *pair) for pair in zip(saved.memory, leaves, strict=False)]
+    memory = tuple(
+        jax.tree.unflatten(jax.tree.structure(old), [blocks[index] for blocks in padded])
+        for index, old in enumerate(blank.memory)
+    )
+    strategy = blank.strategy
+    if strategy is not None:
+        # An infoset that the saving layout left out is all zeros, and stays uniform.
+        actions = len(seat.sequence.shape)
+        strategy = tuple(
+            np.where(block.any(axis=actions, keepdims=True), block, uniform)  # type: ignore[misc]
+            for block, uniform in zip(_pad(seat, saved.strategy, strategy), strategy, strict=True)
+        )
+    average: Any = saved.average[seat.sequence].astype(blank.average.dtype)
+    average[(seat.sequence == 0) & (np.arange(seat.sequence.shape[-1]) > 0)] = 0
+    return Learner(memory, strategy, blank.plan, average)
 
 
 def _pad(seat: Seat, by_sequence: npt.NDArray[Any], blanks: Sequence[Any]) -> tuple[Any, ...]:
-    saved = seat.treeplex.split(by_sequence[seat.numbering.sequence])
+    views = _views(seat, by_sequence[seat.sequence])
     blocks = []
-    for values, blank, block in zip(saved, blanks, seat.treeplex.blocks, strict=True):
-        blank_3d = _with_all_axes(blank)
+    for values, blank, block in zip(views, blanks, seat.treeplex.blocks, strict=True):
+        full = _with_all_axes(seat, blank)
+        mask = np.reshape(block.mask, block.mask.shape + (1,) * len(seat.treeplex.hands))
         # A value per infoset was saved with each action, and a scalar with each infoset too.
-        corner = tuple(map(slice, blank_3d.shape))
-        restored = np.where(block.mask[corner], values[corner], blank_3d)
+        corner = tuple(map(slice, full.shape))
+        restored = np.where(np.broadcast_to(mask, values.shape)[corner], values[corner], full)
         blocks.append(restored.reshape(blank.shape).astype(blank.dtype))
     return tuple(blocks)
 
 
-def _with_all_axes(leaf: Any) -> npt.NDArray[Any]:
-    """`[level]` and `[level, infoset]` arrays with the missing axes of a block put in."""
-    return np.expand_dims(leaf, tuple(range(1, 4 - leaf.ndim)))
+def _by_leaf(memory: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """For each leaf of the rule's state, its array in each block."""
+    return list(zip(*map(jax.tree.leaves, memory), strict=True))
+
+
+def _views(seat: Seat, by_slot: npt.NDArray[Any]) -> list[Any]:
+    """Writable `[board, level, action, infoset]` views of a `[board, slot]` array."""
+    if seat.sequence.ndim == 1:
+        return list(seat.treeplex.split(by_slot))
+    return [np.moveaxis(view, 3, 0) for view in seat.treeplex.split(by_slot.swapaxes(0, 1))]
+
+
+def _with_all_axes(seat: Seat, leaf: Any) -> npt.NDArray[Any]:
+    """A leaf of the rule's state with the axes that it lacks put in, after that of levels."""
+    lead = seat.sequence.ndim
+    missing = lead + 2 + len(seat.treeplex.hands) - leaf.ndim
+    return np.expand_dims(leaf, tuple(range(lead, lead + missing)))

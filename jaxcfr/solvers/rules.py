@@ -13,7 +13,10 @@ from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparamet
 
 
 class Feedback(NamedTuple):
-    """What a rule sees of many infosets at once. Arrays are `[action, infoset]`."""
+    """What a rule sees of many infosets at once.
+
+    Arrays are `[action, infoset]`, with a last axis of hands in a game that has private hands.
+    """
 
     values: jax.Array  # counterfactual action values, 0 on padding
     expected: jax.Array  # [infoset]: the strategy's mean of `values`

@@ -1,44 +1,26 @@
 """The one CFR iteration, as pure functions of pytrees."""
 
-import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxcfr.evaluation.pure import sequence_plans
 from jaxcfr.game import Game
+from jaxcfr.kernels.stages import Play, Site, traverse
 from jaxcfr.kernels.sums import materialise
-from jaxcfr.kernels.treeplex import Blocks, Treeplex, down, expectation, up
-from jaxcfr.policy import Policy, from_strategies
+from jaxcfr.kernels.treeplex import Treeplex, Values, down, expectation, up
+from jaxcfr.policy import Policy
 from jaxcfr.solvers.rules import Feedback, Rule, value_at
 from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparameter
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Learner:
-    """One player's part of a solver's state."""
-
-    memory: tuple[Any, ...]  # per block: the rule's state, with a leading level axis
-    strategy: Blocks
-    plan: jax.Array  # [slot]: the sequence probabilities of `strategy`
-    average: jax.Array  # [slot]: the weighted sum of past plans
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class SolverState:
-    """All that the next iteration needs."""
-
-    learners: tuple[Learner, ...]
-    iteration: jax.Array  # how many are done
-
-    @property
-    def dtype(self) -> Any:
-        return self.learners[0].plan.dtype
+from jaxcfr.solvers.state import (
+    Learner,
+    SolverState,
+    check_state,
+    over_boards,
+    state_policy,
+    with_plans,
+)
 
 
 class Solver(Settings):
@@ -79,50 +61,42 @@ class Solver(Settings):
 
     def policy(self, game: Game, state: SolverState) -> Policy:
         """The average policy: the one that converges."""
-        return Policy(_average_policy(game, state).probabilities, game.origin)
+        return Policy(state_policy(game, state, Learner.averaged).probabilities, game.origin)
 
     def current_policy(self, game: Game, state: SolverState) -> Policy:
         """The policy that the next iteration will play."""
-        return Policy(_current_policy(game, state).probabilities, game.origin)
-
-
-def check_state(game: Game, state: SolverState) -> None:
-    slots = [(seat.treeplex.num_slots,) for seat in game.seats]
-    if [learner.average.shape for learner in state.learners] != slots:
-        raise ValueError("the state is a batch or from another game: its shapes do not fit")
-
-
-def average_strategies(game: Game, averages: Sequence[jax.Array]) -> list[Blocks]:
-    """Each player's sum of plans as a behaviour strategy."""
-    return [
-        seat.treeplex.normalise(seat.treeplex.split(average))
-        for seat, average in zip(game.seats, averages, strict=True)
-    ]
-
-
-@jax.jit
-def _average_policy(game: Game, state: SolverState) -> Policy:
-    check_state(game, state)
-    averages = [learner.average for learner in state.learners]
-    return from_strategies(game, average_strategies(game, averages), state.dtype)
-
-
-@jax.jit
-def _current_policy(game: Game, state: SolverState) -> Policy:
-    check_state(game, state)
-    return from_strategies(game, [learner.strategy for learner in state.learners], state.dtype)
+        return Policy(state_policy(game, state, Learner.current).probabilities, game.origin)
 
 
 @functools.partial(jax.jit, static_argnames="dtype")
 def _init(solver: Solver, game: Game, dtype: Any) -> SolverState:
-    zeros = [tuple(jnp.zeros(m.shape, dtype) for m in seat.treeplex.masks) for seat in game.seats]
-    strategies = [seat.treeplex.normalise(z) for seat, z in zip(game.seats, zeros, strict=True)]
-    plans = sequence_plans(game, strategies, dtype)
+    derived = len(game.stages) > 1 and _plays_by_its_state(solver.rule, dtype)
+
+    def learner(treeplex: Treeplex) -> Learner:
+        zeros = tuple(jnp.zeros(mask.shape, dtype) for mask in treeplex.masks)
+        return Learner(
+            memory=tuple(_first_memory(solver.rule, block) for block in zeros),
+            strategy=None if derived else treeplex.normalise(zeros),
+            plan=None,
+            average=jnp.zeros((treeplex.num_slots, *treeplex.hands), dtype),
+        )
+
     learners = tuple(
-        Learner(tuple(_first_memory(solver.rule, z) for z in blocks), strategy, plan, plan * 0)
-        for blocks, strategy, plan in zip(zeros, strategies, plans, strict=True)
+        tuple(over_boards(seat, dtype, learner) for seat in stage.seats) for stage in game.stages
     )
-    return SolverState(learners, jnp.zeros((), int))
+    state: SolverState = with_plans(game, SolverState(learners, jnp.zeros((), int)))
+    return state
+
+
+def _plays_by_its_state(rule: Rule, dtype: Any) -> bool:
+    """Whether the rule's state starts as zeros and is itself the weights, as with plain regrets."""
+    zeros = jnp.zeros((2, 1, 1), dtype)
+    if rule.init(zeros) is not zeros:
+        return False
+    weights, state = rule.update(
+        zeros, Feedback(zeros, zeros[0], zeros, zeros == 0, zeros.sum() + 1)
+    )
+    return weights is state
 
 
 def _first_memory(rule: Rule, zeros: jax.Array) -> Any:
@@ -143,32 +117,51 @@ def _step(solver: Solver, game: Game, state: SolverState) -> SolverState:
     t = iteration.astype(state.dtype)
     decay = ((t - 1) / t) ** value_at(solver.gamma, t)
 
-    learners = list(state.learners)
-    for player, seat in enumerate(game.seats):
-        plans = [learner.plan for learner in (learners if solver.alternating else state.learners)]
-        immediate = game.immediate_values(player, plans)
-        learners[player] = _learn(solver.rule, seat.treeplex, learners[player], immediate, t, decay)
-    return SolverState(tuple(learners), iteration)
+    def play(site: Site, player: int, learners: Any) -> tuple[Play, Learner]:
+        learner = site.read(learners[site.stage][player])
+        strategy = learner.strategy or materialise(learner.current(site.treeplexes[player]))
+        if learner.plan is None:
+            return site.play(player, strategy), learner
+        return Play(strategy, learner.plan), learner
+
+    def finish(
+        site: Site, player: int, played: Play, learner: Learner, immediate: jax.Array, learners: Any
+    ) -> tuple[jax.Array, Any]:
+        treeplex = site.treeplexes[player]
+        values = up(treeplex, immediate, played.strategy, expectation)
+        learner = _learn(solver.rule, treeplex, learner, played, values, t, decay)
+        learners = [list(stage) for stage in learners]
+        learners[site.stage][player] = site.write(learners[site.stage][player], learner)
+        return values.entries, tuple(map(tuple, learners))
+
+    learners, everyone = state.learners, range(game.num_players)
+    for players in [[player] for player in everyone] if solver.alternating else [list(everyone)]:
+        _, learners = traverse(game.stages, players, t.dtype, learners, play, finish)
+    return SolverState(learners, iteration)
 
 
 def _learn(
     rule: Rule,
     treeplex: Treeplex,
     learner: Learner,
-    immediate: jax.Array,
+    played: Play,
+    values: Values,
     t: jax.Array,
     decay: jax.Array,
 ) -> Learner:
-    values, means, _ = up(treeplex, immediate, learner.strategy, expectation)
     update = jax.vmap(functools.partial(_update, rule, t))
-    updates = list(map(update, learner.memory, values, means, learner.strategy, treeplex.masks))
+    seen = values.actions, values.infosets, played.strategy, treeplex.masks
+    updates = list(map(update, learner.memory, *seen))
     weights, memory = tuple(w for w, _ in updates), tuple(m for _, m in updates)
+    average = learner.average * decay + played.plan
+    if learner.strategy is None:
+        return materialise(Learner(memory, None, None, average))
     # Normalising reads the weights twice, and both reads must round alike. With every read of the
     # old strategy and plan finished here, XLA can also overwrite them instead of copying.
-    average = learner.average * decay + learner.plan
     weights, memory, average = materialise((weights, memory, average))
     strategy = materialise(treeplex.normalise(weights))
-    return Learner(memory, strategy, down(treeplex, strategy, learner.plan), average)
+    plan = None if learner.plan is None else down(treeplex, strategy, learner.plan)
+    return Learner(memory, strategy, plan, average)
 
 
 def _update(rule: Rule, t: jax.Array, memory: Any, *arrays: jax.Array) -> tuple[jax.Array, Any]:

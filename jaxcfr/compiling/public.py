@@ -1,0 +1,240 @@
+"""Compile a two-player game that is stated as a public tree with private hands."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcfr.compiling.decisions import Floats, Ints, RangeDecisions
+from jaxcfr.compiling.expansion import PublicTerminal, expand
+from jaxcfr.compiling.layout import Layout, bucketed, single_stage
+from jaxcfr.compiling.padding import index_array, rank_within
+from jaxcfr.compiling.rules import PublicState, python_rules
+from jaxcfr.compiling.tree import Outline, Tree
+from jaxcfr.compiling.treeplexes import choices_before, lay_out_treeplex
+from jaxcfr.compiling.walk import CHANCE_TOLERANCE, walk
+from jaxcfr.kernels.payoff import MatrixPayoff
+
+_MAX_CELLS = 200_000_000  # in all distinct matrices, and in one array over sequences and hands
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class PublicTree(Outline):
+    """Terminals refer to a pool of distinct `[first player's hand, second's]` matrices."""
+
+    pool: Floats
+    sequences: Ints  # [terminal, player]
+    chance: Ints  # [terminal]: in the pool
+    payoffs: Ints  # [terminal, player]: in the pool
+    scales: Floats  # [terminal, player]: what the payoff matrix is multiplied by
+
+    @functools.cached_property
+    def expanded(self) -> Tree:
+        terminals = (
+            PublicTerminal((a, b), self.pool[c], (self.pool[u] * s, self.pool[v] * t))
+            for (a, b), c, (u, v), (s, t) in zip(
+                self.sequences, self.chance, self.payoffs, self.scales, strict=True
+            )
+        )
+        return expand(self, terminals, len(self.chance))
+
+    @functools.cached_property
+    def is_constant_sum(self) -> bool:
+        kinds = np.unique(np.column_stack([self.chance, self.payoffs, self.scales]), axis=0)
+        extremes = []
+        for *matrices, s, t in kinds:
+            chance, u, v = self.pool[np.array(matrices, int)]
+            sums = (s * u + t * v)[chance > 0]
+            extremes += [sums.min(), sums.max()] if sums.size else []
+        return bool(np.ptp(extremes) <= 1e-12 * np.abs(self.scales).max())
+
+    @property
+    def payoff_sizes(self) -> Floats:
+        sizes: Floats = np.abs(self.scales[self.scales != 0])
+        return sizes
+
+    @functools.cached_property
+    def payoff_checksums(self) -> list[float]:
+        rows, columns = (
+            f[ends] for f, ends in zip(self.sequence_factors(), self.sequences.T, strict=True)
+        )
+        sums = np.zeros(self.scales.shape)
+        for player in (0, 1):
+            matrices, kind = self.weighted(player)
+            groups = np.split(np.argsort(kind, kind="stable"), np.cumsum(np.bincount(kind))[:-1])
+            for matrix, group in zip(matrices, groups, strict=True):
+                sums[group, player] = ((rows[group] @ matrix) * columns[group]).sum(axis=1)
+        sums *= self.scales
+        return [*sums.sum(axis=0).tolist(), float(np.abs(self.scales).sum())]
+
+    def weighted(self, player: int) -> tuple[Floats, Ints]:
+        """The distinct products of chance and a player's payoffs, and each terminal's."""
+        keys = self.chance * len(self.pool) + self.payoffs[:, player]
+        distinct, kind = np.unique(keys, return_inverse=True)
+        _check_cells("distinct payoff matrices", len(distinct) * self.pool[0].size)
+        return self.pool[distinct // len(self.pool)] * self.pool[distinct % len(self.pool)], kind
+
+
+class _Node(NamedTuple):
+    state: Any
+    chance: int  # in the pool: the probability of each pair of hands and of the public chance
+
+    def __repr__(self) -> str:
+        return repr(self.state)
+
+
+class _Pool:
+    """Stores each distinct matrix once."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        self.numbers: dict[bytes, int] = {}
+        self.matrices: list[Floats] = []
+
+    def full(self, what: str, given: Any, state: Any) -> Floats:
+        try:
+            matrix = np.empty(self.shape)
+            matrix[...] = given
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{what} must be a number or broadcast to the hands, {self.shape}, at {state!r}"
+            ) from None
+        if not np.isfinite(matrix).all():
+            raise ValueError(f"{what} must not be NaN or infinite, as at {state!r}")
+        return matrix
+
+    def add(self, matrix: Floats) -> int:
+        number = self.numbers.setdefault(key := (matrix + 0.0).tobytes(), len(self.numbers))
+        if number == len(self.matrices):
+            _check_cells("distinct matrices", len(self.numbers) * matrix.size)
+            self.matrices.append(np.frombuffer(key).reshape(self.shape))
+        return number
+
+    def add_scaled(self, matrix: Floats) -> tuple[int, float]:
+        """Store a matrix divided by its largest entry, so that multiples share a number."""
+        scale = float(matrix.flat[np.abs(matrix).argmax()])
+        return self.add(matrix / (scale or 1)), scale
+
+
+def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
+    """Walk the public tree with the common walk, carrying a matrix of chance beside each state."""
+    plain = python_rules(root)
+    hands = [tuple(map(str, names)) for names in root.hands]
+    if root.num_players != 2 or len(hands) != 2:
+        raise ValueError("a game with `hands` needs two players, and a list of hands for each")
+    if not all(0 < len(set(names)) == len(names) for names in hands):
+        raise ValueError("each player needs at least one hand, and hands need distinct names")
+    _check_cells("pairs of hands", len(hands[0]) * len(hands[1]))
+    pool = _Pool(tuple(map(len, hands)))
+    deal = pool.full("deal()", root.deal(), root)
+    if deal.min() < 0 or not deal.any():
+        raise ValueError("deal() needs weights of at least 0, and one pair of hands above 0")
+    terminals: list[tuple[int, ...]] = []
+    scales: list[tuple[float, ...]] = []
+
+    def chance_outcomes(node: _Node) -> list[tuple[_Node, float]]:
+        before, mass, children = pool.matrices[node.chance], np.zeros(pool.shape), []
+        for outcome, probability in plain.chance_outcomes(node.state):
+            matrix = pool.full("a probability", probability, node.state)
+            mass += np.where(matrix < 0, np.inf, matrix)
+            children.append(_Node(plain.child(node.state, outcome), pool.add(before * matrix)))
+        for first, second in np.argwhere((np.abs(mass - 1) > CHANCE_TOLERANCE) & (before > 0))[:1]:
+            raise ValueError(
+                f"chance's probabilities are negative or do not sum to 1 at {node.state!r}, "
+                f"for the hands {hands[0][first]} and {hands[1][second]}"
+            )
+        return [(child, 1 / len(children)) for child in children]
+
+    def child(node: _Node, action: Hashable) -> _Node:
+        dealt = isinstance(action, _Node)
+        return action if dealt else _Node(plain.child(node.state, action), node.chance)  # type: ignore[return-value]
+
+    def payoffs(node: _Node) -> Sequence[float]:
+        given = plain.payoffs(node.state)
+        if not hasattr(given, "__len__") or len(given) != 2:
+            raise ValueError(f"payoffs must be a number or array for each player at {node!r}")
+        numbers, sizes = zip(
+            *(pool.add_scaled(pool.full("payoffs", x, node)) for x in given), strict=True
+        )
+        terminals.append((node.chance, *numbers))
+        scales.append(sizes)
+        return sizes
+
+    rules = plain._replace(
+        root=_Node(root, pool.add(deal / deal.sum())),
+        player=lambda node: plain.player(node.state),
+        actions=lambda node, player: plain.actions(node.state, player),
+        infoset=lambda node, player: plain.infoset(node.state, player),
+        chance_outcomes=chance_outcomes,
+        child=child,
+        joint_child=child,
+        payoffs=payoffs,
+    )
+    witnesses: list[list[_Node]] = [[], []]
+    public = walk(rules, name, max_histories, witnesses)
+    matrices, table = np.stack(pool.matrices), np.array(terminals)
+
+    players = []
+    for player, decisions in enumerate(public.players):
+        _check_cells("sequences times hands", decisions.num_sequences * len(hands[player]))
+        possible = matrices.any(axis=2 - player)[[node.chance for node in witnesses[player]]]
+        fields = {
+            field.name: getattr(decisions, field.name) for field in dataclasses.fields(decisions)
+        }
+        players.append(RangeDecisions(**fields, hands=hands[player], possible=possible))
+    return PublicTree(
+        name=name,
+        players=tuple(players),
+        histories=public.histories,
+        num_action_ids=public.num_action_ids,
+        pool=matrices,
+        sequences=public.sequences,
+        chance=table[:, 0],
+        payoffs=table[:, 1:],
+        scales=np.array(scales),
+    )
+
+
+def public_layout(tree: PublicTree) -> Layout:
+    """One stage, with a last axis of hands and the matrix operator."""
+    paying = tree.scales.any(axis=1)
+    players = [
+        lay_out_treeplex(
+            decisions, choices_before(decisions, ends[paying]), hands=decisions.shape[1:]
+        )
+        for decisions, ends in zip(tree.players, tree.sequences.T, strict=True)
+    ]
+    slots = [p.nearest_slot[ends] for p, ends in zip(players, tree.sequences.T, strict=True)]
+    operators = []
+    for player, laid_out in enumerate(players):
+        matrices, kind = tree.weighted(player)
+        counts = np.bincount(kind)
+        # A chunk holds terminals of one matrix. Longer chunks pad more, and repeat fewer matrices.
+        length = min(2 ** np.arange(12), key=lambda n: (-(-counts // n)).sum() * (n + 4))
+        chunks = -(-counts // length)
+        place = (np.cumsum(chunks) - chunks)[kind] * length + rank_within(kind)
+        scales, others = np.zeros((2, chunks.sum() + 1, length))
+        scales.flat[place], others.flat[place] = tree.scales[:, player], slots[1 - player]
+        terminals, segments = bucketed(slots[player], place, laid_out.treeplex.num_slots)
+        matrices = matrices[np.append(np.repeat(np.arange(len(counts)), chunks), 0)]
+        operators.append(
+            MatrixPayoff(
+                matrices=np.ascontiguousarray(matrices if player else matrices.swapaxes(1, 2)),
+                scales=scales,
+                slots=index_array(others, players[1 - player].treeplex.num_slots),
+                # Padding, -1, reads the spare last chunk of zeros.
+                terminals=tuple(index_array(t % scales.size, scales.size) for t in terminals),
+                segments=segments,
+            )
+        )
+    return single_stage(tree, players, operators)
+
+
+def _check_cells(what: str, cells: int) -> None:
+    if cells > _MAX_CELLS:
+        raise ValueError(
+            f"the game is too large: its {what} need {cells:,} numbers, "
+            f"and the limit is {_MAX_CELLS:,}"
+        )

@@ -1,0 +1,160 @@
+"""Lay a spot out as one stage per street, with the card operator."""
+
+import dataclasses
+import os
+
+import jax
+import numpy as np
+
+from jaxcfr.compiling.decisions import Floats, Ints, RangeDecisions
+from jaxcfr.compiling.layout import Layout, numbering
+from jaxcfr.compiling.padding import index_array
+from jaxcfr.compiling.treeplexes import LaidOut, lay_out_treeplex
+from jaxcfr.holdem.outline import SpotOutline, Stakes, stakes
+from jaxcfr.holdem.plan import Plan, StreetPlan
+from jaxcfr.holdem.showdowns import lead, rankings
+from jaxcfr.holdem.spot import Spot
+from jaxcfr.kernels.cards import CardPayoff
+from jaxcfr.kernels.stages import Deal, Locks, Seat, Stage
+
+# Saving or reading a result takes copies of the state.
+_COPIES = 3
+
+
+def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layout]:
+    plan = Plan(spot)
+    _check_memory(plan, max_bytes)
+    outline = SpotOutline.of(plan)
+    slots = [np.zeros(decisions.num_sequences, int) for decisions in outline.players]
+    offsets = [0, 0]
+    stages = []
+    for index, (street, stake) in enumerate(zip(plan.streets, stakes(plan), strict=True)):
+        boards = len(street.boards)
+        players = [
+            lay_out_treeplex(d, np.ones(len(d.infosets), bool), hands=(r.size,), boards=boards)
+            for d, r in zip(street.players, plan.ranges, strict=True)
+        ]
+        equities = _equities(plan, street)
+        seats = []
+        for player, (treeplex, slot, _) in enumerate(players):
+            decisions, own = outline.players[player], slice(treeplex.num_entries, None)
+            assert isinstance(decisions, RangeDecisions)
+            numbers = plan.sequences[player][index][:, own]
+            sequence = np.zeros((boards, treeplex.num_slots), np.uint32)
+            sequence[:, slot[own]] = numbers
+            starts = offsets[player] + treeplex.num_slots * np.arange(boards)
+            slots[player][numbers] = starts[:, None] + slot[own]
+            offsets[player] += sequence.size
+
+            payoff = _payoff(plan, street, stake, players, player, equities[player])
+            seat = Seat(treeplex, payoff, sequence, _lock_table(decisions.locks, sequence))
+            seats.append(seat if index else _without_board_axis(seat, payoff))
+        stages.append(Stage(tuple(seats), _deal(plan, index, players)))
+    numberings = (numbering(d, slot, None) for d, slot in zip(outline.players, slots, strict=True))
+    return outline, Layout(tuple(stages), tuple(numberings))
+
+
+def _check_memory(plan: Plan, max_bytes: float | None) -> None:
+    if max_bytes is None:
+        host = (
+            os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            if os.name == "posix"
+            else np.inf
+        )
+        max_bytes = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host)
+    info = plan.info()
+    if _COPIES * info["bytes"] > max_bytes:
+        raise ValueError(
+            f"the spot needs {info['bytes'] / 1e9:.3g} GB to solve and {_COPIES} times that to save, "
+            f"but the limit is {max_bytes / 1e9:.3g} GB. It has {info['decisions']:,} decisions, "
+            f"{info['boards'][-1]:,} rivers and {info['hands']} hands: cut bet sizes on the turn "
+            "and river first, then set max_raises, or narrow the ranges"
+        )
+
+
+def _equities(plan: Plan, street: StreetPlan) -> list[Ints | None]:
+    """Per player `[board, other's hand, hand]`, if the street has all-ins with cards to come."""
+    if street is plan.streets[-1] or not street.where("showdown"):
+        return [None, None]
+    first, second = plan.ranges
+    leads = np.zeros((len(street.boards), first.size, second.size), np.int16)
+    for matrix, board in zip(leads, street.boards, strict=True):
+        matrix[: len(first.hands), : len(second.hands)] = lead(
+            board.cards, first.hands, second.hands
+        )
+    return [np.ascontiguousarray(leads.swapaxes(1, 2)), -leads]
+
+
+def _payoff(
+    plan: Plan,
+    street: StreetPlan,
+    stake: Stakes,
+    players: list[LaidOut],
+    player: int,
+    equity: Ints | None,
+) -> CardPayoff:
+    own, other = (players[p].slot[street.before[:, p]] for p in (player, 1 - player))
+    folds, showdowns = street.where("fold"), street.where("showdown")
+    at_folds, at_showdowns = np.unique(other[folds]), np.unique(other[showdowns])
+    both = np.intersect1d(at_folds, at_showdowns)
+    sources = np.concatenate([np.setdiff1d(at_folds, both), both, np.setdiff1d(at_showdowns, both)])
+    source = np.zeros(players[1 - player].treeplex.num_slots, int)
+    source[sources] = np.arange(len(sources))
+
+    rows, amounts = np.zeros((2, 2, players[player].treeplex.num_slots))
+    rows[0, own[folds]] = source[other[folds]]
+    rows[1, own[showdowns]] = source[other[showdowns]] - (len(sources) - len(at_showdowns))
+    amounts[0, own[folds]] = stake.amounts[folds] * (-1 if player else 1)
+    amounts[1, own[showdowns]] = stake.amounts[showdowns] / stake.runouts
+    ours, theirs = plan.ranges[player], plan.ranges[1 - player]
+    return CardPayoff(
+        sources=index_array(sources, len(source)),
+        rows=index_array(rows, len(sources)),
+        amounts=amounts,
+        # Each range is scaled by its share of chance, so that tiny weights stay inside float32.
+        weights=ours.weights * stake.chance * theirs.weights.max(),
+        other_weights=theirs.weights / theirs.weights.max(),
+        rankings=rankings(ours, theirs, street.boards, equity, plan.num_symmetries),
+        num_folds=len(at_folds),
+        num_showdowns=len(at_showdowns),
+    )
+
+
+def _lock_table(locks: dict[int, Floats], sequence: Ints) -> Locks | None:
+    locked = np.intersect1d(list(locks), sequence)
+    if not locked.size:
+        return None
+    table = np.array([locks[number] for number in locked])
+    rows = np.where(np.isin(sequence, locked), 1 + np.searchsorted(locked, sequence), 0)
+    return Locks(
+        np.pad(table, ((1, 0), (0, 0)), constant_values=-1), index_array(rows, len(table) + 1)
+    )
+
+
+def _without_board_axis(seat: Seat, payoff: CardPayoff) -> Seat:
+    payoff = dataclasses.replace(payoff, rankings=jax.tree.map(lambda x: x[0], payoff.rankings))
+    locks = seat.locks and Locks(seat.locks.table, seat.locks.rows[0])
+    return Seat(seat.treeplex, payoff, seat.sequence[0], locks)
+
+
+def _deal(plan: Plan, index: int, players: list[LaidOut]) -> Deal | None:
+    if index + 1 == len(plan.streets):
+        return None
+    street, following = plan.streets[index : index + 2]
+    deals = street.before[street.where("deal")]
+    exits, entries = [], []
+    for (treeplex, slot, _), sequences in zip(players, deals.T, strict=True):
+        entry = np.zeros(treeplex.num_slots, int)
+        entry[slot[sequences]] = 1 + np.arange(len(deals))
+        exits.append(index_array(slot[sequences], len(entry)))
+        entries.append(index_array(entry, len(deals) + 1))
+    orbits = [r.orbits(street.boards, plan.num_symmetries).astype(np.uint16) for r in plan.ranges]
+    counts = np.bincount([board.parent for board in following.boards])
+    return Deal(
+        exits=tuple(exits),
+        entry=tuple(entries),
+        first=np.append(0, np.cumsum(counts)).astype(np.int32),
+        copies=np.array([board.copies for board in following.boards], np.int32),
+        orbits=tuple(o if index else o[0] for o in orbits) if plan.num_symmetries > 1 else None,
+        count=int(counts[0]) if np.ptp(counts) == 0 else None,
+    )

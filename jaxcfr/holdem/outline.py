@@ -1,0 +1,187 @@
+"""What the host knows of a compiled spot: names, locks, and the checks that merging needs."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcfr.compiling.decisions import Floats, RangeDecisions
+from jaxcfr.compiling.expansion import PublicTerminal, expand
+from jaxcfr.compiling.tree import Outline, Tree
+from jaxcfr.defaults import HOLDEM_ALGORITHM
+from jaxcfr.holdem.cards import card_name, hand_name
+from jaxcfr.holdem.plan import Plan
+from jaxcfr.holdem.showdowns import compatible, lead
+from jaxcfr.specs import unknown
+
+# float32 levels off near 1e-6 of the pot.
+_FLOAT32_TARGET = 2e-5
+
+
+class Stakes(NamedTuple):
+    """One street's terminals."""
+
+    amounts: Floats  # [node]: what the first player wins at a fold, or the winner at a showdown
+    chance: float  # of one board and one pair of hands of weight 1
+    runouts: int  # the ways to end the board, given both hands
+
+
+def stakes(plan: Plan) -> list[Stakes]:
+    first, second = plan.ranges
+    pairs = compatible(first.hands, second.hands)
+    chance = 1 / (first.weights[: len(pairs)] @ pairs @ second.weights[: pairs.shape[1]])
+    found = []
+    for street in plan.streets:
+        unseen = 48 - (dealt := len(street.boards[0].cards))
+        amounts = [
+            (min(node.paid) + plan.spot.pot / 2) * (-1 if node[:2] == ("fold", 0) else 1)
+            for node in street.nodes
+        ]
+        found.append(Stakes(np.array(amounts), float(chance), math.comb(unseen, 5 - dealt)))
+        chance /= unseen
+    return found
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class SpotOutline(Outline):
+    plan: Plan
+
+    @classmethod
+    def of(cls, plan: Plan) -> "SpotOutline":
+        locks = _locks(plan)
+        return cls(
+            name=plan.spot.name or f"hold'em on {''.join(map(card_name, plan.spot.cards))}",
+            players=tuple(_decisions(plan, player, locks[player]) for player in (0, 1)),
+            histories=sum(len(street.nodes) * len(street.boards) for street in plan.streets),
+            num_action_ids=len(plan.action_ids),
+            plan=plan,
+        )
+
+    @functools.cached_property
+    def expanded(self) -> Tree:
+        if self.plan.num_symmetries > 1 or self.plan.spot.locks:
+            raise ValueError(
+                "this needs every terminal history, so the spot must have no locks "
+                "and no merged suits (set isomorphism to false)"
+            )
+        streets = self.plan.streets
+        count = sum(len(s.boards) * len(s.where("fold") + s.where("showdown")) for s in streets)
+        return expand(self, self._terminals(), count)
+
+    def _terminals(self) -> Iterator[PublicTerminal]:
+        plan = self.plan
+        first, second = plan.ranges
+        pairs = compatible(first.hands, second.hands)
+        for index, (street, stake) in enumerate(zip(plan.streets, stakes(plan), strict=True)):
+            for number, board in enumerate(street.boards):
+                a, b = ((r.weights * r.live([board])[0])[: len(r.hands)] for r in plan.ranges)
+                chance = stake.chance * np.outer(a, b) * pairs
+                edge = lead(board.cards, first.hands, second.hands) / stake.runouts
+                for kind, share in (("fold", np.ones(())), ("showdown", edge)):
+                    for node in street.where(kind):
+                        x, y = (
+                            plan.sequences[p][index][number, street.before[node, p]] for p in (0, 1)
+                        )
+                        won = stake.amounts[node] * share
+                        yield PublicTerminal((x, y), chance, (won, -won))
+
+    @property
+    def is_constant_sum(self) -> bool:
+        return True
+
+    @property
+    def payoff_sizes(self) -> Floats:
+        return np.abs(stakes(self.plan)[-1].amounts)
+
+    @functools.cached_property
+    def payoff_checksums(self) -> list[float]:
+        spot = self.plan.spot
+        factors = np.random.RandomState(0).uniform(0.5, 1.5, 1326)
+        locks = [
+            sum(math.fsum(row * factors[: len(row)]) * (1 + s % 7) for s, row in p.locks.items())
+            for p in self.players
+            if isinstance(p, RangeDecisions)
+        ]
+        ranges = [float(weights @ factors / weights.sum()) for weights in spot.weights]
+        return [*sorted(spot.cards), spot.pot, spot.stack, *ranges, *locks, 100.0]
+
+    @property
+    def pot(self) -> float:
+        return self.plan.spot.pot
+
+    @property
+    def note(self) -> str:
+        return "best responses obey the locks too" if self.plan.spot.locks else ""
+
+    def defaults(self, target: float | None) -> tuple[str, str]:
+        coarse = target is None or target >= _FLOAT32_TARGET * self.pot
+        return HOLDEM_ALGORITHM, "float32" if coarse else "float64"
+
+    def check_policy(self, probabilities: Sequence[Floats]) -> None:
+        plan = self.plan
+        for player, hands in enumerate(plan.ranges if plan.num_symmetries > 1 else []):
+            for street, sequences in zip(plan.streets, plan.sequences[player], strict=True):
+                stand_ins = hands.orbits(street.boards, plan.num_symmetries)[:, 0]
+                for live, rows, stand_in in zip(
+                    hands.live(street.boards), sequences, stand_ins, strict=True
+                ):
+                    played = probabilities[player][rows]
+                    if np.abs(played - played[:, stand_in])[:, live].max(initial=0) > 1e-6:
+                        raise ValueError(
+                            f"player {player}'s policy tells apart suits that this game merges: "
+                            "load the spot with isomorphism set to false"
+                        )
+
+
+def _locks(plan: Plan) -> list[dict[int, Floats]]:
+    """Per player, each locked sequence's probability by hand, or -1 where the hand is free."""
+    locks: list[dict[int, Floats]] = [{}, {}]
+    for words, lock in plan.spot.parsed_locks.items():
+        try:
+            end = plan.locate(words).end
+            node = plan.node(end)
+            for action in lock.keys() - node.actions:
+                raise unknown("action", action, node.actions)
+        except ValueError as error:
+            raise ValueError(f"lock at {' '.join(words)!r}: {error}") from None
+        hands = plan.ranges[node.player]
+        unnamed = 0 * next(iter(lock.values()))
+        for action, sequence in zip(node.actions, plan.rows(end).tolist(), strict=True):
+            row = np.nan_to_num(lock.get(action, unnamed), nan=-1)[hands.hands]
+            locks[node.player][sequence] = hands.padded(row, -1)
+    return locks
+
+
+def _decisions(plan: Plan, player: int, locks: dict[int, Floats]) -> RangeDecisions:
+    """The player's decisions on every board, each named by its line of play."""
+    hands = plan.ranges[player]
+    infosets, actions, parents, ids, possible = [], [], [], [np.array([-1])], []
+    lines = [[""]]  # for each board of the street before, the line to each deal
+    for street, sequences in zip(plan.streets, plan.sequences[player], strict=True):
+        local = street.players[player]
+        entries = [node.entry for node in street.nodes if node[:2] == ("decision", player)]
+        deals = [street.nodes[node] for node in street.where("deal")]
+        exits = [(node.entry, "".join(f" {action}" for action in node.line)) for node in deals]
+        following = []
+        for board in street.boards:
+            card = f" / {card_name(board.cards[-1])}" if board.parent >= 0 else ""
+            starts = [line + card for line in lines[board.parent]]
+            infosets += [starts[e] + rest for e, rest in zip(entries, local.infosets, strict=True)]
+            following.append([starts[entry] + rest for entry, rest in exits])
+        lines = following
+        actions += local.actions * len(street.boards)
+        parents.append(sequences[:, local.parent].ravel())
+        ids.append(np.tile(local.action_id[local.num_entries :], len(street.boards)))
+        possible.append(np.repeat(hands.live(street.boards), len(entries), axis=0))
+    return RangeDecisions(
+        infosets,
+        actions,
+        np.concatenate(parents),
+        np.concatenate(ids),
+        hands=tuple(map(hand_name, hands.hands.tolist())),
+        possible=np.concatenate(possible),
+        locks=locks,
+    )

@@ -1,0 +1,106 @@
+"""A solved spot at one line of play, as a poker player reads it."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcfr.compiling.decisions import Floats, Ints
+from jaxcfr.evaluation.host import on_host
+from jaxcfr.evaluation.pure import action_values
+from jaxcfr.game import Game
+from jaxcfr.holdem.cards import HANDS, card_name, hand_index, hand_name
+from jaxcfr.holdem.outline import SpotOutline, stakes
+from jaxcfr.holdem.showdowns import compatible, lead
+from jaxcfr.holdem.spot import parse_line
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class View:
+    """The player to act at one line. Arrays cover the hands of the range that the board allows.
+
+    An EV is the chips that the hand takes from here on, the pot included, so folding is worth 0.
+    EV and equity are NaN for a hand that the other player's range cannot meet here.
+    """
+
+    name: str
+    line: tuple[str, ...]
+    board: tuple[str, ...]
+    player: int  # 0 is out of position
+    pot: int  # with every bet so far
+    actions: tuple[str, ...]
+    hands: tuple[str, ...]
+    cards: Ints  # [hand, 2], numbered as in `jaxcfr.holdem.cards`
+    weights: Floats  # [hand]: its weight in the range, times the probability of playing this line
+    shares: Floats  # [hand]: the probability of holding it here, given both ranges; 0 if unreached
+    strategy: Floats  # [action, hand]
+    action_ev: Floats  # [action, hand]
+    equity: Floats  # [hand]: its share of the pot if nobody bets again
+
+    @property
+    def ev(self) -> Floats:
+        """`[hand]`: the EV of its strategy."""
+        mean: Floats = (self.strategy * self.action_ev).sum(axis=0)
+        return mean
+
+    @property
+    def frequencies(self) -> dict[str, float]:
+        """How often the whole range takes each action."""
+        return {
+            action: self.mean(row) for action, row in zip(self.actions, self.strategy, strict=True)
+        }
+
+    def mean(self, by_hand: Floats) -> float:
+        """The range's mean of a number per hand, such as `ev`; NaN if play never comes here."""
+        held = self.shares > 0
+        return float(by_hand[held] @ self.shares[held]) if held.any() else math.nan
+
+
+def view(game: Game, policy: Any, line: str = "") -> View:
+    """Each hand's strategy, EV and equity after a line such as `"check bet100 call 7d"`."""
+    game, policy = on_host(game, policy)
+    if not isinstance(outline := game.tree, SpotOutline):
+        raise ValueError(f"{game.name} is not a hold'em spot")
+    plan, words = outline.plan, parse_line(line)
+    located = plan.locate(words)
+    node = plan.node(located.end)
+    player, rows = node.player, plan.rows(located.end)
+
+    hands, columns, weights, played = [], [], [], []
+    for p, (own, decisions) in enumerate(zip(plan.ranges, outline.players, strict=True)):
+        hands.append(own.hands[~np.isin(HANDS[own.hands], located.cards).any(axis=1)])
+        columns.append(own.column(hand_index(*located.relabel[HANDS[hands[p]]].T)))
+        taken = [plan.rows(step)[a] for step, a in located.steps if plan.node(step).player == p]
+        played.append(
+            decisions.obeying(policy.probabilities[p], [*taken, *(rows if p == player else [])])[
+                :, columns[p]
+            ]
+        )
+        weights.append(own.weights[columns[p]] * played[p][: len(taken)].prod(axis=0))
+
+    with jax.enable_x64(True):
+        values = np.asarray(action_values(game, policy, player)[rows])[:, columns[player]]
+    stake = stakes(plan)[located.end.street]
+    met = compatible(hands[player], hands[1 - player]) @ weights[1 - player]
+    # Rounding leaves noise in a value, which a far smaller reach would blow up.
+    per_meeting = 1 / np.where(met > 1e-10 * weights[1 - player].sum(), met, np.nan)
+    chance = stake.chance * plan.ranges[player].weights[columns[player]]
+    edge = lead(located.cards, hands[player], hands[1 - player]) @ weights[1 - player]
+    shares = np.where(np.isnan(per_meeting), 0, weights[player] * met)
+    return View(
+        name=game.name,
+        line=words,
+        board=tuple(map(card_name, located.cards)),
+        player=player,
+        pot=plan.spot.pot + sum(node.paid),
+        actions=node.actions,
+        hands=tuple(map(hand_name, hands[player].tolist())),
+        cards=HANDS[hands[player]],
+        weights=weights[player],
+        shares=shares / (shares.sum() or 1),
+        strategy=played[player][-len(rows) :],
+        action_ev=values / chance * per_meeting + plan.spot.pot / 2 + node.paid[player],
+        equity=0.5 + 0.5 * edge / stake.runouts * per_meeting,
+    )

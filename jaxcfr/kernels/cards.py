@@ -1,0 +1,95 @@
+"""The payoff kernel for hands of two cards, in time linear in the number of hands.
+
+The other player's hands are listed once under each of their cards and once under "all", each list
+from weak to strong. One running sum over the lists then gives any hand's total against weaker or
+stronger hands, less those that hold either of its cards.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcfr.kernels.masters import register_masters
+from jaxcfr.kernels.stages import on_board
+from jaxcfr.kernels.sums import Data, materialise, take, total
+
+# The running sum takes this many steps, each over a slab of rows.
+STEPS = 16
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Ranking:
+    """How one player's hands meet the other's on a board. Places are rows of the running sum."""
+
+    order: Data  # [step, group]: the other's hands; a group is a run of the joined lists
+    bounds: Data  # [list + 1]: the place where each list starts; "all" is last
+    cards: Data  # [2, hand]: the lists of its cards
+    twin: Data  # [hand]: the other's hand of the same two cards, or one that has no weight
+    ties: Data | None  # [3, 2, hand]: where equal hands start and end, in "all" and its two lists
+    live: Data  # [hand]: not blocked by the board
+    others_live: Data  # [other's hand]
+    equity: Data | None  # [other's hand, hand]: wins less losses over the cards to come
+
+
+@register_masters
+@dataclasses.dataclass(frozen=True)
+class CardPayoff:
+    """Folds and showdowns of one street. A slot leads straight to at most one of each."""
+
+    sources: Data  # [source]: the other's slots; folds read a first part and showdowns a last
+    rows: Data  # [2, slot]: the fold and the showdown that it leads to
+    amounts: Data  # [2, slot]: their payoffs times chance; 0 where there is none
+    weights: Data  # [hand]: the player's range
+    other_weights: Data  # [other's hand]
+    rankings: Ranking  # after the first street, with a leading axis of boards
+    num_folds: int = dataclasses.field(metadata={"static": True})  # the first part
+    num_showdowns: int = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, others: Sequence[jax.Array], board: Any, dtype: Any) -> jax.Array:
+        ranking: Ranking = on_board(self.rankings, board)
+        other_weights = jnp.asarray(self.other_weights, dtype) * ranking.others_live
+        reach = materialise(take(others[0], self.sources) * other_weights)
+        by_hand = materialise(reach.T)
+        sums = _running_sums(by_hand, ranking.order)
+        bounds = take(sums, ranking.bounds)
+        first, last = slice(self.num_folds), slice(len(reach) - self.num_showdowns, None)
+
+        outcomes = {}
+        if self.num_folds:
+            lists = materialise(bounds[1:, first] - bounds[:-1, first])
+            met = _without_cards(lists, ranking) + take(by_hand[:, first], ranking.twin)
+            outcomes[0] = materialise(materialise(met).T)
+        if ranking.equity is not None:
+            equity = ranking.equity.astype(dtype)
+            outcomes[1] = jnp.matmul(reach[last], equity, precision="highest")
+        elif ranking.ties is not None:
+            # weaker - stronger = (below ties - list's start) - (list's end - above ties)
+            ends = materialise(bounds[1:, last] + bounds[:-1, last])
+            ties = total(take(sums[:, last], ranking.ties), axis=1)
+            lead = ties[0] - ties[1] - ties[2] - _without_cards(ends, ranking)
+            outcomes[1] = materialise(materialise(lead).T)
+
+        values = jnp.zeros((self.rows.shape[1], 1), dtype)
+        for kind, outcome in outcomes.items():
+            values += (
+                take(outcome, self.rows[kind]) * jnp.asarray(self.amounts, dtype)[kind, :, None]
+            )
+        return materialise(values * (jnp.asarray(self.weights, dtype) * ranking.live))
+
+
+def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
+    """`[hand, source]`: the entry for "all", less those for the hand's two cards."""
+    return lists[-1] - total(take(lists, ranking.cards))
+
+
+def _running_sums(by_hand: jax.Array, order: Data) -> jax.Array:
+    """`[place, source]`: the sum of all before each place, which is step * groups + group."""
+    groups = materialise(total(take(by_hand, order)))
+    start = materialise(jnp.cumsum(groups, axis=0) - groups)
+    _, sums = lax.scan(lambda sums, step: (sums + take(by_hand, step), sums), start, order)
+    return sums.reshape(-1, by_hand.shape[1])
