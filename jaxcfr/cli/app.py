@@ -1,11 +1,12 @@
 """The commands and their options."""
 
+import enum
 import inspect
 import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import platformdirs
 import typer
@@ -15,9 +16,6 @@ from jaxcfr import specs
 from jaxcfr.catalogue import game_factory, game_names
 from jaxcfr.cli.terminal import measurements, print_table, report, say
 from jaxcfr.defaults import DEFAULT_ALGORITHM, DEFAULT_ITERATIONS, MAX_HISTORIES, SAVE_EVERY
-
-if TYPE_CHECKING:
-    from jaxcfr import Game, Policy
 
 app = typer.Typer(
     help="Compile games into tensors and solve them with jitted CFR.",
@@ -41,6 +39,18 @@ Current = Annotated[
     bool, typer.Option("--current", help="Use a checkpoint's current policy, not its average.")
 ]
 MaxHistories = Annotated[float, typer.Option(metavar="N", help="The largest tree to accept.")]
+MaxBytes = Annotated[
+    float | None,
+    typer.Option(
+        metavar="N", help="The most memory for a hold'em spot, such as 8e9.  [default: all]"
+    ),
+]
+
+
+class Metric(enum.StrEnum):
+    strategy = "strategy"
+    ev = "ev"
+    equity = "equity"
 
 
 @app.command()
@@ -75,12 +85,13 @@ def solve(
         bool, typer.Option("--exact", help="Solve a small zero-sum game by linear programming.")
     ] = False,
     max_histories: MaxHistories = MAX_HISTORIES,
+    max_bytes: MaxBytes = None,
     as_json: Json = False,
 ) -> None:
     """Solve a game."""
     from jaxcfr.cli import solving
 
-    job = solving.Job(game, max_histories, out, resume, export, plot, as_json)
+    job = solving.Job(game, max_histories, max_bytes, out, resume, export, plot, as_json)
     options = {
         "algorithm": algorithm,
         "iterations": iterations,
@@ -101,11 +112,14 @@ def evaluate(
     policy: PolicyFile = None,
     current: Current = False,
     max_histories: MaxHistories = MAX_HISTORIES,
+    max_bytes: MaxBytes = None,
     as_json: Json = False,
 ) -> None:
     """Measure a policy by exact best responses."""
-    compiled = jaxcfr.load(game, max_histories=max_histories)
-    measured = jaxcfr.evaluate(compiled, _policy(compiled, policy, current))
+    from jaxcfr.cli.loading import load_game, read_policy
+
+    compiled = load_game(game, max_histories, max_bytes)
+    measured = jaxcfr.evaluate(compiled, read_policy(compiled, policy, current))
     gains = {"best_response_gains": measured.gains.tolist()}
     report({"game": compiled.name, **gains, **measurements(compiled, measured)}, as_json)
 
@@ -113,11 +127,17 @@ def evaluate(
 @app.command()
 def info(game: Spec, max_histories: MaxHistories = MAX_HISTORIES, as_json: Json = False) -> None:
     """Show a game's size. For a hold'em spot, nothing large is allocated."""
+    from rich.filesize import decimal
+
     from jaxcfr.holdem.plan import Plan
     from jaxcfr.loading import as_spot
 
     if (spot := as_spot(game)) is not None:
-        report({"game": spot.name, **Plan(spot).info()}, as_json)
+        if max_histories != MAX_HISTORIES:
+            raise ValueError("--max-histories does not limit a hold'em spot")
+        size = Plan(spot).info()
+        memory = {} if as_json else {"memory": f"{decimal(size['bytes'])} to solve in float32"}
+        report({"game": spot.name, **size, **memory}, as_json)
         return
     compiled = jaxcfr.load(game, max_histories=max_histories)
     tree = compiled.tree
@@ -156,33 +176,54 @@ def show(
     game: Spec,
     policy: PolicyFile = None,
     player: Annotated[int | None, typer.Option(help="Only this player.")] = None,
-    infoset: Annotated[str, typer.Option(help="Only infosets whose name contains this.")] = "",
+    infoset: Annotated[
+        str | None, typer.Option(help="Only infosets whose name contains this.")
+    ] = None,
     limit: Annotated[
         int | None, typer.Option(min=0, help="The most infosets.  [default: 50; all with --json]")
     ] = None,
+    line: Annotated[
+        str | None, typer.Option(help="Hold'em: the play so far, such as 'check bet100 call 7d'.")
+    ] = None,
+    metric: Annotated[
+        Metric | None, typer.Option(help="Hold'em: what the grid shows.  [default: strategy]")
+    ] = None,
+    hands: Annotated[
+        str | None, typer.Option(help="Hold'em: list these hands, such as 'AKs,TT+'.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(help="Hold'em: write the whole range: .csv, .png, .svg, .pdf.")
+    ] = None,
     current: Current = False,
     max_histories: MaxHistories = MAX_HISTORIES,
+    max_bytes: MaxBytes = None,
     as_json: Json = False,
 ) -> None:
-    """Show a policy by infoset, with reach, counterfactual values and regrets."""
-    from jaxcfr.cli import showing
+    """Show a policy by infoset, or a hold'em range at one line of play."""
+    from jaxcfr.cli import showing, spots
+    from jaxcfr.cli.loading import load_game, read_policy, refuse
+    from jaxcfr.loading import as_spot
 
-    compiled = jaxcfr.load(game, max_histories=max_histories)
+    if (spot := as_spot(game)) is not None:
+        refuse(
+            {"player": player, "infoset": infoset, "limit": limit},
+            "does not apply to a hold'em spot: choose with --line and --hands",
+        )
+        request = spots.Request(policy, current, line, metric, hands, export, as_json)
+        spots.show_spot(load_game(spot, max_histories, max_bytes), request)
+        return
+    refuse(
+        {"line": line, "metric": metric, "hands": hands, "export": export},
+        f"is for hold'em spots, and {game} is not one",
+    )
+    compiled = load_game(game, max_histories, max_bytes)
     rows = showing.infoset_rows(
-        compiled, _policy(compiled, policy, current), policy, player, infoset
+        compiled, read_policy(compiled, policy, current), policy, player, infoset or ""
     )
     if as_json:
         report({"game": compiled.name, "infosets": rows[:limit]}, as_json)
     else:
         showing.print_rows(rows, 50 if limit is None else limit)
-
-
-def _policy(game: "Game", path: Path | None, current: bool) -> "Policy":
-    if path is None:
-        if current:
-            raise ValueError("--current needs a checkpoint")
-        return jaxcfr.uniform_policy(game)
-    return jaxcfr.load_policy(game, path, current=current)
 
 
 def main() -> None:

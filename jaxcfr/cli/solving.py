@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import jaxcfr
+from jaxcfr.cli.loading import load_game
 from jaxcfr.cli.terminal import measurements, report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
 from jaxcfr.files.atomic import check_writable
@@ -28,6 +29,7 @@ class Job:
 
     game: str
     max_histories: float
+    max_bytes: float | None
     out: Path | None
     resume: Path | None
     export: Path | None
@@ -53,7 +55,10 @@ class Job:
     def build(self) -> tuple[jaxcfr.Game, float]:
         """The compiled game, and the seconds that it took."""
         start = time.perf_counter()
-        return jaxcfr.load(self.game, max_histories=self.max_histories), time.perf_counter() - start
+        game = load_game(self.game, self.max_histories, self.max_bytes)
+        if self.export is not None:
+            _check_nameable(game, self.export)
+        return game, time.perf_counter() - start
 
 
 def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
@@ -117,6 +122,19 @@ def solve_exactly(job: Job, options: dict[str, Any]) -> None:
     if job.export is not None:
         jaxcfr.export_policy(solution.policy, job.export)
     report({"game": game.name, "algorithm": "exact", **measurements(game, solution)}, job.as_json)
+
+
+def _check_nameable(game: jaxcfr.Game, path: Path) -> None:
+    """Find out before solving whether the policy is too large to list by name."""
+    try:
+        for decisions in game.tree.players:
+            _ = decisions.flat_position
+    except ValueError as error:
+        cause = str(error).partition(": ")[0]  # its advice is for Python
+        raise ValueError(
+            f"cannot export to {path}: {cause}. Save a checkpoint with --out, "
+            "then export one line with jaxcfr show"
+        ) from None
 
 
 def _fraction(start: int, worst: float, now: jaxcfr.Result, options: dict[str, Any]) -> float:

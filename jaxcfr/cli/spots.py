@@ -1,0 +1,116 @@
+"""`jaxcfr show` for a hold'em spot: one line of play, by class or by hand."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import jaxcfr
+from jaxcfr.cli.grid import print_frequencies, print_grid
+from jaxcfr.cli.loading import read_policy, refuse
+from jaxcfr.cli.terminal import print_table, report
+from jaxcfr.holdem import viewing
+from jaxcfr.holdem.captions import chips, heading, percent
+from jaxcfr.holdem.cards import hand_index
+from jaxcfr.holdem.exporting import check_view_path, export_view
+from jaxcfr.holdem.grid import reading_order
+from jaxcfr.holdem.ranges import parse_range
+from jaxcfr.holdem.viewing import View
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What to show. It is checked before the spot is built."""
+
+    policy: Path | None
+    current: bool
+    line: str | None
+    metric: str | None
+    hands: str | None
+    export: Path | None
+    as_json: bool
+
+    def __post_init__(self) -> None:
+        if self.hands is not None or self.as_json:
+            refuse({"metric": self.metric}, "is for the grid; --hands and --json give every figure")
+        if self.hands is not None and not parse_range(self.hands).any():
+            raise ValueError(f"--hands names no hand: {self.hands!r}")
+        if self.export is not None:
+            check_view_path(self.export)
+            if self.policy is not None and self.policy.resolve() == self.export.resolve():
+                raise ValueError(f"--export would overwrite the policy {self.policy}")
+
+
+def show_spot(game: jaxcfr.Game, request: Request) -> None:
+    policy = read_policy(game, request.policy, request.current)
+    view = viewing.view(game, policy, request.line or "")
+    hands = _chosen(view, request.hands)
+    if request.export is not None:
+        export_view(view, request.export)
+    if request.as_json:
+        report(_record(view, hands), as_json=True)
+        return
+    header = {"game": view.name, **heading(view)}
+    if request.policy is None:
+        header["policy"] = "uniform, since no checkpoint was given"
+    if not view.shares.any():
+        header["note"] = "play never comes here"
+    report(header, as_json=False)
+    typer.echo()
+    print_frequencies(view)
+    typer.echo()
+    if request.hands is None:
+        print_grid(view, request.metric or "strategy")
+    else:
+        _print_hands(view, hands)
+
+
+def _chosen(view: View, text: str | None) -> list[int]:
+    if text is None:
+        return reading_order(view)
+    named = parse_range(text)[hand_index(*view.cards.T)] > 0
+    if not named.any():
+        words = heading(view)
+        raise ValueError(f"{words['player']} has no hand of {text!r} on {words['board']}")
+    return [hand for hand in reading_order(view) if named[hand]]
+
+
+def _print_hands(view: View, hands: list[int]) -> None:
+    table, ev = [["hand", "weight", "equity", "EV", *view.actions]], view.ev
+    for hand in hands:
+        figures = f"{view.weights[hand]:.3g}", percent(view.equity[hand]), chips(ev[hand])
+        table.append([view.hands[hand], *figures, *map(percent, view.strategy[:, hand])])
+    print_table(table)
+
+
+def _record(view: View, hands: list[int]) -> dict[str, Any]:
+    def by_action(numbers: Any) -> dict[str, float | None]:
+        return dict(zip(view.actions, map(_number, numbers), strict=True))
+
+    columns = {"weight": view.weights, "share": view.shares, "equity": view.equity, "ev": view.ev}
+    return {
+        "game": view.name,
+        "board": view.board,
+        "line": view.line,
+        "player": view.player,
+        "pot": view.pot,
+        "ev": _number(view.mean(view.ev)),
+        "equity": _number(view.mean(view.equity)),
+        "frequencies": by_action(view.frequencies.values()),
+        "hands": [
+            {
+                "hand": view.hands[hand],
+                **{key: _number(column[hand]) for key, column in columns.items()},
+                "strategy": by_action(view.strategy[:, hand]),
+                "action_ev": by_action(view.action_ev[:, hand]),
+            }
+            for hand in hands
+        ],
+    }
+
+
+def _number(value: float) -> float | None:
+    """JSON has no NaN."""
+    return None if math.isnan(value) else float(value)

@@ -1,0 +1,49 @@
+"""A view as a file: a row for each hand, or the picture."""
+
+import csv
+import math
+from pathlib import Path
+
+import numpy as np
+
+from jaxcfr.files.atomic import PathLike, check_writable, replacing
+from jaxcfr.holdem.grid import reading_order
+from jaxcfr.holdem.viewing import View
+
+_FORMATS = ("csv", "png", "svg", "pdf")
+
+
+def check_view_path(path: PathLike) -> str:
+    """The file's format."""
+    kind = Path(path).suffix.lower().removeprefix(".")
+    if kind not in _FORMATS:
+        raise ValueError(f"cannot export to {path}: the name must end in .csv, .png, .svg or .pdf")
+    check_writable(path)
+    return kind
+
+
+def export_view(view: View, path: PathLike) -> None:
+    """Write each hand's figures as CSV, or draw the 13 x 13 grid, by the path's suffix."""
+    kind = check_view_path(path)
+    if kind == "csv":
+        _write_csv(view, path)
+        return
+    from jaxcfr.holdem.picture import draw_view  # Matplotlib is slow to import
+
+    with replacing(path, "xb") as file:
+        draw_view(view).savefig(file, format=kind, dpi=150)
+
+
+def _write_csv(view: View, path: PathLike) -> None:
+    header = ["hand", "weight", "share", "equity", "ev"]
+    header += [f"{action} {what}" for what in ("probability", "ev") for action in view.actions]
+    table = np.vstack(
+        [view.weights, view.shares, view.equity, view.ev, view.strategy, view.action_ev]
+    )
+    with replacing(path, "x", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(
+            [view.hands[hand], *("" if math.isnan(x) else x for x in table[:, hand].tolist())]
+            for hand in reading_order(view)
+        )
