@@ -31,7 +31,7 @@ def checked(tree: Outline, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
             continue
         wrong = ~(error <= _TOLERANCE) | (decisions.infoset_sums(vector < -1e-12) > 0)
         for infoset, *hand in np.argwhere(wrong)[:1].tolist():
-            row = vector[(decisions.owner == infoset, *hand)]
+            row = vector[decisions.owner == infoset].T[tuple(hand)]
             raise ValueError(
                 f"the policy is not a distribution at player {player}'s infoset "
                 f"{decisions.name(infoset, *hand)!r}: the legal actions have {row.tolist()}; "

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -92,7 +93,7 @@ class Decisions:
         return np.add.reduceat(by_sequence, self.first)
 
     def normalise(self, weights: Floats) -> Floats:
-        """Scale each infoset's weights to sum to 1 in float64, or make them uniform if all are 0."""
+        """Scale each infoset's weights to sum to 1 in float64; uniform where all are 0."""
         probabilities = self.uniform()
         for width in np.unique(self.width):
             rows = self.first[self.width == width, None] + np.arange(width)
@@ -153,8 +154,14 @@ class RangeDecisions(Decisions):
     def flat(self) -> Decisions:
         position, (public, hand) = self.flat_position, np.nonzero(self.possible)
         pairs = zip(hand.tolist(), public.tolist(), strict=True)
+        infosets = [self.hands[h] + self.infosets[i] for h, i in pairs]
+        if len(set(infosets)) < len(infosets):
+            raise ValueError(
+                f"{Counter(infosets).most_common(1)[0][0]!r} is the name of two infosets: "
+                "start the public part of each name with a space"
+            )
         return Decisions(
-            infosets=[self.hands[h] + self.infosets[i] for h, i in pairs],
+            infosets=infosets,
             actions=[self.actions[i] for i in public.tolist()],
             parent=self.flat_sequences()[self.parent[public], hand],
             action_id=self.action_id[position // self.shape[1]],

@@ -67,7 +67,7 @@ class PublicTree(Outline):
             for matrix, group in zip(matrices, groups, strict=True):
                 sums[group, player] = ((rows[group] @ matrix) * columns[group]).sum(axis=1)
         sums *= self.scales
-        return [*sums.sum(axis=0).tolist(), float(np.abs(self.scales).sum())]
+        return [*(float(column.sum()) for column in sums.T), float(np.abs(self.scales).sum())]
 
     def weighted(self, player: int) -> tuple[Floats, Ints]:
         """The distinct products of chance and a player's payoffs, and each terminal's."""
@@ -121,7 +121,10 @@ class _Pool:
 def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
     """Walk the public tree with the common walk, carrying a matrix of chance beside each state."""
     plain = python_rules(root)
-    hands = [tuple(map(str, names)) for names in root.hands]
+    try:
+        hands = [tuple(map(str, names)) for names in root.hands]
+    except TypeError:
+        hands = []
     if root.num_players != 2 or len(hands) != 2:
         raise ValueError("a game with `hands` needs two players, and a list of hands for each")
     if not all(0 < len(set(names)) == len(names) for names in hands):
@@ -133,6 +136,13 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
         raise ValueError("deal() needs weights of at least 0, and one pair of hands above 0")
     terminals: list[tuple[int, ...]] = []
     scales: list[tuple[float, ...]] = []
+    # Per player and infoset, the chance at each of its states: a hidden move makes several.
+    chances: list[dict[str, set[int]]] = [{}, {}]
+
+    def infoset(node: _Node, player: int) -> Hashable:
+        key = plain.infoset(node.state, player)
+        chances[player].setdefault(str(key), set()).add(node.chance)
+        return key
 
     def chance_outcomes(node: _Node) -> list[tuple[_Node, float]]:
         before, mass, children = pool.matrices[node.chance], np.zeros(pool.shape), []
@@ -166,20 +176,22 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
         root=_Node(root, pool.add(deal / deal.sum())),
         player=lambda node: plain.player(node.state),
         actions=lambda node, player: plain.actions(node.state, player),
-        infoset=lambda node, player: plain.infoset(node.state, player),
+        infoset=infoset,
         chance_outcomes=chance_outcomes,
         child=child,
         joint_child=child,
         payoffs=payoffs,
     )
-    witnesses: list[list[_Node]] = [[], []]
-    public = walk(rules, name, max_histories, witnesses)
+    public = walk(rules, name, max_histories)
     matrices, table = np.stack(pool.matrices), np.array(terminals)
 
     players = []
     for player, decisions in enumerate(public.players):
         _check_cells("sequences times hands", decisions.num_sequences * len(hands[player]))
-        possible = matrices.any(axis=2 - player)[[node.chance for node in witnesses[player]]]
+        held = matrices.any(axis=2 - player)
+        possible = np.zeros((len(decisions.infosets), len(hands[player])), bool)
+        for row, key in zip(possible, decisions.infosets, strict=True):
+            row[:] = held[list(chances[player][key])].any(axis=0)
         fields = {
             field.name: getattr(decisions, field.name) for field in dataclasses.fields(decisions)
         }

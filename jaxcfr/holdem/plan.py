@@ -50,7 +50,7 @@ class Range(NamedTuple):
         return live
 
     def orbits(self, boards: Sequence[Board], count: int) -> Ints:
-        """`[board, count, padded hand]`: each hand's images under the board's symmetries, sorted."""
+        """`[board, count, padded hand]`: a hand's images under the board's symmetries, sorted."""
         images = self.padded(self.column(HAND_IMAGES[:, self.hands]), self.size - 1)
         chosen = [np.resize(board.symmetries, count) for board in boards]
         orbits: Ints = np.sort(images[np.array(chosen)], axis=1)
@@ -148,18 +148,17 @@ class Plan:
     def rows(self, step: Step) -> Ints:
         """The whole game's sequences for the actions of a decision."""
         node, street = self.node(step), self.streets[step.street]
-        return self.sequences[node.player][step.street][
-            step.board, street.before[list(node.children), node.player]
-        ]
+        local = street.before[list(node.children), node.player]
+        rows: Ints = self.sequences[node.player][step.street][step.board, local]
+        return rows
 
     def locate(self, words: Sequence[str]) -> Line:
         """Follow actions and cards to a decision."""
-        at, steps, cards, relabel = Step(0, 0, 0), [], self.spot.cards, RELABELLINGS[0]
+        at, steps, cards = Step(0, 0, 0), [], self.spot.cards
+        relabel: Ints = RELABELLINGS[0]
         for count, word in enumerate((*words, "")):
-            node, where = (
-                self.node(at),
-                f"after {' '.join(words[:count])!r}" if count else "at first",
-            )
+            node = self.node(at)
+            where = f"after {' '.join(words[:count])!r}" if count else "at first"
             if node.kind in ("fold", "showdown"):
                 raise ValueError(f"the hand is over {where}: nobody is left to act")
             if node.kind == "deal":

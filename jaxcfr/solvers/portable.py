@@ -160,7 +160,8 @@ def _views(seat: Seat, by_slot: npt.NDArray[Any]) -> list[Any]:
     """Writable `[board, level, action, infoset]` views of a `[board, slot]` array."""
     if seat.sequence.ndim == 1:
         return list(seat.treeplex.split(by_slot))
-    return [np.moveaxis(view, 3, 0) for view in seat.treeplex.split(by_slot.swapaxes(0, 1))]
+    views: Sequence[Any] = seat.treeplex.split(by_slot.swapaxes(0, 1))
+    return [np.moveaxis(view, 3, 0) for view in views]
 
 
 def _with_all_axes(seat: Seat, leaf: Any) -> npt.NDArray[Any]:
