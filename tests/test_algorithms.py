@@ -121,7 +121,7 @@ def test_nash_conv_after_10_100_and_1000_iterations(load, spec, algorithm, expec
     ("spec", "published"),
     [
         ("kuhn", [9.376e-4, 8.737e-5, 1.465e-4]),
-        ("leduc", [1.182e-2, 2.571e-4, 1.527e-4]),
+        ("openspiel:leduc_poker", [1.182e-2, 2.571e-4, 1.527e-4]),
         ("liars_dice(sides=4)", [1.727e-3, 4.533e-5, 2.622e-5]),
         ("goofspiel(cards=4)", [5.397e-3, 2.680e-4, 4.096e-4]),
     ],
@@ -149,7 +149,8 @@ def test_regret_matching_on_a_matrix(x64):
 @pytest.mark.parametrize("name", ["cfr+", "dcfr", "sapcfr+"])
 def test_strategies_stay_distributions_where_regrets_are_rounding_noise(load, name):
     def check(result):
-        for learner, seat in zip(result.state.learners, result.game.seats, strict=True):
+        seats = result.game.stages[0].seats
+        for learner, seat in zip(result.state.learners[0], seats, strict=True):
             for strategy, block in zip(learner.strategy, seat.treeplex.blocks, strict=True):
                 assert strategy.sum(1) == pytest.approx(block.mask.any(1).astype(float), abs=1e-14)
 

@@ -61,7 +61,8 @@ def test_resume_counts_the_total(kuhn):
 def test_info_games_and_exact():
     info = cli_json("info leduc")
     assert (info["players"], info["infosets"], info["sequences"]) == (2, [468] * 2, [1093] * 2)
-    assert info["bytes"] > 8 * 4920
+    assert info["bytes"] == jaxcfr.load("leduc").nbytes
+    assert cli_json("info openspiel:leduc_poker")["bytes"] > 8 * 4920
     assert cli_json("evaluate leduc")["nash_conv"] == pytest.approx(4.747222)
     assert cli_json("solve kuhn --exact")["values"][0] == pytest.approx(-1 / 18)
     specs = {game["name"]: game["spec"] for game in cli_json("games")["games"]}

@@ -7,7 +7,7 @@ import pytest
 from trees import Matrix, Node, chance, leaf, move
 
 import jaxcfr
-from jaxcfr.compiling.padding import bucket_rows, place_infosets
+from jaxcfr.compiling.padding import Costs, bucket_rows, place_infosets
 
 WIN, LOSS = leaf(1, -1), leaf(-1, 1)
 
@@ -41,7 +41,7 @@ class Chain:
 def test_a_tree_deeper_than_the_recursion_limit():
     length = 4 * sys.getrecursionlimit()
     game = jaxcfr.load(Chain(length))
-    assert all(len(seat.treeplex.blocks) <= 2 for seat in game.seats)
+    assert all(len(seat.treeplex.blocks) <= 2 for seat in game.stages[0].seats)
     policy = {p: {name: {"go": 1} for name in game.infosets(p)} for p in (0, 1)}
     policy[0][str(length - 2)] = {"stop": 1}
     assert jaxcfr.evaluate(game, policy).gains.tolist() == [1.5, 0]
@@ -127,7 +127,9 @@ FORGETS = move(0, "first", **{a: move(0, "forgot", x=WIN, y=LOSS) for a in "ab"}
         ("openspiel:negotiation", "samples its chance events"),
         ("openspiel:liars_dice_ir", "imperfect recall"),
         ("openspiel:chess", "too large.*--max-histories"),
-        ("liars_dice(dice=3)", r"about \d.*e\+1\d histories"),
+        ("liars_dice(dice=3)", r"about \d.*e\+\d\d histories"),
+        ("openspiel:liars_dice(numdice=3)", r"about \d.*e\+1\d histories"),
+        ("liars_dice(dice=10,sides=20)", "too large.*can fall in over"),
         ("goofspiel(cards=50,players=9)", "too large"),
     ],
 )
@@ -136,10 +138,14 @@ def test_bad_games_are_refused_with_the_cause(root, message):
         jaxcfr.load(root)
 
 
-def test_the_size_limit_is_exact():
-    assert jaxcfr.load("leduc", max_histories=9_457).tree.histories == 9_457
-    with pytest.raises(ValueError, match="the limit is 9,456"):
-        jaxcfr.load("leduc", max_histories=9_456)
+# Leduc's public tree has 15 states in a round, and 5 lines of the first times 6 boards lead on.
+@pytest.mark.parametrize(
+    ("spec", "count"), [("openspiel:leduc_poker", 9_457), ("leduc", 15 + 5 * 6 * 15)]
+)
+def test_the_size_limit_is_exact(spec, count):
+    assert jaxcfr.load(spec, max_histories=count).tree.histories == count
+    with pytest.raises(ValueError, match=f"the limit is {count - 1:,}"):
+        jaxcfr.load(spec, max_histories=count - 1)
 
 
 def test_one_crowded_action_among_many_costs_no_more_than_its_children(tmp_path):
@@ -161,5 +167,5 @@ def test_padding_stays_near_the_size_of_lopsided_games():
     assert padded < 1.1 * lengths.sum()
 
     width = np.full(len(lengths), 2)
-    blocks = place_infosets(np.zeros_like(lengths), width, lengths, entries=0)
+    blocks = place_infosets(np.zeros_like(lengths), width, lengths, Costs.of(0, (), 1))
     assert sum(len(b.infosets) * lengths[b.infosets].max() for b in blocks) < 1.1 * lengths.sum()

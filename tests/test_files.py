@@ -40,8 +40,9 @@ def saved(kuhn, tmp_path):
     ("algorithm", "dtype"),
     [*((name, "float64") for name in ALGORITHMS), ("dcfr(alpha=1.7,beta=-inf)", "float32")],
 )
-def test_resuming_gives_the_same_bits(load, tmp_path, algorithm, dtype):
-    game, path = load("liars_dice(sides=3)"), tmp_path / "run"
+@pytest.mark.parametrize("spec", ["openspiel:liars_dice(dice_sides=3)", "liars_dice(sides=3)"])
+def test_resuming_gives_the_same_bits(load, tmp_path, spec, algorithm, dtype):
+    game, path = load(spec), tmp_path / "run"
     unbroken = jaxcfr.solve(game, algorithm, 100, dtype=dtype)
     first = jaxcfr.solve(game, algorithm, 37, dtype=dtype, checkpoint=path)
     assert list(tmp_path.iterdir()) == [path]
@@ -87,10 +88,9 @@ def test_files_of_format_version_1_open(kuhn):
 
 
 def test_resuming_in_a_layout_with_more_infosets(load):
-    game = load("liars_dice(sides=3)").with_payoffs(load("liars_dice(sides=3)").payoffs)
-    resumed = jaxcfr.solve(
-        game, iterations=8, resume=jaxcfr.solve(load("liars_dice(sides=3)"), "cfr", 4)
-    )
+    compact = load("openspiel:liars_dice(dice_sides=3)")
+    game = compact.with_payoffs(compact.payoffs)
+    resumed = jaxcfr.solve(game, iterations=8, resume=jaxcfr.solve(compact, "cfr", 4))
     assert resumed.nash_conv == pytest.approx(jaxcfr.solve(game, "cfr", 8).nash_conv)
 
 

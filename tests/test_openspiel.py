@@ -131,9 +131,12 @@ def test_catalogue_games_equal_openspiels(spec, text):
         """Sizes, and values after Hedge, which is smooth and blind to the order of actions."""
         result = jaxcfr.solve(game, Hedge(), 5)
         sizes = [len(game.infosets(p)) for p in range(game.num_players)]
-        return [*sizes, len(game.payoffs), *result.values, *result.evaluation.gains]
+        return [*sizes, *result.values, *result.evaluation.gains]
 
     ours, theirs = jaxcfr.load(spec), jaxcfr.load(f"openspiel:{text}")
+    # Two dice of two sides fall in four ways, but make three sorted rolls.
+    rolls, ways = (3, 4) if "dice=2" in spec else (1, 1)
+    assert len(ours.payoffs) * ways**2 == len(theirs.payoffs) * rolls**2
     assert summary(ours) == pytest.approx(summary(theirs), abs=1e-10)
 
 

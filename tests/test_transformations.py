@@ -153,11 +153,13 @@ def test_closing_over_a_game_in_float32_leaves_float64_calls_exact():
         assert float(closed()) == pytest.approx(11 / 12, abs=1e-15)
 
 
-def test_a_device_copy_keeps_its_names_and_float64_masters(leduc):
-    copy = jax.device_put(jaxcfr.load("leduc"))
+@pytest.mark.parametrize("spec", ["openspiel:leduc_poker", "leduc"])
+def test_a_device_copy_keeps_its_names_and_float64_masters(load, spec):
+    copy, game = jax.device_put(jaxcfr.load(spec)), load(spec)
     gc.collect()
-    assert copy.seats[0].payoff.weights[0].dtype == np.float32
-    assert jaxcfr.solve(copy, iterations=9).nash_conv == jaxcfr.solve(leduc, iterations=9).nash_conv
+    dtypes = {leaf.dtype for leaf in jax.tree.leaves(copy.stages[0].seats[0].payoff)}
+    assert {dtype for dtype in dtypes if dtype.kind == "f"} == {np.dtype("float32")}
+    assert jaxcfr.solve(copy, iterations=9).nash_conv == jaxcfr.solve(game, iterations=9).nash_conv
 
 
 def test_host_functions_under_jit_point_to_the_pure_ones(kuhn):
@@ -182,18 +184,28 @@ def gpu_hazards(function, *arguments):
     return hazards
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
-@pytest.mark.parametrize("spec", ["liars_dice(sides=5)", "kuhn(players=3)"])
-def test_the_step_lowers_cleanly_for_cuda(load, spec, name):
+def cuda_hazards(solver, game):
+    """The hazards in solving a game and measuring the answer."""
+
     def everything(solver, game):
         policy = run(solver, game)
         return pure.nash_conv(game, policy), pure.best_response(
             game, policy, 0
         ).policy.probabilities
 
-    solver, game = ALGORITHMS[name](), load(spec)
     leaves, structure = jax.tree.flatten((solver, game))
-    assert gpu_hazards(lambda *xs: everything(*structure.unflatten(xs)), *leaves) == set()
+    return gpu_hazards(lambda *xs: everything(*structure.unflatten(xs)), *leaves)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("spec", ["openspiel:liars_dice(dice_sides=5)", "kuhn(players=3)"])
+def test_the_step_lowers_cleanly_for_cuda(load, spec, name):
+    assert cuda_hazards(ALGORITHMS[name](), load(spec)) == set()
+
+
+@pytest.mark.parametrize("spec", ["liars_dice(sides=5)", "leduc(ranks=17,raises=1)"])
+def test_a_public_tree_lowers_cleanly_for_cuda(load, spec):
+    assert cuda_hazards(jaxcfr.sapcfr_plus(), load(spec)) == set()
 
 
 def test_the_cuda_check_sees_each_hazard():

@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 
+import jax
 import numpy as np
 
 import jaxcfr
@@ -127,6 +128,23 @@ def flat(named):
         for name, row in infosets.items()
         for action, number in row.items()
     }
+
+
+def assert_close(found, expected):
+    """Two tables of player -> infoset -> action have the same names, and numbers within 1e-10."""
+    found, expected = flat(found), flat(expected)
+    assert found.keys() == expected.keys()
+    np.testing.assert_allclose([found[key] for key in expected], list(expected.values()), 0, 1e-10)
+
+
+class Hedge(jaxcfr.Rule):
+    """A smooth rule, so that rounding decides no ties."""
+
+    rate: float = 3.0
+
+    def update(self, state, feedback):
+        total = state + feedback.regrets
+        return jax.nn.softmax(self.rate * total, axis=0, where=feedback.mask), total
 
 
 def _branches(node, policy):
