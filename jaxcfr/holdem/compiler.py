@@ -14,7 +14,7 @@ from jaxcfr.holdem.outline import SpotOutline, Stakes, stakes
 from jaxcfr.holdem.plan import Plan, StreetPlan
 from jaxcfr.holdem.showdowns import lead, rankings
 from jaxcfr.holdem.spot import Spot
-from jaxcfr.kernels.cards import CardPayoff
+from jaxcfr.kernels.cards import LANES, CardPayoff
 from jaxcfr.kernels.stages import Deal, Locks, Seat, Stage
 
 # Saving or reading a result takes copies of the state.
@@ -97,13 +97,22 @@ def _payoff(
     folds, showdowns = street.where("fold"), street.where("showdown")
     at_folds, at_showdowns = np.unique(other[folds]), np.unique(other[showdowns])
     both = np.intersect1d(at_folds, at_showdowns)
-    sources = np.concatenate([np.setdiff1d(at_folds, both), both, np.setdiff1d(at_showdowns, both)])
+    num_folds, num_showdowns, count = (
+        -(-size // LANES) * LANES
+        for size in (len(at_folds), len(at_showdowns), len(at_folds) + len(at_showdowns) - len(both))
+    )
+    parts = np.setdiff1d(at_folds, both), both, np.setdiff1d(at_showdowns, both)
+    sources = np.zeros(count, int)
+    spare = count - sum(map(len, parts))
+    lead_in = min(spare, num_folds - len(at_folds))
+    sources[lead_in : lead_in + count - spare] = np.concatenate(parts)
+    num_showdowns = max(num_showdowns, -(-(len(at_showdowns) + spare - lead_in) // LANES) * LANES)
     source = np.zeros(players[1 - player].treeplex.num_slots, int)
     source[sources] = np.arange(len(sources))
 
     rows, amounts = np.zeros((2, 2, players[player].treeplex.num_slots))
     rows[0, own[folds]] = source[other[folds]]
-    rows[1, own[showdowns]] = source[other[showdowns]] - (len(sources) - len(at_showdowns))
+    rows[1, own[showdowns]] = source[other[showdowns]] - (count - num_showdowns)
     amounts[0, own[folds]] = stake.amounts[folds] * (-1 if player else 1)
     amounts[1, own[showdowns]] = stake.amounts[showdowns] / stake.runouts
     ours, theirs = plan.ranges[player], plan.ranges[1 - player]
@@ -115,8 +124,8 @@ def _payoff(
         weights=ours.weights * stake.chance * theirs.weights.max(),
         other_weights=theirs.weights / theirs.weights.max(),
         rankings=rankings(ours, theirs, street.boards, equity, plan.num_symmetries),
-        num_folds=len(at_folds),
-        num_showdowns=len(at_showdowns),
+        num_folds=num_folds,
+        num_showdowns=num_showdowns,
     )
 
 

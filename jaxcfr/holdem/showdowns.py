@@ -10,7 +10,7 @@ from jaxcfr.holdem.boards import Board
 from jaxcfr.holdem.cards import HANDS
 from jaxcfr.holdem.evaluator import board_strengths
 from jaxcfr.holdem.plan import Range
-from jaxcfr.kernels.cards import STEPS, Ranking
+from jaxcfr.kernels.cards import Ranking
 
 _ALL = 52  # the list after those of the cards
 _BITS = 32  # a sort key is a list, then a strength
@@ -63,7 +63,6 @@ def rankings(
     length = 3 * other.size
     joined = np.full((len(boards), length), other.size - 1, np.uint16)
     joined[:, : len(lists)] = order % len(other.hands)
-    place = np.arange(length, dtype=np.uint16).reshape(STEPS, -1).T.ravel()
 
     own_cards = np.moveaxis(HANDS[hands], 2, 1)
     ties = None
@@ -71,10 +70,10 @@ def rankings(
         ties = np.zeros((len(boards), 3, 2, own.size), np.uint16)
         for board, row in enumerate(np.take_along_axis(keys, order, axis=1)):
             wanted = (np.vstack([np.full(own.size, _ALL), own_cards[board]]) << _BITS) + ours[board]
-            ties[board] = place[np.searchsorted(row, wanted[:, None] + [[0], [1]])]
-    bounds = place[np.searchsorted(np.sort(lists), np.arange(_ALL + 2))]
+            ties[board] = np.searchsorted(row, wanted[:, None] + [[0], [1]])
+    bounds = np.searchsorted(np.sort(lists), np.arange(_ALL + 2)).astype(np.uint16)
     return Ranking(
-        order=np.ascontiguousarray(joined.reshape(len(boards), -1, STEPS).swapaxes(1, 2)),
+        order=joined,
         bounds=np.tile(bounds, (len(boards), 1)),
         cards=own_cards.astype(np.uint16, order="C"),
         twin=other.column(hands).astype(np.uint16),

@@ -11,14 +11,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcfr.kernels.masters import register_masters
 from jaxcfr.kernels.stages import on_board
-from jaxcfr.kernels.sums import Data, materialise, take, total
+from jaxcfr.kernels.sums import Data, materialise, take, total, transposed
 
-# The running sum takes this many steps, each over a slab of rows.
-STEPS = 16
+# The running sum works in groups of these sizes, so counts of hands are multiples of 16.
+_RADICES = (4, 4)
+# Counts of sources are multiples of this, since XLA leaves a row's remainder unvectorised.
+LANES = 8
 
 
 @jax.tree_util.register_dataclass
@@ -26,7 +29,7 @@ STEPS = 16
 class Ranking:
     """How one player's hands meet the other's on a board. Places are rows of the running sum."""
 
-    order: Data  # [step, group]: the other's hands; a group is a run of the joined lists
+    order: Data  # [place]: the other's hands, list after list
     bounds: Data  # [list + 1]: the place where each list starts; "all" is last
     cards: Data  # [2, hand]: the lists of its cards
     twin: Data  # [hand]: the other's hand of the same two cards, or one that has no weight
@@ -51,28 +54,29 @@ class CardPayoff:
     num_showdowns: int = dataclasses.field(metadata={"static": True})
 
     def __call__(self, others: Sequence[jax.Array], board: Any, dtype: Any) -> jax.Array:
-        ranking: Ranking = on_board(self.rankings, board)
+        # A gather whose indices are sliced on the fly does not vectorise.
+        ranking: Ranking = materialise(on_board(self.rankings, board))
         other_weights = jnp.asarray(self.other_weights, dtype) * ranking.others_live
         reach = materialise(take(others[0], self.sources) * other_weights)
-        by_hand = materialise(reach.T)
-        sums = _running_sums(by_hand, ranking.order)
+        by_hand = transposed(reach)
+        sums = _running_sums(materialise(take(by_hand, ranking.order)), _RADICES)
         bounds = take(sums, ranking.bounds)
         first, last = slice(self.num_folds), slice(len(reach) - self.num_showdowns, None)
 
         outcomes = {}
         if self.num_folds:
-            lists = materialise(bounds[1:, first] - bounds[:-1, first])
-            met = _without_cards(lists, ranking) + take(by_hand[:, first], ranking.twin)
-            outcomes[0] = materialise(materialise(met).T)
+            lists = bounds[1:, first] - bounds[:-1, first]
+            twins = materialise(take(by_hand[:, first], ranking.twin))
+            outcomes[0] = transposed(_without_cards(lists, ranking) + twins)
         if ranking.equity is not None:
             equity = ranking.equity.astype(dtype)
             outcomes[1] = jnp.matmul(reach[last], equity, precision="highest")
         elif ranking.ties is not None:
             # weaker - stronger = (below ties - list's start) - (list's end - above ties)
-            ends = materialise(bounds[1:, last] + bounds[:-1, last])
+            ends = bounds[1:, last] + bounds[:-1, last]
             ties = total(take(sums[:, last], ranking.ties), axis=1)
-            lead = ties[0] - ties[1] - ties[2] - _without_cards(ends, ranking)
-            outcomes[1] = materialise(materialise(lead).T)
+            lead = materialise(ties[0] - ties[1] - ties[2])
+            outcomes[1] = transposed(lead - _without_cards(ends, ranking))
 
         values = jnp.zeros((self.rows.shape[1], 1), dtype)
         for kind, outcome in outcomes.items():
@@ -84,12 +88,17 @@ class CardPayoff:
 
 def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
     """`[hand, source]`: the entry for "all", less those for the hand's two cards."""
-    return lists[-1] - total(take(lists, ranking.cards))
+    # XLA vectorises a gather only in a loop that reads little else.
+    return materialise(total(take(materialise(lists[-1] / 2 - lists), ranking.cards)))
 
 
-def _running_sums(by_hand: jax.Array, order: Data) -> jax.Array:
-    """`[place, source]`: the sum of all before each place, which is step * groups + group."""
-    groups = materialise(total(take(by_hand, order)))
-    start = materialise(jnp.cumsum(groups, axis=0) - groups)
-    _, sums = lax.scan(lambda sums, step: (sums + take(by_hand, step), sums), start, order)
-    return sums.reshape(-1, by_hand.shape[1])
+def _running_sums(rows: jax.Array, radices: Sequence[int]) -> jax.Array:
+    """For each row, the sum of all before it. `jnp.cumsum` is ten times slower on a CPU."""
+    if not radices:
+        return lax.scan(lambda sums, row: (sums + row, sums), jnp.zeros_like(rows[0]), rows)[1]
+    groups = rows.reshape(-1, radices[0], rows.shape[1])
+    sums = _running_sums(materialise(total(groups, axis=1)), radices[1:])[:, None]
+    before = np.tri(radices[0], k=-1, dtype=rows.dtype)
+    for place in range(radices[0] - 1):
+        sums += before[:, place, None] * groups[:, place, None]
+    return materialise(sums).reshape(rows.shape)

@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxcfr.kernels.masters import register_masters
 from jaxcfr.kernels.payoff import Payoff
-from jaxcfr.kernels.sums import Data, materialise, take, total
+from jaxcfr.kernels.sums import Data, materialise, put, take, total, transposed
 from jaxcfr.kernels.treeplex import Blocks, Treeplex, down
 
 _T = TypeVar("_T")
@@ -75,19 +75,11 @@ class Site(NamedTuple):
     treeplexes: list[Treeplex]  # with this board's locks
     entries: list[jax.Array]  # each player's own probability of arriving
 
-    def read(self, arrays: _T) -> _T:
-        """This board's part of arrays that hold the whole stage."""
-        return arrays if self.board is None else materialise(on_board(arrays, self.board))
-
     def write(self, arrays: _T, part: _T) -> _T:
         """The whole stage's arrays, with this board's part replaced."""
         if self.board is None:
             return part
-        written: _T = jax.tree.map(
-            lambda whole, new: lax.dynamic_update_index_in_dim(whole, new, self.board, 0),  # type: ignore[arg-type]
-            arrays,
-            part,
-        )
+        written: _T = jax.tree.map(lambda whole, new: put(whole, new, self.board), arrays, part)
         return written
 
     def play(self, player: int, strategy: Blocks) -> "Play":
@@ -111,7 +103,7 @@ class Report(NamedTuple):
 def on_board(arrays: _T, board: jax.Array | None) -> _T:
     if board is None:
         return arrays
-    part: _T = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, board, keepdims=False), arrays)
+    part: _T = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, board, keepdims=False, allow_negative_indices=False), arrays)
     return part
 
 
@@ -189,4 +181,4 @@ def _with_later(
     # A merged board counts for each of its images with the hands permuted, and the mean over the
     # symmetries does just that. Sorted images give symmetric hands the very same bits.
     orbits = on_board(deal.orbits[player], board)
-    return materialise(total(take(materialise(immediate.T), orbits)).T / len(orbits))
+    return transposed(total(take(transposed(immediate), orbits)) / len(orbits))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy.typing as npt
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.experimental.xla_metadata import set_xla_metadata
 
 # A compiled game holds NumPy masters, which become JAX arrays or tracers under a transformation.
@@ -32,6 +33,11 @@ def materialise(arrays: _T) -> _T:
     return barred
 
 
+def transposed(matrix: jax.Array) -> jax.Array:
+    """The transpose, in memory. Left alone, XLA would just relabel its layout."""
+    return materialise(with_layout_constraint(matrix.T, Layout((0, 1))))
+
+
 def _identity(arrays: _T) -> _T:
     return arrays
 
@@ -48,6 +54,12 @@ def take(table: jax.Array, index: Data) -> jax.Array:
         start_index_map=(0,),
     )
     return lax.gather(table, index[..., None], numbers, (1, *rows), mode="promise_in_bounds")
+
+
+def put(array: jax.Array, part: jax.Array, start: Any) -> jax.Array:
+    """The array with `part` from row `start` on, or as that row if it has an axis fewer."""
+    rows = part if part.ndim == array.ndim else part[None]
+    return lax.dynamic_update_slice_in_dim(array, rows, start, 0, allow_negative_indices=False)
 
 
 def _fold(

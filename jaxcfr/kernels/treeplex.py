@@ -8,14 +8,16 @@ zero that padding gathers. In a game with private hands, every number gains a la
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcfr.kernels.sums import Data, largest, materialise, take, total
+from jaxcfr.kernels.sums import Data, largest, materialise, put, take, total
+
+_T = TypeVar("_T")
 
 # One `[level, action, infoset]` array per block.
 Blocks: TypeAlias = tuple[jax.Array, ...]
@@ -77,7 +79,12 @@ class Treeplex:
 
     def normalise(self, weights: Blocks) -> Blocks:
         """Play the legal actions in proportion to their positive weights, or else uniformly."""
-        return self.obey(tuple(map(jax.vmap(_normalise), weights, self.masks)))
+        normalise = _scale if self.hands else _divide
+        return self.obey(tuple(map(jax.vmap(normalise), weights, self.masks)))
+
+    def settle(self, arrays: _T) -> _T:
+        """`materialise`, where single numbers need it. Rows of hands are faster left to fuse."""
+        return arrays if self.hands else materialise(arrays)
 
     def obey(self, strategy: Blocks) -> Blocks:
         """Put the locked probabilities in place of a strategy's own."""
@@ -95,7 +102,16 @@ class Values(NamedTuple):
     entries: jax.Array
 
 
-def _normalise(weights: jax.Array, mask: jax.Array) -> jax.Array:
+def _scale(weights: jax.Array, mask: jax.Array) -> jax.Array:
+    """Normalise with one division per infoset. A negative factor stands for uniform play."""
+    positive = jnp.maximum(weights, 0)
+    mass = total(jnp.where(mask, positive, 0))
+    count = jnp.maximum(total(mask.astype(weights.dtype)), 1)
+    factor = materialise(1 / jnp.where(mass == 0, -count, mass))
+    return jnp.where(mask, jnp.maximum(positive * factor, -factor), 0)
+
+
+def _divide(weights: jax.Array, mask: jax.Array) -> jax.Array:
     positive = jnp.maximum(weights, 0)
     mass = materialise(total(jnp.where(mask, positive, 0)))
     uniform = mask / jnp.maximum(total(mask.astype(weights.dtype)), 1)
@@ -123,8 +139,8 @@ def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
 
     def level(plan: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         start, parent, probabilities = inputs
-        rows = materialise(probabilities * take(plan, parent))
-        return _write(plan, rows.reshape(-1, *treeplex.hands), start), None
+        rows = treeplex.settle(probabilities * materialise(take(plan, parent)))
+        return put(plan, rows.reshape(-1, *treeplex.hands), start), None
 
     if len(plan) < treeplex.num_slots:
         plan = (
@@ -147,7 +163,7 @@ def up(treeplex: Treeplex, immediate: jax.Array, strategy: Blocks, reduce: Reduc
         if locked is not None:
             reduced = jnp.where(locked[0] >= 0, expectation(gains, probabilities, mask), reduced)
         reduced = materialise(reduced)
-        return _write(values, reduced, start), (gains, reduced)
+        return put(values, reduced, start), (gains, reduced)
 
     parents = [block.parent for block in treeplex.blocks]
     count = 1 + sum(parent.size for parent in parents)
@@ -177,10 +193,6 @@ def _starts(arrays: Sequence[Data], offset: int) -> list[Data]:
         starts.append(offset + np.arange(len(array), dtype=np.uint32) * (array.size // len(array)))
         offset += array.size
     return starts
-
-
-def _write(flat: jax.Array, part: jax.Array, start: jax.Array) -> jax.Array:
-    return lax.dynamic_update_slice_in_dim(flat, part, start, axis=0)
 
 
 def _each_level(

@@ -18,7 +18,8 @@ from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.evaluation.pure import measure
 from jaxcfr.files.checkpoint import Checkpoint
 from jaxcfr.game import Game
-from jaxcfr.kernels.stages import Site
+from jaxcfr.kernels.stages import Site, on_board
+from jaxcfr.kernels.sums import materialise
 from jaxcfr.kernels.treeplex import Blocks
 from jaxcfr.solvers.portable import from_portable
 from jaxcfr.solvers.solver import Solver
@@ -42,16 +43,18 @@ def measure_average(game: Game, state: SolverState) -> jax.Array:
     """`measure` for the average policy, in float64 whatever the state's precision."""
 
     def strategy_at(site: Site, player: int) -> Blocks:
-        average = site.read(state.learners[site.stage][player].average).astype(jnp.float64)
+        average = on_board(state.learners[site.stage][player].average, site.board)
         treeplex = site.treeplexes[player]
-        return treeplex.normalise(treeplex.split(average))
+        return treeplex.normalise(treeplex.split(materialise(average.astype(jnp.float64))))
 
     return measure(game, strategy_at, jnp.float64)
 
 
 @functools.cache
 def _jit(function: Callable[..., Any], one_core: bool, donate: tuple[int, ...] = ()) -> Any:
-    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if one_core else {}
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if one_core:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if jax.__version_info__ < (0, 11):
         # Its library reductions make a rule that calls `x.sum(0)` twice as slow.
         options["xla_cpu_experimental_ynn_fusion_type"] = ""

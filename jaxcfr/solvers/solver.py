@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcfr.game import Game
-from jaxcfr.kernels.stages import Play, Site, traverse
+from jaxcfr.kernels.stages import Play, Site, on_board, traverse
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.kernels.treeplex import Treeplex, Values, down, expectation, up
 from jaxcfr.policy import Policy
@@ -118,8 +118,12 @@ def _step(solver: Solver, game: Game, state: SolverState) -> SolverState:
     decay = ((t - 1) / t) ** value_at(solver.gamma, t)
 
     def play(site: Site, player: int, learners: Any) -> tuple[Play, Learner]:
-        learner = site.read(learners[site.stage][player])
-        strategy = learner.strategy or materialise(learner.current(site.treeplexes[player]))
+        learner = on_board(learners[site.stage][player], site.board)
+        if site.board is not None:
+            # These are read many times, and the average only once.
+            memory, strategy = materialise((learner.memory, learner.strategy))
+            learner = Learner(memory, strategy, None, learner.average)
+        strategy = learner.current(site.treeplexes[player])
         if learner.plan is None:
             return site.play(player, strategy), learner
         return Play(strategy, learner.plan), learner
@@ -155,7 +159,7 @@ def _learn(
     weights, memory = tuple(w for w, _ in updates), tuple(m for _, m in updates)
     average = learner.average * decay + played.plan
     if learner.strategy is None:
-        return materialise(Learner(memory, None, None, average))
+        return Learner(materialise(memory), None, None, average)
     # Normalising reads the weights twice, and both reads must round alike. With every read of the
     # old strategy and plan finished here, XLA can also overwrite them instead of copying.
     weights, memory, average = materialise((weights, memory, average))
