@@ -102,13 +102,20 @@ def bucketed(segment: Ints, items: Ints, num_segments: int) -> tuple[list[Ints],
     items = np.append(items[np.argsort(segment, kind="stable")], -1).astype(np.int32)
     lengths = np.bincount(segment, minlength=num_segments)
     first = np.cumsum(lengths) - lengths
-    row = np.zeros(num_segments, int)
-    buckets = []
-    for rows in bucket_rows(lengths):
-        row[rows] = row.max() + 1 + np.arange(len(rows))
+
+    def bucket(rows: Ints) -> Ints:
         place = np.arange(lengths[rows].max())
-        buckets.append(items[np.where(place < lengths[rows, None], first[rows, None] + place, -1)])
-    return buckets, Segments(index_array(row, row.max() + 1))
+        return items[np.where(place < lengths[rows, None], first[rows, None] + place, -1)]
+
+    groups = bucket_rows(lengths)
+    # Putting the rows of several buckets back in order costs about as much as two more items each.
+    cost = sum(len(rows) * lengths[rows].max() for rows in groups) + 2 * num_segments
+    if 0 < num_segments * lengths.max() <= cost:
+        return [bucket(np.arange(num_segments))], Segments(None)
+    row = np.zeros(num_segments, int)
+    for rows in groups:
+        row[rows] = row.max() + 1 + np.arange(len(rows))
+    return list(map(bucket, groups)), Segments(index_array(row, row.max() + 1))
 
 
 def _operators(players: list[LaidOut], slots: list[Ints], used: Data) -> list[SparsePayoff]:

@@ -9,6 +9,7 @@ from jaxcfr.compiling.padding import Costs, Placement, index_array, place_infose
 from jaxcfr.kernels.treeplex import Block, Treeplex
 
 _MAX_WASTE = 16
+_SHORT_ROW = 32
 
 
 class LaidOut(NamedTuple):
@@ -83,7 +84,10 @@ def lay_out_treeplex(
     for place, mask in zip(placements, masks, strict=True):
         parents = np.zeros(mask[:, 0].shape, int)
         parents[place.level, place.column] = parent_slot[place.infosets]
-        blocks.append(Block(mask, index_array(parents, num_slots), children(start, mask.shape)))
+        runs = np.repeat(mask, hands[0], axis=2) if hands and hands[0] < _SHORT_ROW else None
+        blocks.append(
+            Block(mask, index_array(parents, num_slots), children(start, mask.shape), runs)
+        )
         start += mask.size
     treeplex = Treeplex(tuple(blocks), children(0, (decisions.num_entries,)), hands)
     return LaidOut(treeplex, slot[: decisions.num_sequences], slot[nearest])

@@ -99,7 +99,11 @@ def _payoff(
     both = np.intersect1d(at_folds, at_showdowns)
     num_folds, num_showdowns, count = (
         -(-size // LANES) * LANES
-        for size in (len(at_folds), len(at_showdowns), len(at_folds) + len(at_showdowns) - len(both))
+        for size in (
+            len(at_folds),
+            len(at_showdowns),
+            len(at_folds) + len(at_showdowns) - len(both),
+        )
     )
     parts = np.setdiff1d(at_folds, both), both, np.setdiff1d(at_showdowns, both)
     sources = np.zeros(count, int)

@@ -103,7 +103,10 @@ class Report(NamedTuple):
 def on_board(arrays: _T, board: jax.Array | None) -> _T:
     if board is None:
         return arrays
-    part: _T = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, board, keepdims=False, allow_negative_indices=False), arrays)
+    part: _T = jax.tree.map(
+        lambda x: lax.dynamic_index_in_dim(x, board, keepdims=False, allow_negative_indices=False),
+        arrays,
+    )
     return part
 
 

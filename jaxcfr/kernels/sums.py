@@ -90,10 +90,14 @@ class Segments:
     Segments of similar length share a bucket.
     """
 
-    row: Data  # [segment]: 1 + its row in the concatenated buckets, or 0 for an empty segment
+    # [segment]: 1 + its row in the concatenated buckets, or 0 for an empty segment. None if one
+    # bucket holds every segment in order.
+    row: Data | None
 
     def sum(self, buckets: list[jax.Array], zero: jax.Array) -> jax.Array:
         """The sum of each segment, given its terms in bucket form and the sum of none."""
         sums = [total(terms, axis=1) for terms in buckets]
+        if self.row is None:
+            return materialise(sums[0])
         rows = materialise(jnp.concatenate([zero[None], *sums]))
         return materialise(take(rows, self.row))

@@ -34,6 +34,7 @@ class Block:
     mask: Data  # [level, action, infoset]: False on padding
     parent: Data  # [level, infoset]: the slot of the sequence that leads here
     children: Data  # [level, action, infoset, child]: the infosets that follow this action
+    run_mask: Data | None = None  # [level, action, infoset * hand], where rows of hands are short
 
 
 @jax.tree_util.register_dataclass
@@ -80,7 +81,23 @@ class Treeplex:
     def normalise(self, weights: Blocks) -> Blocks:
         """Play the legal actions in proportion to their positive weights, or else uniformly."""
         normalise = _scale if self.hands else _divide
-        return self.obey(tuple(map(jax.vmap(normalise), weights, self.masks)))
+        return self.obey(tuple(self.per_infoset(normalise, weights)))
+
+    def per_infoset(self, function: Callable[..., _T], *arrays: Sequence[Any]) -> list[_T]:
+        """Apply a function of `[action, infoset]` arrays and their mask to each level of each block.
+
+        Short rows of hands do not vectorise, so they are joined to the axis of infosets.
+        """
+        results = []
+        for block, mask, *inputs in zip(self.blocks, self.masks, *arrays, strict=True):
+            if block.run_mask is None:
+                results.append(jax.vmap(function)(*inputs, mask))
+                continue
+            runs = jax.tree.map(lambda x: x.reshape(*x.shape[:-2], -1) if x.ndim > 1 else x, inputs)
+            output = materialise(jax.vmap(function)(*runs, jnp.asarray(block.run_mask)))
+            rows = lambda x: x.reshape(*x.shape[:-1], -1, *self.hands) if x.ndim > 1 else x  # noqa: E731
+            results.append(jax.tree.map(rows, output))
+        return results
 
     def settle(self, arrays: _T) -> _T:
         """`materialise`, where single numbers need it. Rows of hands are faster left to fuse."""

@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -51,14 +52,19 @@ def measure_average(game: Game, state: SolverState) -> jax.Array:
 
 
 @functools.cache
-def _jit(function: Callable[..., Any], one_core: bool, donate: tuple[int, ...] = ()) -> Any:
+def _jit(
+    function: Callable[..., Any],
+    one_core: bool,
+    donate: tuple[int, ...] = (),
+    static: tuple[int, ...] = (),
+) -> Any:
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     if one_core:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if jax.__version_info__ < (0, 11):
         # Its library reductions make a rule that calls `x.sum(0)` twice as slow.
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
-    return jax.jit(function, compiler_options=options, donate_argnums=donate)
+    return jax.jit(function, compiler_options=options, donate_argnums=donate, static_argnums=static)
 
 
 class Engine:
@@ -70,17 +76,24 @@ class Engine:
         self.iteration = saved.iterations if saved else 0
         self._lent: weakref.WeakSet[SolverState] = weakref.WeakSet()
         one_core = len(game.stages) > 1 or game.nbytes < _CACHE_BYTES
-        self._advance = _jit(advance, one_core, donate=(2,))
-        self._measure = _jit(measure_average, one_core)
         with self._timed("jit"):
             self.game = jax.device_put(game)
             # One type for every number, so that alpha=2 and alpha=1.5 share a compilation.
             self.solver = jax.device_put(jax.tree.map(lambda x: np.asarray(x, dtype), solver))
-            state = self.solver.init(self.game, np.dtype(dtype))
-            if saved is not None:
-                state = from_portable(game, saved.learners, state, saved.iterations)
-            self._state: SolverState = self._advance(self.solver, self.game, state, 0)
-            self._measure(self.game, self._state).block_until_ready()
+            start = _jit(Solver.init, one_core, static=(2,)).lower(
+                self.solver, self.game, np.dtype(dtype)
+            )
+            # XLA's passes are mostly serial and release the GIL, so the programs compile side by side.
+            with ThreadPoolExecutor() as pool:
+                inputs = self.game, start.out_info
+                step = pool.submit(
+                    _jit(advance, one_core, donate=(2,)).lower(self.solver, *inputs, 0).compile
+                )
+                check = pool.submit(_jit(measure_average, one_core).lower(*inputs).compile)
+                self._state: SolverState = start.compile()(self.solver, self.game)
+                if saved is not None:
+                    self._state = from_portable(game, saved.learners, self._state, saved.iterations)
+                self._advance, self._measure = step.result(), check.result()
 
     @property
     def run_seconds(self) -> float:

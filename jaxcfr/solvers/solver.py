@@ -153,9 +153,8 @@ def _learn(
     t: jax.Array,
     decay: jax.Array,
 ) -> Learner:
-    update = jax.vmap(functools.partial(_update, rule, t))
-    seen = values.actions, values.infosets, played.strategy, treeplex.masks
-    updates = list(map(update, learner.memory, *seen))
+    seen = values.actions, values.infosets, played.strategy
+    updates = treeplex.per_infoset(functools.partial(_update, rule, t), learner.memory, *seen)
     weights, memory = tuple(w for w, _ in updates), tuple(m for _, m in updates)
     average = learner.average * decay + played.plan
     if learner.strategy is None:
