@@ -24,6 +24,7 @@ from .running.result import Interrupted as Interrupted
 from .running.result import Result as Result
 from .solvers.algorithms import cfr as cfr
 from .solvers.algorithms import cfr_plus as cfr_plus
+from .solvers.algorithms import constant_dcfr as constant_dcfr
 from .solvers.algorithms import dcfr as dcfr
 from .solvers.algorithms import dcfr_plus as dcfr_plus
 from .solvers.algorithms import linear_cfr as linear_cfr

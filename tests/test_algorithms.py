@@ -26,6 +26,7 @@ FORMULAS = {
     "cfr+": (lambda R, r, t: plus(R + r), None, 1),
     "linear": (discounted(lambda t: 1, lambda t: 1), None, 1),
     "dcfr": (discounted(lambda t: 1.5, lambda t: 0), None, 2),
+    "constant-dcfr": (lambda R, r, t: (R + r) * np.where(R + r > 0, d(t, 1.3), 0.7), None, 4),
     "dcfr+": (lambda R, r, t: plus(R * d(t - 1, 1.5, 1.5) + r), None, 4),
     "pcfr+": (lambda R, r, t: plus(R + r), lambda R, r, t: R + r, 2),
     "sapcfr+": (lambda R, r, t: plus(R + r), lambda R, r, t: R + r / 3, 2),

@@ -25,6 +25,7 @@ _RULES: dict[str, type[rules.Rule]] = {
     "regret-matching": rules.RegretMatching,
     "regret-matching+": rules.RegretMatchingPlus,
     "discounted": rules.Discounted,
+    "constant-discounted": rules.ConstantDiscounted,
     "discounted+": rules.DiscountedPlus,
     "predictive": rules.Predictive,
     "predictive-discounted": rules.PredictiveDiscounted,

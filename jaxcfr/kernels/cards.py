@@ -98,7 +98,7 @@ def _running_sums(rows: jax.Array, radices: Sequence[int]) -> jax.Array:
         return lax.scan(lambda sums, row: (sums + row, sums), jnp.zeros_like(rows[0]), rows)[1]
     groups = rows.reshape(-1, radices[0], rows.shape[1])
     sums = _running_sums(materialise(total(groups, axis=1)), radices[1:])[:, None]
-    before = np.tri(radices[0], k=-1, dtype=rows.dtype)
+    places = lax.broadcasted_iota(np.int32, groups.shape, 1)
     for place in range(radices[0] - 1):
-        sums += before[:, place, None] * groups[:, place, None]
+        sums += jnp.where(place < places, groups[:, place, None], 0)
     return materialise(sums).reshape(rows.shape)

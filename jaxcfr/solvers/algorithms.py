@@ -39,6 +39,17 @@ def dcfr(
     return Solver(rules.Discounted(alpha, beta), gamma, alternating, "dcfr")
 
 
+def constant_dcfr(
+    alpha: Hyperparameter = 1.3,
+    keep: Hyperparameter = 0.7,
+    gamma: Hyperparameter = 4,
+    *,
+    alternating: bool = True,
+) -> Solver:
+    """DCFR that keeps a constant share of negative regrets. The defaults are tuned on hold'em."""
+    return Solver(rules.ConstantDiscounted(alpha, keep), gamma, alternating, "constant-dcfr")
+
+
 def dcfr_plus(
     alpha: Hyperparameter = 1.5, gamma: Hyperparameter = 4, *, alternating: bool = True
 ) -> Solver:
@@ -71,6 +82,7 @@ _FACTORIES: tuple[Callable[..., Solver], ...] = (
     cfr_plus,
     linear_cfr,
     dcfr,
+    constant_dcfr,
     dcfr_plus,
     pcfr_plus,
     sapcfr_plus,

@@ -88,10 +88,19 @@ class Discounted(_Tunable):
     beta: Hyperparameter
 
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
-        regrets = state + feedback.regrets
         t, alpha, beta = feedback.iteration, feedback.at(self.alpha), feedback.at(self.beta)
-        regrets *= jnp.where(regrets > 0, _discount(t, alpha), _discount(t, beta))
-        return regrets, regrets
+        return _discounted(state + feedback.regrets, _discount(t, alpha), _discount(t, beta))
+
+
+class ConstantDiscounted(_Tunable):
+    """R = (R + r) d(t, alpha) where positive, else (R + r) keep."""
+
+    alpha: Hyperparameter
+    keep: Hyperparameter
+
+    def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
+        positive = _discount(feedback.iteration, feedback.at(self.alpha))
+        return _discounted(state + feedback.regrets, positive, feedback.at(self.keep))
 
 
 class DiscountedPlus(_Tunable):
@@ -124,6 +133,13 @@ class PredictiveDiscounted(_Tunable):
         t, alpha = feedback.iteration, feedback.at(self.alpha)
         regrets = jnp.maximum(state * _discount(t - 1, alpha) + feedback.regrets, 0)
         return regrets * _discount(t, alpha) + feedback.regrets, regrets
+
+
+def _discounted(
+    regrets: jax.Array, positive: jax.Array, negative: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    regrets *= jnp.where(regrets > 0, positive, negative)
+    return regrets, regrets
 
 
 def _discount(t: jax.Array, power: jax.Array, offset: float = 1.0) -> jax.Array:
