@@ -5,6 +5,7 @@ Peers need environments of their own, so each is named by its Python interpreter
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from engine_workers import TARGET
-from suite import GAMES, MANY_PLAYERS, SUITE, print_markdown, three_digits
+from suite import CATALOGUE, GAMES, MANY_PLAYERS, SUITE, print_markdown, three_digits
 
 WORKER = str(Path(__file__).with_name("engine_workers.py"))
 
@@ -45,6 +46,9 @@ def compare_iterations(games: list[str], ours: list[str], peers: dict[str, str])
                 theirs[peer][game] = costs(python, peer, game)["iteration"]
         for python in ours:
             measured[python][game] = costs(python, "jaxcfr", game)
+            if game in CATALOGUE:
+                built_in = run([python, WORKER, "jaxcfr", "catalogue", CATALOGUE[game]]) or {}
+                measured[python][game]["built_in"] = built_in["iteration"]
     print_markdown(
         "Peers, ms per iteration",
         ["", *games],
@@ -70,6 +74,7 @@ def _figures(ours: dict[str, Any], fastest_peer: float) -> dict[str, float]:
         "histories": ours["histories"],
         "ms per iteration in `solve`": 1e3 * ours["iteration"],
         "times the fastest peer": fastest_peer / ours["iteration"],
+        "the same, as the catalogue's public tree": fastest_peer / ours.get("built_in", math.nan),
         "ms per iteration in a plain `jit`": 1e3 * ours["iteration_in_own_jit"],
         "check on the device, in iterations": ours["check"] / ours["iteration"],
         "check from Python, ms": 1e3 * ours["check_from_python"],

@@ -110,13 +110,13 @@ def peer_to_target(peer: Peer) -> dict[str, Any]:
     return {"iterations": done}
 
 
-def our_costs(text: str) -> dict[str, Any]:
+def our_costs(spec: str) -> dict[str, Any]:
     import jax
 
     import jaxcfr
-    from jaxcfr.running.engine import advance, measure_average
+    from jaxcfr.running.engine import advance, compiler_options, measure_average
 
-    first = jaxcfr.solve(f"openspiel:{text}", "cfr+", 300)
+    first = jaxcfr.solve(spec, "cfr+", 300)
     game = first.game
     costs = {
         "jax": jax.__version__,
@@ -129,7 +129,6 @@ def our_costs(text: str) -> dict[str, Any]:
         "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }
 
-    @jax.jit
     def checks(game: jaxcfr.Game, state: jaxcfr.SolverState, count: int) -> Any:
         def again(_: int, state: jaxcfr.SolverState) -> Any:
             # Each check feeds an entry of the next one's input, or XLA would hoist it.
@@ -146,13 +145,16 @@ def our_costs(text: str) -> dict[str, Any]:
             compiled = loop.lower(*inputs, 1).compile()
             return seconds_each(clocked(lambda n: jax.block_until_ready(compiled(*inputs, n))))
 
-        costs |= {"iteration_in_own_jit": time_loop(steps), "check": time_loop(checks)}
+        costs |= {
+            "iteration_in_own_jit": time_loop(steps),
+            "check": time_loop(jax.jit(checks, compiler_options=compiler_options(game))),
+        }
     return costs
 
 
 def main(solver: str, task: str, text: str) -> None:
     if solver == "jaxcfr":
-        record = our_costs(text)
+        record = our_costs(text if task == "catalogue" else f"openspiel:{text}")
     elif task == "target":
         record = peer_to_target(PEERS[solver](text))
     else:

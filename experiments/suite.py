@@ -1,5 +1,7 @@
 """The benchmark games, as OpenSpiel strings, and the printing of tables."""
 
+import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 SUITE = {
@@ -19,6 +21,7 @@ OUTSIDE = {
     "liars-dice-2x3": "liars_dice(numdice=2,dice_sides=3)",
 }
 
+CATALOGUE = {"leduc": "leduc", "liars-dice": "liars_dice"}
 GAMES = SUITE | OUTSIDE
 MANY_PLAYERS = {"leduc-3p"}
 
@@ -26,9 +29,11 @@ MANY_PLAYERS = {"leduc-3p"}
 def print_markdown(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     rule = ["---", *["---:"] * (len(header) - 1)]
     print(f"\n{title}\n")
-    for row in (header, rule, *rows):
+    for row in itertools.chain([header, rule], rows):
         print(f"| {' | '.join(row)} |", flush=True)
 
 
 def three_digits(number: float) -> str:
+    if math.isnan(number):
+        return ""
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"

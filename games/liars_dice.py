@@ -35,7 +35,7 @@ class LiarsDice(NamedTuple):
     def hands(self) -> list[list[str]]:
         return [[f"[{','.join(map(str, roll))}]" for roll in self.cups.rolls]] * 2
 
-    def deal(self) -> Any:
+    def pair_weights(self) -> Any:
         ways = [1 / math.prod(map(math.factorial, Counter(r).values())) for r in self.cups.rolls]
         return np.outer(ways, ways)
 

@@ -100,14 +100,14 @@ class HeadsUp(NamedTuple):
     def hands(self) -> list[tuple[str, ...]]:
         return [self.betting.table.card_names] * 2
 
-    def deal(self) -> Any:
+    def pair_weights(self) -> Any:
         return 1 - np.eye(len(self.hands[0]))
 
     def player(self) -> int:
         return self.betting.player()
 
     def chance_outcomes(self) -> list[tuple[int, Any]]:
-        unheld = self.deal()
+        unheld = self.pair_weights()
         return [(card, np.outer(row, row) / (len(row) - 2)) for card, row in enumerate(unheld)]
 
     def actions(self, player: int) -> list[str]:

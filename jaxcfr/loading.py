@@ -54,7 +54,7 @@ def load(
         raise ValueError(f"pass the initial state, such as {game.__name__}(), not its class")
     else:
         root, name = game, type(game).__name__
-    if hasattr(root, "hands") and hasattr(root, "deal"):
+    if hasattr(root, "pair_weights"):
         public = walk_public(root, name, limit)
         return Game.compiled(public, public_layout(public))
     return _from_tree(walk(python_rules(root), name, limit))

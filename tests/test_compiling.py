@@ -167,5 +167,5 @@ def test_padding_stays_near_the_size_of_lopsided_games():
     assert padded < 1.1 * lengths.sum()
 
     width = np.full(len(lengths), 2)
-    blocks = place_infosets(np.zeros_like(lengths), width, lengths, Costs.of(0, (), 1))
+    blocks = place_infosets(np.zeros_like(lengths), width, lengths, Costs.for_payoffs(0))
     assert sum(len(b.infosets) * lengths[b.infosets].max() for b in blocks) < 1.1 * lengths.sum()

@@ -287,7 +287,7 @@ def test_locks_bind_the_solver_and_best_responses():
     [
         ({"bet60": {"fold": 1}}, "'bet60' is not an action at first: check, bet50"),
         ({"check": {"call": 1}}, "lock at 'check': unknown action: 'call'"),
-        ({"check check": {"check": 1}}, "a card that is not on the board"),
+        ({"check check": {"check": 1}}, "name the next card"),
         ({"check check 9s": {"check": 1}}, "not '9s'"),
         ({"bet50 fold": {"check": 1}}, "the hand is over"),
     ],

@@ -17,7 +17,7 @@ class Root(Node):
     hands: tuple = ()
     weights: object = 1
 
-    def deal(self):
+    def pair_weights(self):
         return self.weights
 
 
@@ -238,7 +238,7 @@ def test_a_checkpoint_knows_the_deal_and_the_payoffs(tmp_path):
         (dealt(CHOICE, hands=("ab", "")), "at least one hand"),
         (dealt(CHOICE, hands=([1, "1"], "x")), "distinct names"),
         (dealt(CHOICE, hands=[range(20_000)] * 2), "too large.*pairs of hands"),
-        (dealt(CHOICE, weights=np.ones((3, 2))), r"deal\(\) must .* \(2, 3\)"),
+        (dealt(CHOICE, weights=np.ones((3, 2))), r"pair_weights\(\) must .* \(2, 3\)"),
         (dealt(CHOICE, weights=0), "one pair of hands above 0"),
         (dealt(CHOICE, weights=[1, -1, 1]), "at least 0"),
         (dealt(CHOICE, weights=[1, np.nan, 1]), "NaN"),

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxcfr.compiling.decisions import Decisions, Floats, Ints, RangeDecisions
-from jaxcfr.compiling.padding import bucket_rows, index_array
+from jaxcfr.compiling.padding import Costs, bucket_rows, index_array
 from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.compiling.treeplexes import LaidOut, choices_before, lay_out_treeplex
 from jaxcfr.kernels.numbering import Numbering, Table
@@ -31,8 +31,9 @@ def compact_layout(tree: Tree) -> Layout:
     weights = tree.chance[:, None] * tree.payoffs
     paying = weights.any(axis=1)
     ends = tree.sequences[paying].T
+    costs = Costs.for_payoffs(int(paying.sum()))
     players = [
-        lay_out_treeplex(decisions, choices_before(decisions, sequences), len(sequences))
+        lay_out_treeplex(decisions, choices_before(decisions, sequences), costs)
         for decisions, sequences in zip(tree.players, ends, strict=True)
     ]
     slots, weights = _merge_equal(_slots(players, ends), weights[paying])
@@ -41,9 +42,8 @@ def compact_layout(tree: Tree) -> Layout:
 
 def complete_layout(tree: Tree) -> Layout:
     """A layout with every infoset and terminal, to be given payoffs by `weigh`."""
-    players = [
-        lay_out_treeplex(p, np.ones(len(p.infosets), bool), len(tree.chance)) for p in tree.players
-    ]
+    costs = Costs.for_payoffs(len(tree.chance))
+    players = [lay_out_treeplex(p, np.ones(len(p.infosets), bool), costs) for p in tree.players]
     slots = _slots(players, tree.sequences.T)
     return single_stage(
         tree, players, _operators(players, slots, np.ones(tree.payoffs.shape, bool))
@@ -115,7 +115,7 @@ def bucketed(segment: Ints, items: Ints, num_segments: int) -> tuple[list[Ints],
     row = np.zeros(num_segments, int)
     for rows in groups:
         row[rows] = row.max() + 1 + np.arange(len(rows))
-    return list(map(bucket, groups)), Segments(index_array(row, row.max() + 1))
+    return [bucket(rows) for rows in groups], Segments(index_array(row, row.max() + 1))
 
 
 def _operators(players: list[LaidOut], slots: list[Ints], used: Data) -> list[SparsePayoff]:

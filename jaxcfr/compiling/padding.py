@@ -16,7 +16,8 @@ _BLOCK_COST = 10_000
 _LOOP_BLOCKS = 3  # a looped block counts as this many
 _LEVEL_COST = 1_000
 _SLOT_COST = 6
-_HANDS_PER_GATHER = 3
+_HANDS_PER_GATHER = 3  # rows of hands vectorise
+_BLOCK_SHARE, _BLOCK_SLOTS = 0.08, 10
 _MAX_CLASSES = 64
 
 
@@ -27,14 +28,15 @@ class Costs(NamedTuple):
     level: float
 
     @classmethod
-    def of(cls, payoffs: int, hands: tuple[int, ...], boards: int) -> "Costs":
+    def for_payoffs(cls, entries: int, hands: int = 1) -> "Costs":
         # A block that saves little beside the payoff operator is not worth compiling.
-        block = max(_BLOCK_COST, payoffs // 25)
-        if not hands:
-            return cls(block, _LEVEL_COST)
-        # Rows of hands vectorise, and one compilation serves every board.
-        slot = max(1, hands[0] / _HANDS_PER_GATHER)
-        return cls((_LEVEL_COST + block / boards) / slot, _LEVEL_COST / slot)
+        row = max(1, hands / _HANDS_PER_GATHER)
+        return cls(max(_BLOCK_COST / row, entries / 25), _LEVEL_COST / row)
+
+    @classmethod
+    def for_share(cls, slots: float) -> "Costs":
+        """A block must save a few slots, and a share of an iteration that costs `slots`."""
+        return cls(_SLOT_COST * max(_BLOCK_SHARE * slots, _BLOCK_SLOTS), _SLOT_COST)
 
 
 @dataclasses.dataclass(frozen=True)

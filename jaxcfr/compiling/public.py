@@ -10,7 +10,7 @@ import numpy as np
 from jaxcfr.compiling.decisions import Floats, Ints, RangeDecisions
 from jaxcfr.compiling.expansion import PublicTerminal, expand
 from jaxcfr.compiling.layout import Layout, bucketed, single_stage
-from jaxcfr.compiling.padding import index_array, rank_within
+from jaxcfr.compiling.padding import Costs, index_array, rank_within
 from jaxcfr.compiling.rules import PublicState, python_rules
 from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.compiling.treeplexes import choices_before, lay_out_treeplex
@@ -131,9 +131,11 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
         raise ValueError("each player needs at least one hand, and hands need distinct names")
     _check_cells("pairs of hands", len(hands[0]) * len(hands[1]))
     pool = _Pool(tuple(map(len, hands)))
-    deal = pool.full("deal()", root.deal(), root)
+    deal = pool.full("pair_weights()", root.pair_weights(), root)
     if deal.min() < 0 or not deal.any():
-        raise ValueError("deal() needs weights of at least 0, and one pair of hands above 0")
+        raise ValueError(
+            "pair_weights() needs weights of at least 0, and one pair of hands above 0"
+        )
     terminals: list[tuple[int, ...]] = []
     scales: list[tuple[float, ...]] = []
     # Per player and infoset, the chance at each of its states: a hidden move makes several.
@@ -212,12 +214,12 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
 def public_layout(tree: PublicTree) -> Layout:
     """One stage, with a last axis of hands and the matrix operator."""
     paying = tree.scales.any(axis=1)
-    players = [
-        lay_out_treeplex(
-            decisions, choices_before(decisions, ends[paying]), hands=decisions.shape[1:]
+    players = []
+    for decisions, ends in zip(tree.players, tree.sequences.T, strict=True):
+        keep, hands = choices_before(decisions, ends[paying]), decisions.shape[1:]
+        players.append(
+            lay_out_treeplex(decisions, keep, Costs.for_payoffs(len(ends), *hands), hands)
         )
-        for decisions, ends in zip(tree.players, tree.sequences.T, strict=True)
-    ]
     slots = [p.nearest_slot[ends] for p, ends in zip(players, tree.sequences.T, strict=True)]
     operators = []
     for player, laid_out in enumerate(players):

@@ -46,7 +46,7 @@ class PublicState(State, Protocol):
     def hands(self) -> Sequence[Sequence[Hashable]]:
         """The names of each player's hands."""
 
-    def deal(self) -> Any:
+    def pair_weights(self) -> Any:
         """The weight of each pair of hands: 0 where they exclude each other."""
 
 

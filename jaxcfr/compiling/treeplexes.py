@@ -30,18 +30,9 @@ def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
 
 
 def lay_out_treeplex(
-    decisions: Decisions,
-    keep: Bools,
-    payoffs: int = 0,
-    hands: tuple[int, ...] = (),
-    boards: int = 1,
+    decisions: Decisions, keep: Bools, costs: Costs, hands: tuple[int, ...] = ()
 ) -> LaidOut:
-    """Put the kept infosets in blocks. What follows any other joins the kept action before it.
-
-    Args:
-        payoffs: the number of entries in a sparse payoff operator.
-        hands: the shape of the last axes, and `boards` how many times the treeplex is swept.
-    """
+    """Put the kept infosets in blocks. What follows any other joins the kept action before it."""
     nearest = _nearest_kept(decisions, keep)
     parent, width, first = _with_relays(decisions, keep, nearest[decisions.parent[keep]])
     num_sequences = decisions.num_sequences + len(parent)  # with room for relays
@@ -52,9 +43,7 @@ def lay_out_treeplex(
     sibling_rank = rank_within(parent)
     fan_out = np.zeros(len(parent) + 1, int)
     np.maximum.at(fan_out, above, sibling_rank + 1)
-    placements = place_infosets(
-        _heights(above), width, fan_out[:-1], Costs.of(payoffs, hands, boards)
-    )
+    placements = place_infosets(_heights(above), width, fan_out[:-1], costs)
 
     slot = np.zeros(num_sequences, int)
     number = np.zeros(len(parent), int)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Floats, Ints, RangeDecisions
 from jaxcfr.compiling.layout import Layout, numbering
-from jaxcfr.compiling.padding import index_array
+from jaxcfr.compiling.padding import Costs, index_array
 from jaxcfr.compiling.treeplexes import LaidOut, lay_out_treeplex
 from jaxcfr.holdem.outline import SpotOutline, Stakes, stakes
 from jaxcfr.holdem.plan import Plan, StreetPlan
@@ -30,8 +30,9 @@ def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layo
     stages = []
     for index, (street, stake) in enumerate(zip(plan.streets, stakes(plan), strict=True)):
         boards = len(street.boards)
+        costs = Costs.for_share(outline.players[0].num_sequences / boards)
         players = [
-            lay_out_treeplex(d, np.ones(len(d.infosets), bool), hands=(r.size,), boards=boards)
+            lay_out_treeplex(d, np.ones(len(d.infosets), bool), costs, (r.size,))
             for d, r in zip(street.players, plan.ranges, strict=True)
         ]
         equities = _equities(plan, street)
@@ -63,12 +64,13 @@ def _check_memory(plan: Plan, max_bytes: float | None) -> None:
         )
         max_bytes = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host)
     info = plan.info()
-    if _COPIES * info["bytes"] > max_bytes:
+    if not _COPIES * info["bytes"] <= max_bytes:
+        first, second = info["hands"]
         raise ValueError(
-            f"the spot needs {info['bytes'] / 1e9:.3g} GB to solve and {_COPIES} times that to save, "
-            f"but the limit is {max_bytes / 1e9:.3g} GB. It has {info['decisions']:,} decisions, "
-            f"{info['boards'][-1]:,} rivers and {info['hands']} hands: cut bet sizes on the turn "
-            "and river first, then set max_raises, or narrow the ranges"
+            f"the spot needs {info['bytes'] / 1e9:.3g} GB to solve and {_COPIES} times that to "
+            f"save, but the limit is {max_bytes / 1e9:.3g} GB. It has {info['decisions']:,} "
+            f"decisions, {info['boards'][-1]:,} rivers, and {first:,} hands against {second:,}: "
+            "cut bet sizes on the turn and river first, then set max_raises, or narrow the ranges"
         )
 
 
@@ -97,22 +99,15 @@ def _payoff(
     folds, showdowns = street.where("fold"), street.where("showdown")
     at_folds, at_showdowns = np.unique(other[folds]), np.unique(other[showdowns])
     both = np.intersect1d(at_folds, at_showdowns)
-    num_folds, num_showdowns, count = (
-        -(-size // LANES) * LANES
-        for size in (
-            len(at_folds),
-            len(at_showdowns),
-            len(at_folds) + len(at_showdowns) - len(both),
-        )
-    )
-    parts = np.setdiff1d(at_folds, both), both, np.setdiff1d(at_showdowns, both)
-    sources = np.zeros(count, int)
-    spare = count - sum(map(len, parts))
-    lead_in = min(spare, num_folds - len(at_folds))
-    sources[lead_in : lead_in + count - spare] = np.concatenate(parts)
-    num_showdowns = max(num_showdowns, -(-(len(at_showdowns) + spare - lead_in) // LANES) * LANES)
+    sources = np.concatenate([np.setdiff1d(at_folds, both), both, np.setdiff1d(at_showdowns, both)])
+    count = _whole_lanes(len(sources))
+    # Spare columns go first, where the part for folds may have room for them already.
+    num_folds = _whole_lanes(len(at_folds))
+    before = min(count - len(sources), num_folds - len(at_folds))
+    after = count - len(sources) - before
+    num_showdowns = _whole_lanes(len(at_showdowns) + after) if showdowns else 0
     source = np.zeros(players[1 - player].treeplex.num_slots, int)
-    source[sources] = np.arange(len(sources))
+    source[sources] = before + np.arange(len(sources))
 
     rows, amounts = np.zeros((2, 2, players[player].treeplex.num_slots))
     rows[0, own[folds]] = source[other[folds]]
@@ -121,8 +116,8 @@ def _payoff(
     amounts[1, own[showdowns]] = stake.amounts[showdowns] / stake.runouts
     ours, theirs = plan.ranges[player], plan.ranges[1 - player]
     return CardPayoff(
-        sources=index_array(sources, len(source)),
-        rows=index_array(rows, len(sources)),
+        sources=index_array(np.pad(sources, (before, after)), len(source)),
+        rows=index_array(rows.astype(int), count),
         amounts=amounts,
         # Each range is scaled by its share of chance, so that tiny weights stay inside float32.
         weights=ours.weights * stake.chance * theirs.weights.max(),
@@ -131,6 +126,10 @@ def _payoff(
         num_folds=num_folds,
         num_showdowns=num_showdowns,
     )
+
+
+def _whole_lanes(count: int) -> int:
+    return -(-count // LANES) * LANES
 
 
 def _lock_table(locks: dict[int, Floats], sequence: Ints) -> Locks | None:

@@ -164,7 +164,8 @@ class Plan:
             if node.kind == "deal":
                 card = find_card(word)
                 if card is None or card in cards:
-                    raise ValueError(f"a card that is not on the board comes {where}, not {word!r}")
+                    found = f", not {word!r}" if word else ""
+                    raise ValueError(f"name the next card {where}: one not on the board{found}")
                 at, relabel = self._deal(at, relabel, card)
                 cards += (card,)
             elif word in node.actions:

@@ -35,7 +35,8 @@ def materialise(arrays: _T) -> _T:
 
 def transposed(matrix: jax.Array) -> jax.Array:
     """The transpose, in memory. Left alone, XLA would just relabel its layout."""
-    return materialise(with_layout_constraint(matrix.T, Layout((0, 1))))
+    rows: jax.Array = with_layout_constraint(matrix.T, Layout((0, 1)))
+    return materialise(rows)
 
 
 def _identity(arrays: _T) -> _T:

@@ -84,7 +84,7 @@ class Treeplex:
         return self.obey(tuple(self.per_infoset(normalise, weights)))
 
     def per_infoset(self, function: Callable[..., _T], *arrays: Sequence[Any]) -> list[_T]:
-        """Apply a function of `[action, infoset]` arrays and their mask to each level of each block.
+        """Apply a function of `[action, infoset]` arrays and their mask to every level.
 
         Short rows of hands do not vectorise, so they are joined to the axis of infosets.
         """
@@ -93,11 +93,13 @@ class Treeplex:
             if block.run_mask is None:
                 results.append(jax.vmap(function)(*inputs, mask))
                 continue
-            runs = jax.tree.map(lambda x: x.reshape(*x.shape[:-2], -1) if x.ndim > 1 else x, inputs)
+            runs = jax.tree.map(_join_hands, inputs)
             output = materialise(jax.vmap(function)(*runs, jnp.asarray(block.run_mask)))
-            rows = lambda x: x.reshape(*x.shape[:-1], -1, *self.hands) if x.ndim > 1 else x  # noqa: E731
-            results.append(jax.tree.map(rows, output))
+            results.append(jax.tree.map(self._part_hands, output))
         return results
+
+    def _part_hands(self, x: jax.Array) -> jax.Array:
+        return x.reshape(*x.shape[:-1], -1, *self.hands) if x.ndim > 1 else x
 
     def settle(self, arrays: _T) -> _T:
         """`materialise`, where single numbers need it. Rows of hands are faster left to fuse."""
@@ -117,6 +119,10 @@ class Values(NamedTuple):
     actions: Blocks
     infosets: Blocks  # per block [level, infoset]
     entries: jax.Array
+
+
+def _join_hands(x: jax.Array) -> jax.Array:
+    return x.reshape(*x.shape[:-2], -1) if x.ndim > 1 else x
 
 
 def _scale(weights: jax.Array, mask: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -32,6 +32,7 @@ _CALL_SECONDS = 0.2
 # While a board's work fits a CPU's cache, sharing each short loop among cores costs more than it
 # gains.
 _CACHE_BYTES = 16 << 20
+_LARGE_STATE_BYTES = 512 << 20
 
 
 def advance(solver: Solver, game: Game, state: SolverState, count: Any) -> SolverState:
@@ -51,20 +52,24 @@ def measure_average(game: Game, state: SolverState) -> jax.Array:
     return measure(game, strategy_at, jnp.float64)
 
 
-@functools.cache
-def _jit(
-    function: Callable[..., Any],
-    one_core: bool,
-    donate: tuple[int, ...] = (),
-    static: tuple[int, ...] = (),
-) -> Any:
+def compiler_options(game: Game) -> dict[str, Any]:
+    """The settings of XLA's CPU compiler that suit a game. Other devices ignore them."""
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if one_core:
+    if len(game.stages) > 1 or game.nbytes < _CACHE_BYTES:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if jax.__version_info__ < (0, 11):
         # Its library reductions make a rule that calls `x.sum(0)` twice as slow.
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
-    return jax.jit(function, compiler_options=options, donate_argnums=donate, static_argnums=static)
+    return options
+
+
+def _compile(*programs: Any) -> list[Any]:
+    """Compile side by side, as XLA's passes are mostly serial, unless memory matters more."""
+    state = jax.tree.leaves(programs[0].out_info)
+    if sum(leaf.size * leaf.dtype.itemsize for leaf in state) > _LARGE_STATE_BYTES:
+        return [program.compile() for program in programs]
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda program: program.compile(), programs))
 
 
 class Engine:
@@ -75,25 +80,23 @@ class Engine:
         self.count_per_call = 1
         self.iteration = saved.iterations if saved else 0
         self._lent: weakref.WeakSet[SolverState] = weakref.WeakSet()
-        one_core = len(game.stages) > 1 or game.nbytes < _CACHE_BYTES
+        jit = functools.partial(jax.jit, compiler_options=compiler_options(game))
         with self._timed("jit"):
             self.game = jax.device_put(game)
             # One type for every number, so that alpha=2 and alpha=1.5 share a compilation.
             self.solver = jax.device_put(jax.tree.map(lambda x: np.asarray(x, dtype), solver))
-            start = _jit(Solver.init, one_core, static=(2,)).lower(
-                self.solver, self.game, np.dtype(dtype)
+            start = jit(Solver.init, static_argnums=2).lower(self.solver, self.game, dtype)
+            inputs = self.game, start.out_info
+            first_state, self._advance, self._measure = _compile(
+                start,
+                jit(advance, donate_argnums=2).lower(self.solver, *inputs, 0),
+                jit(measure_average).lower(*inputs),
             )
-            # XLA's passes are mostly serial and release the GIL, so the programs compile side by side.
-            with ThreadPoolExecutor() as pool:
-                inputs = self.game, start.out_info
-                step = pool.submit(
-                    _jit(advance, one_core, donate=(2,)).lower(self.solver, *inputs, 0).compile
-                )
-                check = pool.submit(_jit(measure_average, one_core).lower(*inputs).compile)
-                self._state: SolverState = start.compile()(self.solver, self.game)
-                if saved is not None:
-                    self._state = from_portable(game, saved.learners, self._state, saved.iterations)
-                self._advance, self._measure = step.result(), check.result()
+            state = first_state(self.solver, self.game)
+            if saved is not None:
+                state = from_portable(game, saved.learners, state, saved.iterations)
+            self._state: SolverState = self._advance(self.solver, self.game, state, 0)
+            self._state.iteration.block_until_ready()
 
     @property
     def run_seconds(self) -> float:

@@ -105,7 +105,7 @@ class Stopping:
         else:
             return self._stall(checks)
         if self.target is not None and not self.measurable:
-            reason += f"; the target is below rounding noise ({self.noise:.1g}), so it cannot be confirmed"
+            reason += f"; a target below rounding noise ({self.noise:.1g}) cannot be confirmed"
         return reason
 
     def _stall(self, checks: list[Check]) -> str:
