@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 TARGET = 1e-4
-_SECONDS = 1.0
+_SECONDS = 0.5
 _REPEATS = 5
 
 
@@ -84,7 +84,7 @@ PEERS: dict[str, Callable[[str], Peer]] = {
 
 
 def seconds_each(timed: Callable[[int], float]) -> float:
-    """The median time per repetition, over a few runs of about a second."""
+    """The median time per repetition, over a few runs of about half a second."""
     count = 1
     while (seconds := timed(count)) < _SECONDS / 10:
         count *= 5

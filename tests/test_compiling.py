@@ -130,6 +130,7 @@ FORGETS = move(0, "first", **{a: move(0, "forgot", x=WIN, y=LOSS) for a in "ab"}
         ("liars_dice(dice=3)", r"about \d.*e\+\d\d histories"),
         ("openspiel:liars_dice(numdice=3)", r"about \d.*e\+1\d histories"),
         ("liars_dice(dice=10,sides=20)", "too large.*can fall in over"),
+        ("openspiel:liars_dice(numdice=2)", r"about \d.*e\+(09|1\d) histories"),
         ("goofspiel(cards=50,players=9)", "too large"),
     ],
 )

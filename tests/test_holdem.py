@@ -366,6 +366,16 @@ def test_a_spot_with_similar_ranges_is_not_compiled_again(turn):
     assert not compilations
 
 
+def test_gradients_pass_through_the_card_operator(turn, x64):
+    uniform = jaxcfr.uniform_policy(turn)
+    value, slope = jax.value_and_grad(lambda p: jaxcfr.pure.expected_values(turn, p)[0])(uniform)
+    # The value is linear in the root's probabilities, which are rows 1 and up of the first player.
+    rows = slice(1, 1 + len(turn.tree.players[0].actions[0]))
+    assert float((slope.probabilities[0] * uniform.probabilities[0])[rows].sum()) == pytest.approx(
+        float(value)
+    )
+
+
 def test_a_spot_that_will_not_fit_is_refused_with_what_to_cut():
     with pytest.raises(ValueError, match=r"needs [\d.]+ GB.*limit is 0\.001 GB.*cut bet sizes"):
         jaxcfr.load(SPOTS / "flop.toml", max_bytes=1e6)

@@ -29,7 +29,7 @@ def assert_installs_and_runs(requirement, folder):
     }
     expected = {p.relative_to(ROOT / "jaxcfr") for p in (ROOT / "jaxcfr").rglob("*.py")}
     expected |= {p.relative_to(ROOT) for p in (ROOT / "games").glob("*.py")}
-    assert installed == expected | {Path("__init__.pyi")}
+    assert installed == expected | {Path("__init__.pyi"), Path("holdem/__init__.pyi")}
     assert not (site / "games").exists()
 
     options = {

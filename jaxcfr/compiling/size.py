@@ -4,13 +4,15 @@ import itertools
 import math
 import random
 import statistics
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules
 from jaxcfr.defaults import MAX_DEPTH
 
 _FIRST_CHECK = 2_000
-_GROUPS = 8
+_REPEATS = 6
+_FEW, _MAX_WIDTH = 4, 32
 _HUGE = 1e300
 
 
@@ -18,7 +20,7 @@ def check_size(rules: Rules, name: str, seen: int, limit: int) -> int:
     """Raise if the tree has, or is sure enough to have, more histories than the limit.
 
     Args:
-        seen: the histories found so far. Probing takes about a twentieth of that many steps.
+        seen: the histories found so far. The more there are, the more care the estimate gets.
 
     Returns:
         The count after which to check again.
@@ -26,17 +28,19 @@ def check_size(rules: Rules, name: str, seen: int, limit: int) -> int:
     if seen <= min(_FIRST_CHECK, limit):
         return min(_FIRST_CHECK, limit)
     rng = random.Random(seen)
-    steps = min(seen, limit, 2_000_000) // (20 * _GROUPS)
-    estimates = [_estimate(rules, name, rng, max(steps, 1)) for _ in range(_GROUPS)]
-    # One estimate can be far too high, so each of them must be past the limit.
-    if seen > limit or min(estimates) > 1.25 * limit:
+    width = min(1 + seen // _FIRST_CHECK, _MAX_WIDTH)
+    estimates = [_estimate(rules, name, rng, width)]
+    # One estimate can be far too high, so each of several must be past the limit.
+    while len(estimates) < _REPEATS and estimates[-1] > 1.25 * limit:
+        estimates.append(_estimate(rules, name, rng, width))
+    if seen > limit or estimates[-1] > 1.25 * limit:
         size = max(statistics.fmean(estimates), min(seen, _HUGE))
         amount = "more than 1e+300" if max(estimates) >= _HUGE else f"about {size:.2g}"
         raise ValueError(
             f"{name} is too large: it has {amount} histories and the limit is {limit:,}. "
             "Raise it with --max-histories, or with jaxcfr.load(game, max_histories=)"
         )
-    return min(8 * seen, limit)
+    return min(4 * seen, limit)
 
 
 def check_ending(rules: Rules, name: str, state: Any, depth: int) -> None:
@@ -54,23 +58,51 @@ def too_deep(name: str) -> ValueError:
     return ValueError(f"{name} has a line of play over {MAX_DEPTH:,} moves long: does it end?")
 
 
-def _estimate(rules: Rules, name: str, rng: random.Random, steps: int) -> float:
-    """Knuth's estimate: on random lines of play, the mean sum of products of branching factors."""
-    sizes = []
-    while steps > 0:
-        state, size, breadth = rules.root, 1.0, 1.0
-        for _ in range(MAX_DEPTH + 1):
-            steps -= 1
-            choices = _choices(rules, state)
-            breadth *= math.prod(float(len(options)) for options in choices)
-            size += breadth
-            if not breadth or size >= _HUGE:
-                break
-            state = _play(rules, state, tuple(map(rng.choice, choices)))
-        else:
-            raise too_deep(name)
-        sizes.append(min(size, _HUGE))
-    return statistics.fmean(sizes)
+class _Sample(NamedTuple):
+    state: Any
+    choices: list[list[Any]]
+    below: float  # how many histories of the next depth it stands for
+
+
+def _estimate(rules: Rules, name: str, rng: random.Random, width: int) -> float:
+    """Follow random lines of play depth by depth, keeping `width` of them at a time.
+
+    This is Knuth's estimate, in strata by the number of moves once there is time for them. That
+    finds a tree's bulk even where most random lines are short.
+    """
+
+    def sample(state: Any, weight: float) -> _Sample:
+        choices = _choices(rules, state)
+        return _Sample(state, choices, weight * math.prod(float(len(c)) for c in choices))
+
+    samples, size, tried = [sample(rules.root, 1)], 1.0, max(width, _FEW)
+    for _ in range(MAX_DEPTH + 1):
+        samples = [s for s in samples if s.below]
+        size += sum(s.below for s in samples)
+        if not samples or size >= _HUGE:
+            return min(size, _HUGE)
+        strata = defaultdict(list)
+        for item in samples:
+            strata[tuple(map(len, item.choices)) if width > _FEW else ()].append(item)
+        children = []
+        share = max(1, width // len(strata))
+        for state, choices, below in (
+            s for part in strata.values() for s in _thin(part, share, rng)
+        ):
+            moves = list(itertools.islice(itertools.product(*choices), tried + 1))
+            if len(moves) > tried:
+                moves = [tuple(map(rng.choice, choices)) for _ in range(tried)]
+            children += [sample(_play(rules, state, move), below / len(moves)) for move in moves]
+        samples = children
+    raise too_deep(name)
+
+
+def _thin(samples: list[_Sample], count: int, rng: random.Random) -> list[_Sample]:
+    """At most `count` samples that stand for as many histories as all of them."""
+    if len(samples) <= count:
+        return samples
+    weights = [item.below for item in samples]
+    return [s._replace(below=sum(weights) / count) for s in rng.choices(samples, weights, k=count)]
 
 
 def _choices(rules: Rules, state: Any) -> list[list[Any]]:

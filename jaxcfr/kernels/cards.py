@@ -95,11 +95,10 @@ def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
 def _running_sums(rows: jax.Array, radices: Sequence[int]) -> jax.Array:
     """For each row, the sum of all before it. `jnp.cumsum` is ten times slower on a CPU."""
     if not radices:
-        before: jax.Array
         _, before = lax.scan(lambda sums, row: (sums + row, sums), jnp.zeros_like(rows[0]), rows)
-        return before
+        return jnp.asarray(before)
     groups = rows.reshape(-1, radices[0], rows.shape[1])
     sums = _running_sums(materialise(total(groups, axis=1)), radices[1:])[:, None]
     for place, is_later in enumerate(np.tri(radices[0], k=-1, dtype=rows.dtype).T[:-1]):
         sums += is_later[:, None] * groups[:, place, None]
-    return materialise(sums).reshape(rows.shape)
+    return jnp.reshape(materialise(sums), rows.shape)

@@ -34,8 +34,10 @@ def materialise(arrays: _T) -> _T:
 
 
 def transposed(matrix: jax.Array) -> jax.Array:
-    """The transpose, in memory. Left alone, XLA would just relabel its layout."""
-    rows: jax.Array = with_layout_constraint(matrix.T, Layout((0, 1)))
+    """The transpose, in memory. Left alone, XLA on a CPU would just relabel its layout."""
+    rows: jax.Array = lax.platform_dependent(
+        matrix.T, cpu=lambda x: with_layout_constraint(x, Layout((0, 1))), default=_identity
+    )
     return materialise(rows)
 
 

@@ -63,10 +63,17 @@ def compiler_options(game: Game) -> dict[str, Any]:
     return options
 
 
-def _compile(*programs: Any) -> list[Any]:
-    """Compile side by side, as XLA's passes are mostly serial, unless memory matters more."""
-    state = jax.tree.leaves(programs[0].out_info)
-    if sum(leaf.size * leaf.dtype.itemsize for leaf in state) > _LARGE_STATE_BYTES:
+@functools.lru_cache(maxsize=64)
+def _programs(structure: Any, shapes: tuple[Any, ...], dtype: str, options: Any) -> list[Any]:
+    """`init`, `advance` and `measure_average`, compiled for a solver and game of these shapes."""
+    solver, game = structure.unflatten(shapes)
+    jit = functools.partial(jax.jit, compiler_options=dict(options))
+    start = jit(Solver.init, static_argnums=2).lower(solver, game, dtype)
+    state = start.out_info
+    step = jit(advance, donate_argnums=2).lower(solver, game, state, 0)
+    programs = [start, step, jit(measure_average).lower(game, state)]
+    # XLA's passes are mostly serial, so side by side they take less time but more memory.
+    if sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) > _LARGE_STATE_BYTES:
         return [program.compile() for program in programs]
     with ThreadPoolExecutor() as pool:
         return list(pool.map(lambda program: program.compile(), programs))
@@ -80,18 +87,16 @@ class Engine:
         self.count_per_call = 1
         self.iteration = saved.iterations if saved else 0
         self._lent: weakref.WeakSet[SolverState] = weakref.WeakSet()
-        jit = functools.partial(jax.jit, compiler_options=compiler_options(game))
         with self._timed("jit"):
             self.game = jax.device_put(game)
             # One type for every number, so that alpha=2 and alpha=1.5 share a compilation.
             self.solver = jax.device_put(jax.tree.map(lambda x: np.asarray(x, dtype), solver))
-            start = jit(Solver.init, static_argnums=2).lower(self.solver, self.game, dtype)
-            inputs = self.game, start.out_info
-            first_state, self._advance, self._measure = _compile(
-                start,
-                jit(advance, donate_argnums=2).lower(self.solver, *inputs, 0),
-                jit(measure_average).lower(*inputs),
+            leaves, structure = jax.tree.flatten((self.solver, self.game))
+            shapes = tuple(
+                jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding) for x in leaves
             )
+            options = tuple(compiler_options(game).items())
+            first_state, self._advance, self._measure = _programs(structure, shapes, dtype, options)
             state = first_state(self.solver, self.game)
             if saved is not None:
                 state = from_portable(game, saved.learners, state, saved.iterations)
