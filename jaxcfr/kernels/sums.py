@@ -18,6 +18,7 @@ Data: TypeAlias = jax.Array | npt.NDArray[Any]
 
 _T = TypeVar("_T")
 _MAX_UNROLLED = 32
+_TINY = 16
 
 
 def materialise(arrays: _T) -> _T:
@@ -31,6 +32,11 @@ def materialise(arrays: _T) -> _T:
             arrays = jax.jit(_identity)(arrays)
     barred: _T = lax.optimization_barrier(arrays)
     return barred
+
+
+def settle(array: jax.Array) -> jax.Array:
+    """`materialise` for speed alone: on a tiny array an extra kernel costs more than it saves."""
+    return array if array.size < _TINY else materialise(array)
 
 
 def transposed(matrix: jax.Array) -> jax.Array:

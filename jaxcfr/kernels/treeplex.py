@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcfr.kernels.sums import Data, largest, materialise, put, take, total
+from jaxcfr.kernels.sums import Data, largest, materialise, put, settle, take, total
 
 _T = TypeVar("_T")
 
@@ -101,10 +101,6 @@ class Treeplex:
     def _part_hands(self, x: jax.Array) -> jax.Array:
         return x.reshape(*x.shape[:-1], -1, *self.hands) if x.ndim > 1 else x
 
-    def settle(self, arrays: _T) -> _T:
-        """`materialise`, where single numbers need it. Rows of hands are faster left to fuse."""
-        return arrays if self.hands else materialise(arrays)
-
     def obey(self, strategy: Blocks) -> Blocks:
         """Put the locked probabilities in place of a strategy's own."""
         if self.locked is None:
@@ -136,7 +132,7 @@ def _scale(weights: jax.Array, mask: jax.Array) -> jax.Array:
 
 def _divide(weights: jax.Array, mask: jax.Array) -> jax.Array:
     positive = jnp.maximum(weights, 0)
-    mass = materialise(total(jnp.where(mask, positive, 0)))
+    mass = settle(total(jnp.where(mask, positive, 0)))
     uniform = mask / jnp.maximum(total(mask.astype(weights.dtype)), 1)
     # With a full-size divisor XLA cannot multiply by a reciprocal, so a pure strategy is exactly 1.
     played = mask & (mass != 0)
@@ -162,7 +158,8 @@ def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
 
     def level(plan: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         start, parent, probabilities = inputs
-        rows = treeplex.settle(probabilities * materialise(take(plan, parent)))
+        rows = probabilities * settle(take(plan, parent))
+        rows = rows if treeplex.hands else settle(rows)  # rows of hands vectorise even when fused
         return put(plan, rows.reshape(-1, *treeplex.hands), start), None
 
     if len(plan) < treeplex.num_slots:
@@ -181,11 +178,11 @@ def up(treeplex: Treeplex, immediate: jax.Array, strategy: Blocks, reduce: Reduc
     def level(values: jax.Array, inputs: tuple[Any, ...]) -> tuple[jax.Array, Any]:
         start, children, mask, locked, gains, probabilities = inputs
         if children.size:
-            gains = materialise(gains + total(take(values, children), axis=2))
+            gains = settle(gains + total(take(values, children), axis=2))
         reduced = reduce(gains, probabilities, mask)
         if locked is not None:
             reduced = jnp.where(locked[0] >= 0, expectation(gains, probabilities, mask), reduced)
-        reduced = materialise(reduced)
+        reduced = settle(reduced)
         return put(values, reduced, start), (gains, reduced)
 
     parents = [block.parent for block in treeplex.blocks]
