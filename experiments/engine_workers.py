@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 TARGET = 1e-4
 _SECONDS = 0.5
-_REPEATS = 5
+_REPEATS = 3
 
 
 class Peer(NamedTuple):
@@ -133,7 +133,7 @@ def our_costs(spec: str) -> dict[str, Any]:
         def again(_: int, state: jaxcfr.SolverState) -> Any:
             # Each check feeds an entry of the next one's input, or XLA would hoist it.
             found = measure_average(game, state).sum()
-            return jax.tree.map(lambda x: x.at[0].set(found) if x.ndim == 1 else x, state)
+            return jax.tree.map(lambda x: x.at[0].set(found) if x.ndim in (1, 2) else x, state)
 
         return jax.lax.fori_loop(0, count, again, state)
 

@@ -87,6 +87,13 @@ def test_files_of_format_version_1_open(kuhn):
         assert jaxcfr.nash_conv(kuhn, policy) == pytest.approx(0.0653742, rel=1e-5)
 
 
+def test_a_spot_of_format_version_1_opens():
+    folder = Path(__file__).parent / "data"
+    spot = jaxcfr.holdem.Spot("Kh9h5h3s", 100, 50, "AA", "QQ", bets={"turn": "", "river": "a"})
+    resumed = jaxcfr.solve(spot, iterations=8, resume=folder / "turn-v1.npz")
+    assert resumed.nash_conv == pytest.approx(jaxcfr.solve(spot, iterations=8).nash_conv, rel=1e-3)
+
+
 def test_resuming_in_a_layout_with_more_infosets(load):
     compact = load("openspiel:liars_dice(dice_sides=3)")
     game = compact.with_payoffs(compact.payoffs)
@@ -131,11 +138,10 @@ def test_a_kill_in_mid_write_leaves_the_previous_file(saved):
     before = saved.read_bytes()
     script = f"""
 import os, signal, numpy, jaxcfr
-def die(file, **arrays):
-    file.write(b"PK half a file")
-    file.flush()
+def die(file, *_, **__):
+    file.write(b"half an array")
     os.kill(os.getpid(), signal.SIGKILL)
-numpy.savez = die
+numpy.save = die
 jaxcfr.solve("kuhn", iterations=5, checkpoint={str(saved)!r})
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL

@@ -376,6 +376,32 @@ def test_gradients_pass_through_the_card_operator(turn, x64):
     )
 
 
+def test_streets_with_no_bets_pay_the_equity():
+    spot = jaxcfr.holdem.Spot("Kh9d5c3s", 100, 100, "AsAd", "QsQd", bets="")
+    assert jaxcfr.solve(spot, iterations=1).values[0] == pytest.approx(100 * 42 / 44 - 50)
+
+
+def test_a_checkpoint_knows_where_a_lock_is(tmp_path):
+    def locked(card):
+        locks = {f"check check {card}": {"check": 1}}
+        return jaxcfr.holdem.Spot("Kh9d5c3s", 100, 50, "AA", "QQ", bets="a", locks=locks)
+
+    jaxcfr.solve(locked("2c"), iterations=1, checkpoint=tmp_path / "run")
+    for card in ("2d", "4h", "4d", "4c", "5s", "5h", "5d", "6s"):
+        with pytest.raises(ValueError, match="another game"):
+            jaxcfr.load_policy(jaxcfr.load(locked(card)), tmp_path / "run")
+
+
+def test_a_finer_target_moves_a_resumed_run_to_float64():
+    spot = jaxcfr.holdem.Spot("Kh9d5c3s2h", 100, 100, "AA,76s", "QQ", bets="a")
+    coarse = jaxcfr.solve(spot, target="1%")
+    fine = jaxcfr.solve(spot, target="0.001%", resume=coarse)
+    assert (coarse.state.dtype, fine.state.dtype, fine.converged) == ("float32", "float64", True)
+    room = 4 * Plan(spot).info()["bytes"]
+    with pytest.raises(ValueError, match="not in float64"):
+        jaxcfr.solve(jaxcfr.load(spot, max_bytes=room), target="0.001%")
+
+
 def test_a_spot_that_will_not_fit_is_refused_with_what_to_cut():
     with pytest.raises(ValueError, match=r"needs [\d.]+ GB.*limit is 0\.001 GB.*cut bet sizes"):
         jaxcfr.load(SPOTS / "flop.toml", max_bytes=1e6)

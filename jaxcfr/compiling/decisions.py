@@ -107,6 +107,16 @@ class Decisions:
         rows: Floats = np.asarray(probabilities)[np.array(sequences, int)]
         return rows
 
+    def to_file(self, by_sequence: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        """An array over sequences in an order and shape that no layout affects."""
+        return np.take(by_sequence, self.name_order, axis=0)
+
+    def from_file(self, saved: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        by_sequence = np.zeros(self.shape, saved.dtype)
+        index: Any = (self.name_order, *map(slice, saved.shape[1:]))
+        by_sequence[index] = saved
+        return by_sequence
+
     def describe(self, sequence: int) -> tuple[str, str]:
         """The infoset and action that end a non-empty sequence."""
         infoset = self.owner[sequence]
@@ -180,6 +190,9 @@ class RangeDecisions(Decisions):
         starts = self.first[public] * self.shape[1] + hand
         return np.append(0, np.repeat(starts, width) + action * self.shape[1])
 
+    def to_file(self, by_sequence: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        return by_sequence[self.name_order, : len(self.hands)]
+
     def flat_sequences(self) -> Ints:
         """`[sequence, hand]`: its number in `flat`, or 0 if it is empty or impossible."""
         numbers = np.zeros(self.shape, int)
@@ -188,6 +201,7 @@ class RangeDecisions(Decisions):
 
     def normalise(self, weights: Floats) -> Floats:
         probabilities = super().normalise(weights)
+        probabilities[:, len(self.hands) :] = 1 / np.append(self.width, 1)[self.owner, None]
         probabilities[list(self.locks)] = self.obeying(probabilities, list(self.locks))
         return probabilities
 

@@ -71,6 +71,9 @@ class Outline(abc.ABC):
         """The algorithm and dtype to use where none is given."""
         return DEFAULT_ALGORITHM, "float64"
 
+    def check_dtype(self, dtype: str) -> None:  # noqa: B027
+        """Raise if a solve in this precision is known not to fit the memory."""
+
     def check_policy(self, probabilities: Sequence[Floats]) -> None:  # noqa: B027
         """Raise if a distribution at every infoset is still no policy of the compiled game."""
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -85,19 +86,25 @@ def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> N
         "dtype": checkpoint.dtype,
         "iterations": checkpoint.iterations,
         "memory": [len(learner.memory) for learner in checkpoint.learners],
+        "strategy": checkpoint.learners[0].keeps_strategy,
     }
-    arrays: dict[str, Any] = {
-        "record": np.frombuffer(json.dumps(record).encode(), np.uint8),
-        "history": checkpoint.history,
-    }
-    for player, (decisions, learner) in enumerate(
-        zip(tree.players, checkpoint.learners, strict=True)
-    ):
-        vectors = [learner.average, learner.strategy, *learner.memory]
-        for key, vector in zip(_keys(player, len(learner.memory)), vectors, strict=True):
-            arrays[key] = vector[decisions.name_order]
-    with replacing(path, "xb") as file:
-        np.savez(file, **arrays)
+
+    def arrays() -> Iterator[tuple[str, Any]]:
+        yield "record", np.frombuffer(json.dumps(record).encode(), np.uint8)
+        yield "history", checkpoint.history
+        for player, decisions in enumerate(tree.players):
+            learner = checkpoint.learners[player]
+            yield f"player{player}/average", decisions.to_file(learner.average)
+            if (strategy := learner.strategy) is not None:
+                yield f"player{player}/strategy", decisions.to_file(strategy)
+            for index, memory in enumerate(learner.memory):
+                yield f"player{player}/memory{index}", decisions.to_file(memory)
+
+    # One array at a time, since a state may fill much of the memory.
+    with replacing(path, "xb") as file, zipfile.ZipFile(file, "w") as archive:
+        for key, array in arrays():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
 
 
 def read_checkpoint(path: PathLike, tree: Outline) -> Checkpoint:
@@ -139,10 +146,11 @@ def _check_game(path: PathLike, record: dict[str, Any], tree: Outline) -> None:
 def _unpack(record: dict[str, Any], arrays: dict[str, Any], tree: Outline) -> Checkpoint:
     learners = []
     for player, decisions in enumerate(tree.players):
-        order = np.argsort(decisions.name_order)
-        average, strategy, *memory = (
-            arrays[key][order] for key in _keys(player, record["memory"][player])
-        )
+        names = ["average", *(f"memory{index}" for index in range(record["memory"][player]))]
+        average, *memory = (decisions.from_file(arrays.pop(f"player{player}/{n}")) for n in names)
+        strategy = None
+        if record["strategy"]:
+            strategy = decisions.from_file(arrays.pop(f"player{player}/strategy"))
         learners.append(PortableLearner(average, strategy, memory))
     return Checkpoint(
         record["solver"], record["dtype"], record["iterations"], learners, arrays["history"]
@@ -152,11 +160,6 @@ def _unpack(record: dict[str, Any], arrays: dict[str, Any], tree: Outline) -> Ch
 def _spec(solver: dict[str, Any]) -> str:
     settings = {**solver["settings"], **{key: solver[key] for key in ("gamma", "alternating")}}
     return f"{solver['name']}({', '.join(f'{key}={value}' for key, value in settings.items())})"
-
-
-def _keys(player: int, memory: int) -> list[str]:
-    names = ["average", "strategy", *(f"memory{index}" for index in range(memory))]
-    return [f"player{player}/{name}" for name in names]
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,10 @@
 """Lay a spot out as one stage per street, with the card operator."""
 
+import contextlib
 import dataclasses
+import math
 import os
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -23,8 +26,8 @@ _COPIES = 3
 
 def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layout]:
     plan = Plan(spot)
-    _check_memory(plan, max_bytes)
-    outline = SpotOutline.of(plan)
+    room = _check_memory(plan, _memory() if max_bytes is None else max_bytes)
+    outline = SpotOutline.of(plan, fits_float64=room >= 2)
     slots = [np.zeros(decisions.num_sequences, int) for decisions in outline.players]
     offsets = [0, 0]
     stages = []
@@ -55,14 +58,18 @@ def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layo
     return outline, Layout(tuple(stages), tuple(numberings))
 
 
-def _check_memory(plan: Plan, max_bytes: float | None) -> None:
-    if max_bytes is None:
-        host = (
-            os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-            if os.name == "posix"
-            else np.inf
-        )
-        max_bytes = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host)
+def _memory() -> float:
+    """The bytes of the device, or else of the machine or its container."""
+    limits = [math.inf]
+    if os.name == "posix":
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return float((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", min(limits)))
+
+
+def _check_memory(plan: Plan, max_bytes: float) -> float:
+    """How many times the spot fits; it must fit once."""
     info = plan.info()
     if not _COPIES * info["bytes"] <= max_bytes:
         first, second = info["hands"]
@@ -72,6 +79,7 @@ def _check_memory(plan: Plan, max_bytes: float | None) -> None:
             f"decisions, {info['boards'][-1]:,} rivers, and {first:,} hands against {second:,}: "
             "cut bet sizes on the turn and river first, then set max_raises, or narrow the ranges"
         )
+    return float(max_bytes / (_COPIES * info["bytes"]))
 
 
 def _equities(plan: Plan, street: StreetPlan) -> list[Ints | None]:

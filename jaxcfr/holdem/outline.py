@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -48,9 +49,10 @@ def stakes(plan: Plan) -> list[Stakes]:
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class SpotOutline(Outline):
     plan: Plan
+    fits_float64: bool
 
     @classmethod
-    def of(cls, plan: Plan) -> "SpotOutline":
+    def of(cls, plan: Plan, fits_float64: bool) -> "SpotOutline":
         locks = _locks(plan)
         return cls(
             name=plan.spot.name or f"hold'em on {''.join(map(card_name, plan.spot.cards))}",
@@ -58,6 +60,7 @@ class SpotOutline(Outline):
             histories=sum(len(street.nodes) * len(street.boards) for street in plan.streets),
             num_action_ids=len(plan.action_ids),
             plan=plan,
+            fits_float64=fits_float64,
         )
 
     @functools.cached_property
@@ -100,13 +103,16 @@ class SpotOutline(Outline):
     def payoff_checksums(self) -> list[float]:
         spot = self.plan.spot
         factors = np.random.RandomState(0).uniform(0.5, 1.5, 1326)
-        locks = [
-            sum(math.fsum(row * factors[: len(row)]) * (1 + s % 7) for s, row in p.locks.items())
-            for p in self.players
-            if isinstance(p, RangeDecisions)
-        ]
+        locks = math.fsum(
+            zlib.crc32(" ".join((*line, action)).encode())
+            / 2**32
+            * float((row + 1) @ factors)
+            / 1326
+            for line, lock in spot.parsed_locks.items()
+            for action, row in ((a, np.nan_to_num(row, nan=-1)) for a, row in lock.items())
+        )
         ranges = [float(weights @ factors / weights.sum()) for weights in spot.weights]
-        return [*sorted(spot.cards), spot.pot, spot.stack, *ranges, *locks, 100.0]
+        return [*sorted(spot.cards), spot.pot, spot.stack, *ranges, locks, 100.0]
 
     @property
     def pot(self) -> float:
@@ -120,6 +126,13 @@ class SpotOutline(Outline):
         coarse = target is None or target >= _FLOAT32_TARGET * self.pot
         return HOLDEM_ALGORITHM, "float32" if coarse else "float64"
 
+    def check_dtype(self, dtype: str) -> None:
+        if dtype == "float64" and not self.fits_float64:
+            raise ValueError(
+                f"{self.name} fits the memory in float32 but not in float64: "
+                "use a coarser target, or fewer bet sizes"
+            )
+
     def check_policy(self, probabilities: Sequence[Floats]) -> None:
         plan = self.plan
         for player, hands in enumerate(plan.ranges if plan.num_symmetries > 1 else []):
@@ -132,7 +145,7 @@ class SpotOutline(Outline):
                     if np.abs(played - played[:, stand_in])[:, live].max(initial=0) > 1e-6:
                         raise ValueError(
                             f"player {player}'s policy tells apart suits that this game merges: "
-                            "load the spot with isomorphism set to false"
+                            "state the policy for a spot with isomorphism set to false"
                         )
 
 

@@ -13,7 +13,7 @@ from jaxcfr.holdem.cards import HANDS, card_name, find_card, parse_cards
 from jaxcfr.holdem.ranges import Members, Weights, items, merge, proportion
 from jaxcfr.holdem.sizes import STREETS, Sizes, SizeTable, size_table
 
-Range = str | Mapping[str, float] | ArrayLike
+RangeLike = str | Mapping[str, float] | ArrayLike
 Lock = Mapping[str, float] | Mapping[str, Mapping[str, float]]
 
 _MOST = 10**9
@@ -34,8 +34,8 @@ class Spot:
     board: str
     pot: int
     stack: int
-    oop: Range
-    ip: Range
+    oop: RangeLike
+    ip: RangeLike
     bets: Sizes = "50%,100%"
     raises: Sizes = "100%"
     max_raises: int | None = None
@@ -104,7 +104,7 @@ def _board(text: object) -> tuple[int, ...]:
     return cards
 
 
-def _weights(player: str, given: Range, board: tuple[int, ...]) -> Weights:
+def _weights(player: str, given: RangeLike, board: tuple[int, ...]) -> Weights:
     try:
         weights = _range(given)
     except ValueError as error:
@@ -119,7 +119,7 @@ def _weights(player: str, given: Range, board: tuple[int, ...]) -> Weights:
     return weights
 
 
-def _range(given: Range) -> Weights:
+def _range(given: RangeLike) -> Weights:
     if isinstance(given, str):
         return merge(items(given))
     if isinstance(given, Mapping):

@@ -54,6 +54,8 @@ class CardPayoff:
     num_showdowns: int = dataclasses.field(metadata={"static": True})
 
     def __call__(self, others: Sequence[jax.Array], board: Any, dtype: Any) -> jax.Array:
+        if not len(self.sources):  # a street with no bets
+            return jnp.zeros((self.rows.shape[1], len(self.weights)), dtype)
         # A gather whose indices are sliced on the fly does not vectorise.
         ranking: Ranking = materialise(on_board(self.rankings, board))
         other_weights = jnp.asarray(self.other_weights, dtype) * ranking.others_live

@@ -57,7 +57,8 @@ def solve(
         check_every: iterations between checks; by default a few percent of those done.
         checkpoint: a file to save to, every `save_every` seconds and at the end. A file that is
             there already, and is not being resumed, is kept with `.previous` added to its name.
-        resume: a checkpoint or an earlier result. Its algorithm and dtype carry on.
+        resume: a checkpoint or an earlier result. Its algorithm and dtype carry on, but
+            float32 may become float64.
 
     Raises:
         Interrupted: on Ctrl-C, after saving. It holds the result so far.
@@ -71,10 +72,12 @@ def solve(
 
     target = in_payoff_units(target, compiled.tree)
     solver, precision, saved = _starting_point(compiled, algorithm, dtype, target, resume)
+    compiled.tree.check_dtype(precision)
     done = saved.iterations if saved else 0
     stopping = Stopping(compiled.tree, precision, done, iterations, target, time_limit)
     engine = Engine(compiled, solver, precision, saved)
     checks = [Check(int(row[0]), *row[1:]) for row in saved.history.tolist()] if saved else []
+    del saved  # it is as large as the state
     earlier_seconds = checks[-1].seconds if checks else 0.0
 
     if checkpoint is not None:
@@ -105,7 +108,7 @@ def solve(
     save_every = math.inf if save_every is None else save_every
     try:
         next_save = time.monotonic() + save_every
-        result = check() if saved or stopping.iterations == 0 else None
+        result = check() if checks or stopping.iterations == 0 else None
         while result is None or not result.reason:
             result = None  # so that the engine can work in place
             goal = min(next_check(engine.iteration, check_every), stopping.iterations)
@@ -176,9 +179,13 @@ def _starting_point(
         saved, given = resume.to_checkpoint(), given or resume.solver
     else:
         saved = read_checkpoint(resume, game.tree)
-    if dtype is not None and _precision(dtype) != saved.dtype:
-        raise ValueError(f"the run to resume used {saved.dtype}, not {_precision(dtype)}")
-    return saved.continuing(given), saved.dtype, saved
+    if dtype is None:
+        # A run in the game's usual float32 moves to float64 when a finer target calls for it.
+        needs_more = game.tree.defaults(target)[1] != game.tree.defaults(None)[1]
+        dtype = "float64" if needs_more else saved.dtype
+    if (saved.dtype, _precision(dtype)) == ("float64", "float32"):
+        raise ValueError("the run to resume used float64, and float32 would lose its digits")
+    return saved.continuing(given), _precision(dtype), saved
 
 
 def _asks_to_stop(

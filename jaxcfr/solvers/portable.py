@@ -19,8 +19,12 @@ class PortableLearner(NamedTuple):
     """Arrays over one player's sequences, 0 at those that the layout leaves out."""
 
     average: Floats
-    strategy: Floats  # in proportion to the current probabilities
+    strategy: Floats | None  # None if it is the first array of `memory`, normalised
     memory: list[npt.NDArray[Any]]  # one for each leaf of the rule's state
+
+    @property
+    def keeps_strategy(self) -> bool:
+        return self.strategy is not None
 
 
 class Unpadder:
@@ -40,10 +44,13 @@ class Unpadder:
         return average
 
     @property
-    def strategy(self) -> Floats:
-        if self.learners[0].strategy is None:
-            return self.memory[0].clip(0)
-        return self._unpad([learner.strategy for learner in self.learners])
+    def keeps_strategy(self) -> bool:
+        return self.learners[0].strategy is not None
+
+    @property
+    def strategy(self) -> Floats | None:
+        strategies = [learner.strategy for learner in self.learners]
+        return self._unpad(strategies) if self.keeps_strategy else None
 
     @functools.cached_property
     def memory(self) -> list[npt.NDArray[Any]]:
@@ -95,7 +102,7 @@ def from_portable(
 def portable_policy(game: Game, portable: Sequence[Portable], current: bool) -> Policy:
     """The average or the current policy, in float64."""
     probabilities = tuple(
-        decisions.normalise(saved.strategy if current else saved.average)
+        decisions.normalise(_weights(saved) if current else saved.average)
         for decisions, saved in zip(game.tree.players, portable, strict=True)
     )
     return Policy(probabilities, game.origin)
@@ -116,6 +123,11 @@ def regrets(game: Game, state: SolverState) -> dict[int, dict[str, dict[str, flo
     return portable_regrets(game, to_portable(game, state))
 
 
+def _weights(saved: Portable) -> Floats:
+    strategy = saved.strategy
+    return saved.memory[0].clip(0) if strategy is None else strategy
+
+
 def _pad_learner(seat: Seat, saved: Portable, blank: Learner) -> Learner:
     leaves = _by_leaf(blank.memory)
     if leaves and len(leaves) != len(saved.memory):
@@ -131,7 +143,7 @@ def _pad_learner(seat: Seat, saved: Portable, blank: Learner) -> Learner:
         actions = len(seat.sequence.shape)
         strategy = tuple(
             np.where(block.any(axis=actions, keepdims=True), block, uniform)  # type: ignore[misc]
-            for block, uniform in zip(_pad(seat, saved.strategy, strategy), strategy, strict=True)
+            for block, uniform in zip(_pad(seat, _weights(saved), strategy), strategy, strict=True)
         )
     average: Any = saved.average[seat.sequence].astype(blank.average.dtype)
     average[(seat.sequence == 0) & (np.arange(seat.sequence.shape[-1]) > 0)] = 0

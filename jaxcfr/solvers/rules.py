@@ -15,7 +15,7 @@ from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparamet
 class Feedback(NamedTuple):
     """What a rule sees of many infosets at once.
 
-    Arrays are `[action, infoset]`, with a last axis of hands in a game that has private hands.
+    Arrays are `[action, infoset]`, or `[action, infoset, hand]` in a game with many private hands.
     """
 
     values: jax.Array  # counterfactual action values, 0 on padding
