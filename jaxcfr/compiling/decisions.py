@@ -109,7 +109,8 @@ class Decisions:
 
     def to_file(self, by_sequence: npt.NDArray[Any]) -> npt.NDArray[Any]:
         """An array over sequences in an order and shape that no layout affects."""
-        return np.take(by_sequence, self.name_order, axis=0)
+        ordered: npt.NDArray[Any] = by_sequence[self.name_order]
+        return ordered
 
     def from_file(self, saved: npt.NDArray[Any]) -> npt.NDArray[Any]:
         by_sequence = np.zeros(self.shape, saved.dtype)
