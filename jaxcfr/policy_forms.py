@@ -18,7 +18,7 @@ _ROUNDING = 1e-15
 
 def checked(tree: Outline, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
     """Each player's vector over sequences in float64, if it is a distribution at every infoset."""
-    vectors = [np.asarray(vector, np.float64) for vector in probabilities]
+    vectors: list[Floats] = [np.asarray(vector, np.float64) for vector in probabilities]
     expected = [decisions.shape for decisions in tree.players]
     if (found := [vector.shape for vector in vectors]) != expected:
         raise ValueError(

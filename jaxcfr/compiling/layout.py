@@ -28,7 +28,7 @@ class Layout(NamedTuple):
 
 def compact_layout(tree: Tree) -> Layout:
     """The smallest layout: no zero payoffs, no forced moves, no choices that lead to no payoff."""
-    weights = tree.chance[:, None] * tree.payoffs
+    weights: Floats = tree.chance[:, None] * tree.payoffs
     paying = weights.any(axis=1)
     ends = tree.sequences[paying].T
     costs = Costs.for_payoffs(int(paying.sum()))

@@ -190,7 +190,7 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
     players = []
     for player, decisions in enumerate(public.players):
         _check_cells("sequences times hands", decisions.num_sequences * len(hands[player]))
-        held = matrices.any(axis=2 - player)
+        held = np.asarray(matrices.any(axis=2 - player))
         possible = np.zeros((len(decisions.infosets), len(hands[player])), bool)
         for row, key in zip(possible, decisions.infosets, strict=True):
             row[:] = held[list(chances[player][key])].any(axis=0)

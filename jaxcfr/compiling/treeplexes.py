@@ -26,7 +26,8 @@ def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
     on_path = ends.tolist()
     for infoset, above in _children_first(decisions.owner[decisions.parent]):
         on_path[above] |= on_path[infoset]
-    return np.array(on_path[:-1], bool) & (decisions.width > 1)
+    choices: Bools = np.array(on_path[:-1], bool) & (decisions.width > 1)
+    return choices
 
 
 def lay_out_treeplex(

@@ -68,7 +68,7 @@ def board_strengths(boards: ArrayLike, hands: ArrayLike) -> _Ints:
     boards, hands = _checked(boards, 5), _checked(hands, 2)
     # Flushes aside, hands with the same ranks are equal, and there are only 91 pairs of ranks.
     pairs, pair_of = np.unique(np.sort(hands // 4) @ [13, 1], return_inverse=True)
-    by_pair = _unsuited([*boards.T[:, :, None] // 4, pairs // 13, pairs % 13])
+    by_pair = _unsuited([*boards.T[:, :, None] // 4, *np.divmod(pairs, 13)])
     best: _Ints = by_pair.take(pair_of, axis=1)
     # Only a board's longest suit can make a flush.
     suited = _by_suit(boards)
