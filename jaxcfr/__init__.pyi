@@ -1,6 +1,9 @@
 from . import holdem as holdem
+from . import normal as normal
 from . import pure as pure
+from . import search as search
 from .catalogue import game_names as game_names
+from .compiling.array_rules import ArrayRules as ArrayRules
 from .compiling.rules import CHANCE as CHANCE
 from .compiling.rules import SIMULTANEOUS as SIMULTANEOUS
 from .compiling.rules import TERMINAL as TERMINAL

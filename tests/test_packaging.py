@@ -27,9 +27,10 @@ def assert_installs_and_runs(requirement, folder):
         for p in (site / "jaxcfr").rglob("*.py*")
         if p.suffix != ".pyc"
     }
-    expected = {p.relative_to(ROOT / "jaxcfr") for p in (ROOT / "jaxcfr").rglob("*.py")}
+    expected = {p.relative_to(ROOT / "jaxcfr") for p in (ROOT / "jaxcfr").rglob("*.py*")}
+    expected = {p for p in expected if p.suffix != ".pyc"}
     expected |= {p.relative_to(ROOT) for p in (ROOT / "games").glob("*.py")}
-    assert installed == expected | {Path("__init__.pyi"), Path("holdem/__init__.pyi")}
+    assert installed == expected
     assert not (site / "games").exists()
 
     options = {

@@ -14,8 +14,12 @@ import typer
 import jaxcfr
 from jaxcfr import specs
 from jaxcfr.catalogue import game_factory, game_names
+from jaxcfr.cli.nash import nash
+from jaxcfr.cli.options import Current, Json, MaxBytes, MaxHistories, PolicyFile, Spec
+from jaxcfr.cli.search import search
 from jaxcfr.cli.terminal import measurements, print_table, report, say
-from jaxcfr.defaults import DEFAULT_ALGORITHM, DEFAULT_ITERATIONS, MAX_HISTORIES, SAVE_EVERY
+from jaxcfr.defaults import DEFAULT_ALGORITHM, DEFAULT_ITERATIONS, SAVE_EVERY
+from jaxcfr.statements import statement
 
 app = typer.Typer(
     help="Compile games into tensors and solve them with jitted CFR.",
@@ -24,27 +28,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-Spec = Annotated[
-    str,
-    typer.Argument(
-        metavar="GAME", help="Such as 'leduc(ranks=5)', openspiel:liars_dice or spot.toml."
-    ),
-]
-PolicyFile = Annotated[
-    Path | None, typer.Argument(help="A checkpoint or a JSON policy; uniform play without one.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
-Current = Annotated[
-    bool, typer.Option("--current", help="Use a checkpoint's current policy, not its average.")
-]
-MaxHistories = Annotated[float, typer.Option(metavar="N", help="The largest tree to accept.")]
-MaxBytes = Annotated[
-    float | None,
-    typer.Option(
-        metavar="N", help="The most memory for a hold'em spot, such as 8e9.  [default: all]"
-    ),
-]
 
 
 class Metric(enum.StrEnum):
@@ -84,7 +67,7 @@ def solve(
     exact: Annotated[
         bool, typer.Option("--exact", help="Solve a small zero-sum game by linear programming.")
     ] = False,
-    max_histories: MaxHistories = MAX_HISTORIES,
+    max_histories: MaxHistories = None,
     max_bytes: MaxBytes = None,
     as_json: Json = False,
 ) -> None:
@@ -111,7 +94,7 @@ def evaluate(
     game: Spec,
     policy: PolicyFile = None,
     current: Current = False,
-    max_histories: MaxHistories = MAX_HISTORIES,
+    max_histories: MaxHistories = None,
     max_bytes: MaxBytes = None,
     as_json: Json = False,
 ) -> None:
@@ -125,21 +108,22 @@ def evaluate(
 
 
 @app.command()
-def info(game: Spec, max_histories: MaxHistories = MAX_HISTORIES, as_json: Json = False) -> None:
+def info(game: Spec, max_histories: MaxHistories = None, as_json: Json = False) -> None:
     """Show a game's size. For a hold'em spot, nothing large is allocated."""
     from rich.filesize import decimal
 
     from jaxcfr.holdem.plan import Plan
-    from jaxcfr.loading import as_spot
+    from jaxcfr.holdem.spot import Spot
 
-    if (spot := as_spot(game)) is not None:
-        if max_histories != MAX_HISTORIES:
+    stated = statement(game)
+    if isinstance(spot := stated.rules, Spot):
+        if max_histories is not None:
             raise ValueError("--max-histories does not limit a hold'em spot")
         size = Plan(spot).info()
         memory = {} if as_json else {"memory": f"{decimal(size['bytes'])} to solve in float32"}
         report({"game": spot.name, **size, **memory}, as_json)
         return
-    compiled = jaxcfr.load(game, max_histories=max_histories)
+    compiled = jaxcfr.load(stated, max_histories=max_histories)
     tree = compiled.tree
     record = {
         "game": compiled.name,
@@ -195,28 +179,29 @@ def show(
         Path | None, typer.Option(help="Hold'em: write the whole range: .csv, .png, .svg, .pdf.")
     ] = None,
     current: Current = False,
-    max_histories: MaxHistories = MAX_HISTORIES,
+    max_histories: MaxHistories = None,
     max_bytes: MaxBytes = None,
     as_json: Json = False,
 ) -> None:
     """Show a policy by infoset, or a hold'em range at one line of play."""
     from jaxcfr.cli import showing, spots
     from jaxcfr.cli.loading import load_game, read_policy, refuse
-    from jaxcfr.loading import as_spot
+    from jaxcfr.holdem.spot import Spot
 
-    if (spot := as_spot(game)) is not None:
+    stated = statement(game)
+    if isinstance(stated.rules, Spot):
         refuse(
             {"player": player, "infoset": infoset, "limit": limit},
             "does not apply to a hold'em spot: choose with --line and --hands",
         )
         request = spots.Request(policy, current, line, metric, hands, export, as_json)
-        spots.show_spot(load_game(spot, max_histories, max_bytes), request)
+        spots.show_spot(load_game(stated, max_histories, max_bytes), request)
         return
     refuse(
         {"line": line, "metric": metric, "hands": hands, "export": export},
         f"is for hold'em spots, and {game} is not one",
     )
-    compiled = load_game(game, max_histories, max_bytes)
+    compiled = load_game(stated, max_histories, max_bytes)
     rows = showing.infoset_rows(
         compiled, read_policy(compiled, policy, current), policy, player, infoset or ""
     )
@@ -224,6 +209,10 @@ def show(
         report({"game": compiled.name, "infosets": rows[:limit]}, as_json)
     else:
         showing.print_rows(rows, 50 if limit is None else limit)
+
+
+app.command()(nash)
+app.command()(search)
 
 
 def main() -> None:

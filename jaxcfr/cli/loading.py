@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import jaxcfr
-from jaxcfr.defaults import MAX_HISTORIES
 from jaxcfr.holdem.spot import Spot
-from jaxcfr.loading import as_spot
+from jaxcfr.statements import Statement, statement
 
 
 def refuse(options: Mapping[str, object], reason: str) -> None:
@@ -16,14 +15,17 @@ def refuse(options: Mapping[str, object], reason: str) -> None:
             raise ValueError(f"--{name} {reason}")
 
 
-def load_game(spec: str | Spot, max_histories: float, max_bytes: float | None) -> jaxcfr.Game:
-    if (spot := as_spot(spec)) is None:
+def load_game(
+    spec: str | Statement, max_histories: float | None, max_bytes: float | None
+) -> jaxcfr.Game:
+    stated = statement(spec)
+    if not isinstance(stated.rules, Spot):
         refuse({"max-bytes": max_bytes}, "is for hold'em spots; other games take --max-histories")
-    elif max_histories != MAX_HISTORIES:
+    elif max_histories is not None:
         raise ValueError("--max-histories does not limit a hold'em spot: use --max-bytes")
     elif max_bytes is not None and not max_bytes > 0:
         raise ValueError(f"--max-bytes must be above 0, not {max_bytes:g}")
-    return jaxcfr.load(spot or spec, max_histories=max_histories, max_bytes=max_bytes)
+    return jaxcfr.load(stated, max_histories=max_histories, max_bytes=max_bytes)
 
 
 def read_policy(game: jaxcfr.Game, path: Path | None, current: bool) -> jaxcfr.Policy:

@@ -28,7 +28,7 @@ class Job:
     """What to solve and where the answers go. Paths are checked before any work is done."""
 
     game: str
-    max_histories: float
+    max_histories: float | None
     max_bytes: float | None
     out: Path | None
     resume: Path | None

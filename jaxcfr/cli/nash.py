@@ -1,0 +1,5 @@
+"""`jaxcfr nash`."""
+
+
+def nash() -> None:
+    raise NotImplementedError

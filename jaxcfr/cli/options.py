@@ -1,0 +1,29 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Spec = Annotated[
+    str,
+    typer.Argument(
+        metavar="GAME", help="Such as 'leduc(ranks=5)', openspiel:liars_dice or spot.toml."
+    ),
+]
+PolicyFile = Annotated[
+    Path | None, typer.Argument(help="A checkpoint or a JSON policy; uniform play without one.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Current = Annotated[
+    bool, typer.Option("--current", help="Use a checkpoint's current policy, not its average.")
+]
+MaxHistories = Annotated[
+    float | None, typer.Option(metavar="N", help="The largest tree to accept.  [default: 2e7]")
+]
+MaxBytes = Annotated[
+    float | None,
+    typer.Option(
+        metavar="N", help="The most memory for a hold'em spot, such as 8e9.  [default: all]"
+    ),
+]

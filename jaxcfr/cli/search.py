@@ -1,0 +1,5 @@
+"""`jaxcfr search`."""
+
+
+def search() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""Expectimax and its relatives, on array rules and on compiled trees."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,49 @@
+"""From a spec or a path to the statement of a game, with nothing compiled."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxcfr import specs
+from jaxcfr.catalogue import game_factory, game_names
+
+
+class Statement(NamedTuple):
+    name: str
+    rules: Any  # a state, array rules, a table of payoffs, a spot or a `pyspiel.Game`
+
+
+def statement(game: Any) -> Statement:
+    """Read a spec or a file. Anything else is taken to be the rules themselves."""
+    if isinstance(game, Statement):
+        return game
+    if isinstance(game, type):
+        raise ValueError(f"pass the initial state, such as {game.__name__}(), not its class")
+    if isinstance(game, str) and game.strip().startswith("openspiel:"):
+        from jaxcfr.compiling.openspiel import load_openspiel
+
+        return Statement(game.strip(), load_openspiel(game.partition(":")[2].strip()))
+    if isinstance(game, os.PathLike) or (isinstance(game, str) and _is_path(game)):
+        try:
+            return _read(Path(game).expanduser())
+        except OSError as error:
+            raise ValueError(f"cannot read {game}: {error.strerror}") from None
+    if isinstance(game, str):
+        name, arguments = specs.parse(game)
+        return Statement(game.strip(), specs.call(name, game_factory(name), arguments))
+    return Statement(type(game).__name__, game)
+
+
+def _is_path(text: str) -> bool:
+    head = text.partition("(")[0]
+    if re.search(r"[./\\]", head):
+        return True
+    return head.strip() not in game_names() and os.path.isfile(text)  # noqa: PTH113
+
+
+def _read(path: Path) -> Statement:
+    from jaxcfr.holdem.files import read_spot
+
+    spot = read_spot(path)
+    return Statement(spot.name, spot)
