@@ -5,12 +5,13 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxcfr.compiling.decisions import Decisions, Floats, Ints
+from jaxcfr.compiling.histories import Histories
 from jaxcfr.defaults import DEFAULT_ALGORITHM
 
 
@@ -23,6 +24,18 @@ class Outline(abc.ABC):
     histories: int  # the states that the compiler visited
     num_action_ids: int
     openspiel: Any = None  # the `pyspiel.Game`, if the tree came from one
+    # Makes `history_table`, if that is ever asked for.
+    list_histories: Callable[[], Histories] | None = None
+
+    @functools.cached_property
+    def history_table(self) -> Histories:
+        """Every history, or every public one in a game with private hands.
+
+        That of `expanded` has the hands too, and its terminals are the rows of `Game.payoffs`.
+        """
+        if self.list_histories is None:
+            raise ValueError(f"{self.name} was compiled without a way to list its histories")
+        return self.list_histories()
 
     @property
     @abc.abstractmethod
