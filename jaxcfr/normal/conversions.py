@@ -1,0 +1,59 @@
+"""From any statement of a game to a table of payoffs, and from a table to a tree."""
+
+import dataclasses
+from typing import Any
+
+from jaxcfr.compiling.rules import TERMINAL, State
+from jaxcfr.normal.game import NormalForm, is_table
+from jaxcfr.statements import statement
+
+
+def normal_form(game: Any) -> NormalForm:
+    """The game as a table of payoffs. A tree gives its reduced normal form.
+
+    Args:
+        game: a `NormalForm`, a zero-sum matrix, one array per player as in `(A, B)`, or anything
+            else that `jaxcfr.load` takes.
+
+    Raises:
+        ValueError: if the table would be too large.
+    """
+    stated = statement(game)
+    if isinstance(stated.rules, NormalForm):
+        return stated.rules
+    if is_table(stated.rules):
+        return NormalForm.of(stated.rules)
+    from jaxcfr.normal.reduction import reduced_form
+
+    return reduced_form(stated)
+
+
+def to_tree(game: Any) -> State:
+    """The initial state of a tree in which the players move in turn, unseen by each other."""
+    return _Turn(normal_form(game))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Turn:
+    table: NormalForm
+    chosen: tuple[int, ...] = ()
+
+    @property
+    def num_players(self) -> int:
+        return self.table.num_players
+
+    def player(self) -> int:
+        return len(self.chosen) if len(self.chosen) < self.num_players else TERMINAL
+
+    def actions(self, player: int) -> tuple[str, ...]:
+        return self.table.actions[player]
+
+    def infoset(self, player: int) -> str:
+        return self.table.players[player]
+
+    def child(self, action: str) -> "_Turn":
+        return _Turn(self.table, (*self.chosen, self.table.index(len(self.chosen), action)))
+
+    def payoffs(self) -> list[Any]:
+        cell: Any = (slice(None), *self.chosen)
+        return list(self.table.stated[cell].tolist())
