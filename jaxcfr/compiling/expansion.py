@@ -1,11 +1,14 @@
 """Spell out a public tree with private hands as one row per terminal history."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcfr.compiling.decisions import Floats, RangeDecisions
+from jaxcfr.compiling.histories import Histories, runs
+from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.defaults import MAX_HISTORIES
 
@@ -16,8 +19,8 @@ class PublicTerminal(NamedTuple):
     payoffs: tuple[Floats, Floats]  # per player, each of which broadcasts to `chance`
 
 
-def expand(outline: Outline, terminals: Iterable[PublicTerminal], count: int) -> Tree:
-    """The full tree, given the public terminals and how many there are."""
+def expand(outline: Outline, terminals: Callable[[], Iterable[PublicTerminal]], count: int) -> Tree:
+    """The full tree, given a way to list the public terminals and how many there are."""
     players = [p for p in outline.players if isinstance(p, RangeDecisions)]
     if (size := count * len(players[0].hands) * len(players[1].hands)) > MAX_HISTORIES:
         raise ValueError(
@@ -26,7 +29,7 @@ def expand(outline: Outline, terminals: Iterable[PublicTerminal], count: int) ->
         )
     numbers = [decisions.flat_sequences() for decisions in players]
     sequences, chances, payoffs = [], [], []
-    for ends, chance, amounts in terminals:
+    for ends, chance, amounts in terminals():
         hands = np.nonzero(chance)
         sequences.append([numbers[p][ends[p]][hands[p]] for p in (0, 1)])
         chances.append(chance[hands])
@@ -39,4 +42,56 @@ def expand(outline: Outline, terminals: Iterable[PublicTerminal], count: int) ->
         sequences=np.concatenate(sequences, axis=1).T,
         chance=np.concatenate(chances),
         payoffs=np.concatenate(payoffs, axis=1, dtype=float).T,
+        list_histories=functools.partial(_with_hands, outline, terminals),
     )
+
+
+def _with_hands(outline: Outline, terminals: Callable[[], Iterable[PublicTerminal]]) -> Histories:
+    """Chance deals a pair of hands, and then comes the part of the public tree open to it."""
+    public = outline.history_table
+    players = [p for p in outline.players if isinstance(p, RangeDecisions)]
+    chances = np.array([terminal.chance.ravel() for terminal in terminals()])
+    rows = np.cumsum(chances != 0).reshape(chances.shape) - 1
+    reach = _reach(public, chances)
+
+    dealt = pair = np.flatnonzero(reach[0])
+    node, odds, levels = np.zeros_like(pair), reach[0, pair], []
+    while len(node):
+        parent, move = runs(public.width[node])
+        child = public.first_child[node][parent] + move
+        possible = reach[child, pair[parent]] > 0
+        parent, child = parent[possible], child[possible]
+        levels.append((node, pair, odds, np.bincount(parent, minlength=len(node))))
+        odds = reach[child, pair[parent]] / reach[node, pair][parent]
+        node, pair = child, pair[parent]
+    node, pair, odds, width = map(np.concatenate, zip(*levels, strict=True))
+
+    mover, index, outcome = public.mover[node], public.index[node], public.outcome[node]
+    ends = mover == TERMINAL
+    index[ends] = rows[index[ends], pair[ends]]
+    count = len(players[1].hands)
+    for player, hand in enumerate(np.divmod(pair, count)):
+        own = mover == player
+        index[own] = players[player].flat_sequences()[index[own], hand[own]]
+    outcome[: len(dealt)] = len(public.outcome_names) + np.arange(len(dealt))
+    deals = (f"{players[0].hands[p // count]} {players[1].hands[p % count]}" for p in dealt)
+    return Histories(
+        mover=np.append(CHANCE, mover),
+        width=np.append(len(dealt), width),
+        index=np.append(0, index),
+        probability=np.append(1, odds),
+        outcome=np.append(0, outcome),
+        outcome_names=[*public.outcome_names, *deals],
+    )
+
+
+def _reach(public: Histories, chances: Floats) -> Floats:
+    """`[node, pair]`: the product of chance's probabilities so far, given it at the terminals."""
+    reach = np.zeros((len(public), chances.shape[1]))
+    for node in reversed(range(len(public))):
+        children = reach[public.first_child[node] :][: public.width[node]]
+        if public.mover[node] == TERMINAL:
+            reach[node] = chances[public.index[node]]
+        else:
+            reach[node] = children.sum(axis=0) if public.mover[node] == CHANCE else children[0]
+    return reach

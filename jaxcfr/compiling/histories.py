@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,8 @@ class Histories:
     """Nodes in breadth-first order: the root, its children, their children, and so on.
 
     So the widths alone give the tree's shape. A player's children follow the infoset's actions.
-    At a simultaneous move the players move in turn, each in one infoset.
+    At a simultaneous move the players move in turn, each in one infoset. In a public
+    tree, a probability is the most that it is for any pair of hands.
     """
 
     mover: Ints  # [node]: a player, CHANCE or TERMINAL
@@ -25,6 +27,23 @@ class Histories:
     probability: Floats  # [node]: of the outcome that leads here; 1 if chance did not move
     outcome: Ints  # [node]: that outcome's place in `outcome_names`; 0 if chance did not move
     outcome_names: Sequence[str]
+
+    @staticmethod
+    def from_preorder(
+        rows: "array[int]", probabilities: "array[float]", outcome_names: Sequence[str]
+    ) -> "Histories":
+        """From a depth-first walk, with a row of (depth, mover, width, index, outcome) a node."""
+        depth, *columns = np.frombuffer(rows, np.intc).reshape(-1, 5).T
+        order = np.argsort(depth, kind="stable")
+        mover, width, index, outcome = (column[order] for column in columns)
+        return Histories(
+            mover=mover,
+            width=width,
+            index=index,
+            probability=np.frombuffer(probabilities)[order],
+            outcome=outcome,
+            outcome_names=outcome_names,
+        )
 
     def __len__(self) -> int:
         return len(self.mover)
@@ -46,3 +65,9 @@ class Histories:
         while starts[-1] < len(self):
             starts.append(int(self.first_child[starts[-1]]))
         return starts
+
+
+def runs(width: Ints) -> tuple[Ints, Ints]:
+    """For each child of some nodes, in order: which node's it is, and which of its moves."""
+    parent = np.repeat(np.arange(len(width)), width)
+    return parent, np.arange(len(parent)) - (np.cumsum(width) - width)[parent]

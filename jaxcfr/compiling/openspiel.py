@@ -1,10 +1,15 @@
 """Read OpenSpiel games as rules. OpenSpiel is imported only when one is asked for."""
 
+import contextlib
+import dataclasses
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jaxcfr.compiling.rules import Rules
+from jaxcfr.compiling.histories import Histories
+from jaxcfr.compiling.listing import list_histories
+from jaxcfr.compiling.rules import CHANCE, Rules
 from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.compiling.walk import walk
 from jaxcfr.specs import unknown
@@ -47,16 +52,35 @@ def _check_names(parameters: dict[str, Any], kinds: dict[str, Any]) -> None:
 
 def walk_openspiel(game: Any, max_histories: int, witnesses: list[list[Any]] | None = None) -> Tree:
     """Walk an OpenSpiel game; see `walk`."""
-    name = f"openspiel:{game}".removesuffix("()")
-    kind = game.get_type()
+    name = openspiel_name(game)
+    with playing(game) as rules:
+        if not game.get_type().provides_information_state_string:
+            raise ValueError(f"{name} gives no information-state strings, so it has no infosets")
+        tree = walk(rules, name, max_histories, witnesses)
+    # The game can be sent to another process, unlike the methods of its states.
+    again = functools.partial(_list_histories, game, tree.histories)
+    return dataclasses.replace(tree, list_histories=again)
+
+
+def _list_histories(game: Any, histories: int) -> Histories:
+    with playing(game) as rules:
+        return list_histories(rules, openspiel_name(game), histories)
+
+
+def openspiel_name(game: Any) -> str:
+    return f"openspiel:{game}".removesuffix("()")
+
+
+@contextlib.contextmanager
+def playing(game: Any) -> Iterator[Rules]:
+    """The game's rules, for a block in which OpenSpiel's errors become a `ValueError`."""
+    name, kind = openspiel_name(game), game.get_type()
     if kind.chance_mode == kind.ChanceMode.SAMPLED_STOCHASTIC:
         raise ValueError(f"{name} samples its chance events instead of listing them")
     if kind.dynamics == kind.Dynamics.MEAN_FIELD:
         raise ValueError(f"{name} is a mean-field game, which has no finite tree")
-    if not kind.provides_information_state_string:
-        raise ValueError(f"{name} gives no information-state strings, so it has no infosets")
     try:
-        return walk(_rules(game), name, max_histories, witnesses)
+        yield _rules(game)
     except sys.modules["pyspiel"].SpielError as error:
         raise ValueError(f"OpenSpiel failed while playing {name}: {error}") from None
 
@@ -96,6 +120,7 @@ def _rules(game: Any) -> Rules:
         joint_child=joint_child,
         payoffs=methods.returns,
         action_names=action_names,
+        outcome_name=lambda state, outcome: state.action_to_string(CHANCE, outcome),
         num_action_ids=game.num_distinct_actions(),
         openspiel=game,
     )

@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcfr.compiling.decisions import Floats, Ints, RangeDecisions
 from jaxcfr.compiling.expansion import PublicTerminal, expand
+from jaxcfr.compiling.histories import Histories
 from jaxcfr.compiling.layout import Layout, bucketed, single_stage
+from jaxcfr.compiling.listing import list_histories
 from jaxcfr.compiling.padding import Costs, index_array, rank_within
 from jaxcfr.compiling.rules import PublicState, python_rules
 from jaxcfr.compiling.tree import Outline, Tree
@@ -25,6 +27,7 @@ class PublicTree(Outline):
     """Terminals refer to a pool of distinct `[first player's hand, second's]` matrices."""
 
     pool: Floats
+    deal: int  # in the pool: the probability of each pair of hands
     sequences: Ints  # [terminal, player]
     chance: Ints  # [terminal]: in the pool
     payoffs: Ints  # [terminal, player]: in the pool
@@ -32,13 +35,12 @@ class PublicTree(Outline):
 
     @functools.cached_property
     def expanded(self) -> Tree:
-        terminals = (
-            PublicTerminal((a, b), self.pool[c], (self.pool[u] * s, self.pool[v] * t))
-            for (a, b), c, (u, v), (s, t) in zip(
-                self.sequences, self.chance, self.payoffs, self.scales, strict=True
-            )
-        )
-        return expand(self, terminals, len(self.chance))
+        return expand(self, self._terminals, len(self.chance))
+
+    def _terminals(self) -> Iterator[PublicTerminal]:
+        columns = self.sequences, self.chance, self.payoffs, self.scales
+        for (a, b), c, (u, v), (s, t) in zip(*columns, strict=True):
+            yield PublicTerminal((a, b), self.pool[c], (self.pool[u] * s, self.pool[v] * t))
 
     @functools.cached_property
     def is_constant_sum(self) -> bool:
@@ -75,6 +77,12 @@ class PublicTree(Outline):
         distinct, kind = np.unique(keys, return_inverse=True)
         _check_cells("distinct payoff matrices", len(distinct) * self.pool[0].size)
         return self.pool[distinct // len(self.pool)] * self.pool[distinct % len(self.pool)], kind
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class PublicHistories(Histories):
+    odds: Floats  # [kind, first player's hand, second's]: what `probability` is multiplied by
+    kind: Ints  # [node]
 
 
 class _Node(NamedTuple):
@@ -160,8 +168,9 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
         return [(child, 1 / len(children)) for child in children]
 
     def child(node: _Node, action: Hashable) -> _Node:
-        dealt = isinstance(action, _Node)
-        return action if dealt else _Node(plain.child(node.state, action), node.chance)  # type: ignore[return-value]
+        if isinstance(action, _Node):
+            return action
+        return _Node(plain.child(node.state, action), node.chance)
 
     def payoffs(node: _Node) -> Sequence[float]:
         given = plain.payoffs(node.state)
@@ -175,7 +184,7 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
         return sizes
 
     rules = plain._replace(
-        root=_Node(root, pool.add(deal / deal.sum())),
+        root=_Node(root, dealt := pool.add(deal / deal.sum())),
         player=lambda node: plain.player(node.state),
         actions=lambda node, player: plain.actions(node.state, player),
         infoset=infoset,
@@ -203,12 +212,32 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
         players=tuple(players),
         histories=public.histories,
         num_action_ids=public.num_action_ids,
+        list_histories=functools.partial(_list_public, root, name, public.histories, pool.shape),
         pool=matrices,
+        deal=dealt,
         sequences=public.sequences,
         chance=table[:, 0],
         payoffs=table[:, 1:],
         scales=np.array(scales),
     )
+
+
+def _list_public(
+    root: PublicState, name: str, histories: int, shape: tuple[int, ...]
+) -> PublicHistories:
+    plain, pool = python_rules(root), _Pool(shape)
+    # The walk carries each matrix as its place here. It gives 1 where chance did not move.
+    scaled = [pool.add_scaled(np.ones(shape))] * 2
+
+    def chance_outcomes(state: Any) -> list[tuple[Any, float]]:
+        outcomes = plain.chance_outcomes(state)
+        scaled.extend(pool.add_scaled(pool.full("a probability", p, state)) for _, p in outcomes)
+        return [(o, i) for i, (o, _) in enumerate(outcomes, len(scaled) - len(outcomes))]
+
+    table = list_histories(plain._replace(chance_outcomes=chance_outcomes), name, histories)
+    kind, scale = np.array(scaled)[table.probability.astype(int)].T
+    fields = vars(table) | {"probability": scale}
+    return PublicHistories(**fields, odds=np.stack(pool.matrices), kind=kind.astype(np.int32))
 
 
 def public_layout(tree: PublicTree) -> Layout:

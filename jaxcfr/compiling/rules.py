@@ -63,9 +63,8 @@ class Rules(NamedTuple):
     joint_child: Callable[[Any, tuple[Any, ...]], Any]
     payoffs: Callable[[Any], Sequence[float]]
     action_names: Callable[[Any, int, Sequence[Any]], tuple[str, ...]]
-    num_action_ids: int | None = (
-        None  # set if actions are integers below it; else names number them
-    )
+    outcome_name: Callable[[Any, Any], str]
+    num_action_ids: int | None = None  # set if actions are integers below it; else names count
     openspiel: Any = None
 
 
@@ -79,18 +78,40 @@ def python_rules(root: State) -> Rules:
         )
     if not isinstance(root.num_players, int) or root.num_players < 1:
         raise ValueError(f"num_players must be a positive integer, not {root.num_players!r}")
+    # No lambdas: a compiled game keeps its rules, and must stay fit to send to another process.
     return Rules(
         root=root,
         num_players=root.num_players,
-        player=lambda state: state.player(),
-        actions=lambda state, player: tuple(state.actions(player)),
-        infoset=lambda state, player: state.infoset(player),
+        player=_player,
+        actions=_actions,
+        infoset=_infoset,
         chance_outcomes=_chance_outcomes,
         child=_child,
         joint_child=_child,
         payoffs=_payoffs,
-        action_names=lambda state, player, actions: tuple(map(str, actions)),
+        action_names=_action_names,
+        outcome_name=_outcome_name,
     )
+
+
+def _player(state: State) -> int:
+    return state.player()
+
+
+def _actions(state: State, player: int) -> Sequence[Hashable]:
+    return tuple(state.actions(player))
+
+
+def _infoset(state: State, player: int) -> Hashable:
+    return state.infoset(player)
+
+
+def _action_names(state: State, player: int, actions: Sequence[Any]) -> tuple[str, ...]:
+    return tuple(map(str, actions))
+
+
+def _outcome_name(state: State, outcome: Any) -> str:
+    return str(outcome)
 
 
 def _chance_outcomes(state: Any) -> Sequence[tuple[Any, float]]:

@@ -1,5 +1,6 @@
 """One iterative walk over every history, which checks the rules and records the sequence form."""
 
+import functools
 import itertools
 import math
 from array import array
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from jaxcfr.compiling.decisions import Decisions
+from jaxcfr.compiling.listing import list_histories
 from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules
 from jaxcfr.compiling.size import check_ending, check_size, too_deep
 from jaxcfr.compiling.tree import Tree
 from jaxcfr.defaults import MAX_DEPTH
 
 CHANCE_TOLERANCE = 1e-6
-_LONG_LINE = 2_000
+LONG_LINE = 2_000
 
 
 class _Recorder:
@@ -100,7 +102,7 @@ def walk(
     recorders = [_Recorder(rules, p, witnesses[p] if witnesses else None) for p in players]
     player_of, actions_of, child_of = rules.player, rules.actions, rules.child
     ends, chances, payoffs = array("i"), array("d"), array("d")
-    histories, next_check, depth_check = 1, 0, _LONG_LINE
+    histories, next_check, depth_check = 1, 0, LONG_LINE
 
     # Each entry: a state, every player's sequence so far, chance's probability, and the depth.
     stack: list[tuple[Any, tuple[int, ...], float, int]] = [(rules.root, (0,) * len(players), 1, 0)]
@@ -110,7 +112,7 @@ def walk(
         if player == TERMINAL:
             ends.extend(sequences)
             chances.append(chance)
-            _add_payoffs(payoffs, rules.payoffs(state), state, len(ends))
+            add_payoffs(payoffs, rules.payoffs(state), state, len(ends))
             continue
 
         depth += 1
@@ -120,7 +122,7 @@ def walk(
             check_ending(rules, name, state, depth)
             depth_check = MAX_DEPTH
         if player == CHANCE:
-            outcomes = _checked(rules.chance_outcomes(state), state)
+            outcomes = checked_outcomes(rules.chance_outcomes(state), state)
             histories += len(outcomes)
         elif player == SIMULTANEOUS:
             options = [_options(recorder, state, sequences) for recorder in recorders]
@@ -131,10 +133,7 @@ def walk(
             )
             histories += len(actions)
         else:
-            raise ValueError(
-                f"the player to move is {player!r} at {state!r}; it must be from 0 to "
-                f"{len(players) - 1}, CHANCE, SIMULTANEOUS or TERMINAL"
-            )
+            raise unknown_player(player, state, len(players))
         if histories > next_check:
             next_check = check_size(rules, name, histories, max_histories)
 
@@ -163,6 +162,7 @@ def walk(
         histories=histories,
         num_action_ids=rules.num_action_ids or len(action_ids),
         openspiel=rules.openspiel,
+        list_histories=functools.partial(list_histories, rules, name, histories),
     )
 
 
@@ -175,7 +175,16 @@ def _options(recorder: _Recorder, state: Any, sequences: tuple[int, ...]) -> lis
     return list(zip(actions, itertools.count(first)))
 
 
-def _checked(outcomes: Sequence[tuple[Any, float]], state: Any) -> Sequence[tuple[Any, float]]:
+def unknown_player(player: object, state: Any, num_players: int) -> ValueError:
+    return ValueError(
+        f"the player to move is {player!r} at {state!r}; it must be from 0 to "
+        f"{num_players - 1}, CHANCE, SIMULTANEOUS or TERMINAL"
+    )
+
+
+def checked_outcomes(
+    outcomes: Sequence[tuple[Any, float]], state: Any
+) -> Sequence[tuple[Any, float]]:
     try:
         probabilities = [probability for _, probability in outcomes]
         mass = math.fsum(probabilities)
@@ -188,7 +197,7 @@ def _checked(outcomes: Sequence[tuple[Any, float]], state: Any) -> Sequence[tupl
     return outcomes
 
 
-def _add_payoffs(table: "array[float]", payoffs: Sequence[float], state: Any, size: int) -> None:
+def add_payoffs(table: "array[float]", payoffs: Sequence[float], state: Any, size: int) -> None:
     try:
         table.extend(payoffs)
     except (TypeError, OverflowError):

@@ -14,6 +14,7 @@ from jaxcfr.compiling.expansion import PublicTerminal, expand
 from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.defaults import HOLDEM_ALGORITHM
 from jaxcfr.holdem.cards import card_name, hand_name
+from jaxcfr.holdem.histories import public_histories
 from jaxcfr.holdem.plan import Plan
 from jaxcfr.holdem.showdowns import compatible, lead
 from jaxcfr.specs import unknown
@@ -59,6 +60,7 @@ class SpotOutline(Outline):
             players=tuple(_decisions(plan, player, locks[player]) for player in (0, 1)),
             histories=sum(len(street.nodes) * len(street.boards) for street in plan.streets),
             num_action_ids=len(plan.action_ids),
+            list_histories=functools.partial(public_histories, plan),
             plan=plan,
             fits_float64=fits_float64,
         )
@@ -72,7 +74,7 @@ class SpotOutline(Outline):
             )
         streets = self.plan.streets
         count = sum(len(s.boards) * len(s.where("fold") + s.where("showdown")) for s in streets)
-        return expand(self, self._terminals(), count)
+        return expand(self, self._terminals, count)
 
     def _terminals(self) -> Iterator[PublicTerminal]:
         plan = self.plan

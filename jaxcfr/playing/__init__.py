@@ -1,0 +1,1 @@
+"""A compiled game as array rules, for those that walk its histories on the device."""
