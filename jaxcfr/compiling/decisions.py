@@ -23,7 +23,7 @@ class Decisions:
     Sequence 0 is the empty one; the actions of each infoset follow in order.
     """
 
-    infosets: list[str]
+    infosets: Sequence[str]  # a list, unless the names are made on demand
     actions: list[tuple[str, ...]]  # the names of each infoset's actions
     parent: Ints  # [infoset]: the sequence that leads here
     action_id: Ints  # [sequence]: the action's column in a padded policy array
@@ -51,7 +51,8 @@ class Decisions:
     @functools.cached_property
     def name_order(self) -> Ints:
         """The sequences with their infosets sorted by name, which is their order in files."""
-        rank = np.argsort(sorted(range(len(self.infosets)), key=self.infosets.__getitem__))
+        names = list(self.infosets)
+        rank = np.argsort(sorted(range(len(names)), key=names.__getitem__))
         return np.argsort(np.append(-1, np.repeat(rank, self.width)), kind="stable")
 
     @property
@@ -66,7 +67,7 @@ class Decisions:
     @property
     def names(self) -> list[Any]:
         """All that a policy's array is indexed by."""
-        return [self.infosets, self.actions]
+        return [list(self.infosets), self.actions]
 
     @property
     def counts(self) -> tuple[int, int]:

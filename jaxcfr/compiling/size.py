@@ -35,11 +35,7 @@ def check_size(rules: Rules, name: str, seen: int, limit: int) -> int:
         estimates.append(_estimate(rules, name, rng, width))
     if seen > limit or estimates[-1] > 1.25 * limit:
         size = max(statistics.fmean(estimates), min(seen, _HUGE))
-        amount = "more than 1e+300" if max(estimates) >= _HUGE else f"about {size:.2g}"
-        raise ValueError(
-            f"{name} is too large: it has {amount} histories and the limit is {limit:,}. "
-            "Raise it with --max-histories, or with jaxcfr.load(game, max_histories=)"
-        )
+        raise too_large(name, _HUGE if max(estimates) >= _HUGE else size, limit, _HUGE)
     return min(4 * seen, limit)
 
 
@@ -52,6 +48,15 @@ def check_ending(rules: Rules, name: str, state: Any, depth: int) -> None:
         if state is None:
             return
     raise too_deep(name)
+
+
+def too_large(name: str, size: float, limit: int, huge: float) -> ValueError:
+    """The refusal, given an estimate that stops counting at `huge`."""
+    amount = f"more than {huge:.0e}" if size >= huge else f"about {size:.2g}"
+    return ValueError(
+        f"{name} is too large: it has {amount} histories and the limit is {limit:,}. "
+        "Raise it with --max-histories, or with jaxcfr.load(game, max_histories=)"
+    )
 
 
 def too_deep(name: str) -> ValueError:

@@ -1,0 +1,143 @@
+"""One player's infosets, collected from batches of keys. Names are made only when asked for."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.decisions import Bools, Decisions, Ints
+from jaxcfr.compiling.rows import Growing, RowTable, differ, packed
+
+_NAMES_TRIED = 32
+
+
+class Names(Sequence[str]):
+    """The names of a player's infosets, which take longer to make than the rest of the game."""
+
+    def __init__(self, name_all: Callable[[Ints], list[str]], keys: Ints, player: int) -> None:
+        self._name_all, self._keys, self._player = name_all, keys, player
+        self._distinct(keys[:_NAMES_TRIED])  # so that most mistakes show at once
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._all[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    @functools.cached_property
+    def _all(self) -> list[str]:
+        return self._distinct(self._keys)
+
+    def _distinct(self, keys: Ints) -> list[str]:
+        names = self._name_all(keys) if len(keys) else []
+        if len(set(names)) < len(names):
+            name = Counter(names).most_common(1)[0][0]
+            raise ValueError(f"{_label(self._player, name)} is the name of two unequal keys")
+        return names
+
+
+def key_names(rules: ArrayRules, keys: Ints) -> list[str]:
+    return [str(rules.infoset_name(key)) for key in keys.tolist()]
+
+
+class Lines:
+    """Every history that is not terminal, as the one before and a move: the keys of a game that
+    hides nothing."""
+
+    def __init__(self, rules: ArrayRules) -> None:
+        self.rules = rules
+        self._before, self._moves = Growing(), Growing()
+
+    def add(self, before: Ints, move: Ints, by_chance: Bools) -> Ints:
+        """The keys of some new histories. The root is 0."""
+        self._before.append(before)
+        self._moves.append(np.where(by_chance, ~move, move))
+        return np.arange(self._before.count - len(before), self._before.count, dtype=np.int32) + 1
+
+    def __call__(self, keys: Ints) -> list[str]:
+        moves = self._moves.rows[: keys.max()].tolist()
+        words = {m: str(~m if m < 0 else self.rules.action_name(m)) for m in set(moves)}
+        lines = [""]
+        for before, move in zip(self._before.rows[: len(moves)].tolist(), moves, strict=True):
+            lines.append(f"{lines[before]} {words[move]}" if before else words[move])
+        return [lines[key] for key in keys.ravel().tolist()]
+
+
+class Recorder:
+    """Numbers a player's infosets as they are met, and checks that each is always the same."""
+
+    def __init__(self, rules: ArrayRules, player: int, lines: Lines | None) -> None:
+        self.rules, self.player = rules, player
+        self._name_all = lines or functools.partial(key_names, rules)
+        self._table = None if lines else RowTable()
+        self._keys, self._parent, self._legal, self._first = (Growing() for _ in range(4))
+        self._num_sequences = 1
+
+    def visit(self, keys: Ints, parent: Ints, legal: Bools, width: Ints) -> Ints:
+        """The sequence of the first action at each of some states."""
+        masks = packed([legal])
+        if self._table is None:
+            infoset = self._keys.count + (fresh := np.arange(len(keys)))
+        else:
+            infoset, fresh = self._table.add(packed([keys]))
+        self._keys.append(keys.take(fresh, axis=0))
+        self._parent.append(parent[fresh])
+        self._legal.append(masks.take(fresh, axis=0))
+        widths = width[fresh]
+        self._first.append(self._num_sequences + np.cumsum(widths) - widths)
+        self._num_sequences += int(widths.sum())
+
+        for bad in np.flatnonzero(self._parent.rows.take(infoset) != parent)[:1]:
+            raise ValueError(
+                f"imperfect recall: {self._label(infoset[bad])} is reached after different "
+                "earlier decisions of that player; an infoset must tell them all"
+            )
+        for bad in np.flatnonzero(differ(self._legal.rows.take(infoset, axis=0), masks))[:1]:
+            known = self._legal.rows[infoset[bad]].view(bool)
+            first, second = (self._action_names(mask) for mask in (known, legal[bad]))
+            raise ValueError(
+                f"{self._label(infoset[bad])} has the actions {first} in one history "
+                f"and {second} in another"
+            )
+        return self._first.rows.take(infoset)
+
+    def decisions(self) -> Decisions:
+        if not self._keys.count:
+            return Decisions([], [], np.zeros(0, np.int64), np.full(1, -1))
+        masks = self._legal.rows
+        action_id = np.flatnonzero(masks.view(bool)) % (8 * masks.shape[1])
+        name_of = {
+            a: str(self.rules.action_name(a)) for a in np.bincount(action_id).nonzero()[0].tolist()
+        }
+        words = [name_of.get(action) for action in range(8 * masks.shape[1])]
+        kind, examples = RowTable().add(masks)
+        shared = np.empty(len(examples), object)  # infosets with the same actions share a tuple
+        for index, mask in enumerate(masks.take(examples, axis=0).view(bool).tolist()):
+            shared[index] = names = tuple(itertools.compress(words, mask))
+            if len(set(names)) < len(names):
+                raise ValueError(
+                    f"{self._label(examples[index])} needs distinct actions, but has {list(names)}"
+                )
+        return Decisions(
+            infosets=Names(self._name_all, self._keys.rows, self.player),
+            actions=shared.take(kind).tolist(),
+            parent=self._parent.rows.astype(np.int64),
+            action_id=np.append(-1, action_id),
+        )
+
+    def _action_names(self, mask: Bools) -> list[str]:
+        return [str(self.rules.action_name(action)) for action in np.flatnonzero(mask).tolist()]
+
+    def _label(self, infoset: Any) -> str:
+        return _label(self.player, self._name_all(self._keys.rows[[infoset]])[0])
+
+
+def _label(player: int, name: str) -> str:
+    return f"player {player}'s infoset {name!r}"

@@ -1,0 +1,197 @@
+"""Expand array rules level by level, which checks them and records the sequence form."""
+
+import functools
+from array import array
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.batches import Batched, Leaves, Moves
+from jaxcfr.compiling.decisions import Floats, Ints
+from jaxcfr.compiling.histories import Histories
+from jaxcfr.compiling.keys import Lines, Recorder
+from jaxcfr.compiling.probing import check_tree
+from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.compiling.size import too_deep
+from jaxcfr.compiling.tree import Tree
+from jaxcfr.defaults import MAX_DEPTH
+
+# A tree that passes either is worth estimating before going on.
+_MANY_HISTORIES, _MANY_LEVELS = 200_000, 100
+
+
+def expand_rules(rules: ArrayRules, name: str, max_histories: int) -> Tree:
+    """Visit every history once. Terminals and infosets are numbered breadth first."""
+    expansion = _Expansion(rules, name, max_histories)
+    expansion.run()
+    players = rules.num_players
+    return Tree(
+        name=name,
+        players=tuple(recorder.decisions() for recorder in expansion.recorders),
+        sequences=np.frombuffer(expansion.ends, np.intc).reshape(-1, players),
+        chance=np.frombuffer(expansion.chances),
+        payoffs=np.frombuffer(expansion.payoffs).reshape(-1, players),
+        histories=expansion.histories,
+        num_action_ids=expansion.batched.num_actions,
+        list_histories=functools.partial(_list_histories, rules, name, max_histories),
+    )
+
+
+class _Nodes(NamedTuple):
+    """Some histories of one depth."""
+
+    states: Leaves
+    mover: Ints
+    sequences: Ints  # [node, player]
+    chance: Floats  # the product of chance's probabilities
+    earned: Floats | None  # [node, player]: the rewards so far, in a game that has any
+    line: Ints | None  # the key, in a game that hides nothing
+
+    def take(self, index: Ints) -> "_Nodes":
+        nodes: _Nodes = jax.tree.map(lambda column: column.take(index, axis=0), self)
+        return nodes
+
+
+class _Expansion:
+    def __init__(self, rules: ArrayRules, name: str, limit: int) -> None:
+        self.batched, self.name, self.limit = Batched(rules), name, limit
+        self.lines = None if self.batched.has_infosets else Lines(rules)
+        self.recorders = [Recorder(rules, p, self.lines) for p in range(rules.num_players)]
+        # These grow in place, where joining pieces would need twice the memory.
+        self.ends, self.chances, self.payoffs = array("i"), array("d"), array("d")
+        self.histories, self.next_check = 1, min(_MANY_HISTORIES, limit)
+
+    def run(self) -> None:
+        states, mover, payoffs, rewards = self.batched.root()
+        sequences = np.zeros(payoffs.shape, np.intc)
+        line = np.zeros(1, np.int32) if self.lines else None
+        root = _Nodes(states, mover, sequences, np.ones(1), rewards, line)
+        self.note_arrivals(mover, None, None)
+        level = [root]
+        if mover[0] == TERMINAL:
+            self._end(sequences, root.chance, payoffs)
+            return
+        for depth in range(1, MAX_DEPTH + 1):
+            if depth == _MANY_LEVELS:
+                check_tree(self.batched, self.name, self.histories, self.limit)
+            spans = _in_spans(level, self.batched.span)
+            if not (level := [part for nodes in spans for part in self._below(nodes)]):
+                return
+        raise too_deep(self.name)
+
+    def note_arrivals(self, mover: Ints, outcome: Ints | None, probability: Floats | None) -> None:
+        """Called with every history in order; `outcome` is -1 after an action."""
+
+    def note_moves(self, width: Ints, first: Ints) -> None:
+        """Called with every history that is not terminal, in order."""
+
+    def _below(self, nodes: _Nodes) -> Iterator[_Nodes]:
+        """Record the terminal children, and give the others."""
+        moves = self.batched.moves(nodes.states, nodes.mover)
+        self.histories += len(moves.move)
+        if self.histories > self.next_check:
+            check_tree(self.batched, self.name, self.histories, self.limit)
+            self.next_check = min(16 * self.histories, self.limit)
+        first = self._visit(nodes, moves)
+        self.note_moves(moves.width, first)
+        shift = first - (
+            np.cumsum(moves.width) - moves.width
+        )  # from a move's place to its sequence
+
+        for start in range(0, len(moves.move), self.batched.span):
+            part = slice(start, start + self.batched.span)
+            parent, move = moves.parent[part], moves.move[part]
+            states, mover, payoffs, earned = self.batched.children(
+                nodes.states, nodes.mover, parent, move
+            )
+            moved = nodes.mover.take(parent)
+            sequences, chance = nodes.sequences.take(parent, axis=0), nodes.chance.take(parent)
+            sequence = shift.take(parent) + np.arange(start, start + len(parent))
+            for player, column in enumerate(sequences.T):
+                np.copyto(column, sequence, where=moved == player, casting="same_kind")
+            if moves.probability is None:
+                self.note_arrivals(mover, None, None)
+            else:
+                chance *= moves.probability[part]
+                outcome = np.where(moved == CHANCE, move, -1)
+                self.note_arrivals(mover, outcome, moves.probability[part])
+            if nodes.earned is not None:
+                earned = nodes.earned.take(parent, axis=0) + earned
+                payoffs = payoffs + earned
+
+            going = np.flatnonzero(mover != TERMINAL)
+            if not len(going):
+                self._end(sequences, chance, payoffs)
+                continue
+            ended = np.flatnonzero(mover == TERMINAL)
+            self._end(*(column.take(ended, axis=0) for column in (sequences, chance, payoffs)))
+            children = _Nodes(states, mover, sequences, chance, earned, None).take(going)
+            if self.lines and nodes.line is not None:
+                line = self.lines.add(
+                    nodes.line[parent[going]], move[going], moved[going] == CHANCE
+                )
+                children = children._replace(line=line)
+            yield children
+
+    def _visit(self, nodes: _Nodes, moves: Moves) -> Ints:
+        """`[node]`: the sequence of the first action, or 0 where chance moves."""
+        first = np.zeros(len(nodes.mover), np.int64)
+        keys: Any = nodes.line if moves.key is None else moves.key
+        for player, recorder in enumerate(self.recorders):
+            if len(own := np.flatnonzero(nodes.mover == player)):
+                columns = keys, nodes.sequences[:, player], moves.legal, moves.width
+                first[own] = recorder.visit(*(column.take(own, axis=0) for column in columns))
+        return first
+
+    def _end(self, *columns: Any) -> None:
+        for table, column in zip((self.ends, self.chances, self.payoffs), columns, strict=True):
+            table.frombytes(column.reshape(-1).view(np.uint8))
+
+
+def _in_spans(level: list[_Nodes], span: int) -> Iterator[_Nodes]:
+    """Join small parts of a level, and let go of each once it is handed on."""
+    level.reverse()
+    while level:
+        parts = [level.pop()]
+        while level and sum(len(part.mover) for part in parts) + len(level[-1].mover) <= span:
+            parts.append(level.pop())
+        yield jax.tree.map(lambda *x: np.concatenate(x), *parts) if parts[1:] else parts[0]
+
+
+class _Listing(_Expansion):
+    """An expansion that keeps every node."""
+
+    def __init__(self, rules: ArrayRules, name: str, limit: int) -> None:
+        super().__init__(rules, name, limit)
+        self.arrivals: list[tuple[Any, ...]] = []
+        self.moves: list[tuple[Any, ...]] = [(np.zeros(0, int), np.zeros(0, int))]
+
+    def note_arrivals(self, mover: Ints, outcome: Ints | None, probability: Floats | None) -> None:
+        count = len(mover)
+        outcome = np.zeros(count, np.int32) if outcome is None else outcome + 1
+        self.arrivals.append(
+            (mover, outcome, np.ones(count) if probability is None else probability)
+        )
+
+    def note_moves(self, width: Ints, first: Ints) -> None:
+        self.moves.append((width, first))
+
+
+def _list_histories(rules: ArrayRules, name: str, limit: int) -> Histories:
+    listing = _Listing(rules, name, limit)
+    listing.run()
+    mover, outcome, probability = map(np.concatenate, zip(*listing.arrivals, strict=True))
+    going = mover != TERMINAL
+    width, index = np.zeros(len(mover), np.int32), np.cumsum(~going, dtype=np.int32) - 1
+    width[going], index[going] = map(np.concatenate, zip(*listing.moves, strict=True))
+    return Histories(
+        mover=mover,
+        width=width,
+        index=index,
+        probability=probability,
+        outcome=outcome,
+        outcome_names=["", *map(str, range(outcome.max()))],
+    )

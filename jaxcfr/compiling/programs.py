@@ -1,0 +1,112 @@
+"""The two programs that expand array rules: the moves at a state, and the result of a move.
+
+Both are compiled for one size of chunk, and tracing them checks the shapes that the rules give.
+"""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.rules import CHANCE, TERMINAL
+
+_MAX_CHUNK, _CHUNK_BYTES = 4096, 1 << 20
+_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+@functools.lru_cache(maxsize=32)
+def programs(kind: Any, shapes: tuple[Any, ...]) -> tuple[Any, int, Any, Any]:
+    """A state's shapes, the size of a chunk, and `options` and `advance` compiled for chunks."""
+    rules = kind.unflatten(shapes)
+    state = jax.eval_shape(_initial, rules)
+    leaves, structure = jax.tree.flatten(state)
+    # Under `jit`, each is traced once for both its shapes and its batches.
+    options = jax.jit(lambda rules, state: _options(rules, structure.unflatten(state)))
+    row = jax.tree.leaves((leaves, options.eval_shape(rules, leaves)))
+    fitting = _CHUNK_BYTES // max(1, sum(leaf.size * leaf.dtype.itemsize for leaf in row))
+    chunk = min(_MAX_CHUNK, 1 << max(4, fitting.bit_length()))
+
+    def advance(rules: ArrayRules, state: list[jax.Array], mover: Any, move: Any) -> Any:
+        return _advance(rules, structure.unflatten(state), mover, move)
+
+    def lowered(function: Callable[..., Any], *inputs: Any) -> Any:
+        batched = jax.vmap(function, (None, *(0,) * len(inputs)))
+        return jax.jit(batched, compiler_options=_OPTIONS).lower(rules, *inputs)
+
+    states = [jax.ShapeDtypeStruct((chunk, *leaf.shape), leaf.dtype) for leaf in leaves]
+    numbers = jax.ShapeDtypeStruct((chunk,), np.int32)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(lowered(options, states).compile)
+        second = lowered(advance, states, numbers, numbers).compile()
+        return state, chunk, first.result(), second
+
+
+def _initial(rules: ArrayRules) -> Any:
+    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), rules.initial())
+    if not jax.tree.leaves(state):
+        raise ValueError(f"initial() must give a state that holds an array, not {state!r}")
+    return state
+
+
+def _options(rules: ArrayRules, state: Any) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+    legal, chance = jnp.asarray(rules.legal(state), bool), jnp.asarray(rules.chance(state), float)
+    for what, vector in (("legal", legal), ("chance", chance)):
+        if vector.ndim != 1:
+            raise ValueError(f"{what}(state) must give a vector, not the shape {vector.shape}")
+    if (key := rules.infoset(state)) is not None:
+        key = jnp.asarray(key).ravel()
+        if jnp.issubdtype(key.dtype, jnp.inexact):
+            raise ValueError(f"infoset(state) must give integers, not {key.dtype}")
+    return legal, chance, key
+
+
+def successor(rules: ArrayRules, state: Any, mover: jax.Array, move: jax.Array) -> Any:
+    """The state after an action or an outcome of chance, in the types of the one before."""
+    is_chance = mover == CHANCE
+    acted = _like(state, rules.child(state, jnp.where(is_chance, 0, move)), "child")
+    drawn = _like(state, rules.chance_child(state, jnp.where(is_chance, move, 0)), "chance_child")
+    return jax.tree.map(functools.partial(jax.lax.select, is_chance), drawn, acted)
+
+
+def _advance(rules: ArrayRules, state: Any, mover: jax.Array, move: jax.Array) -> tuple[Any, ...]:
+    # The move from a terminal state starts a new game, which saves compiling a third program.
+    restart = functools.partial(jax.lax.select, mover == TERMINAL)
+    child = jax.tree.map(restart, _initial(rules), successor(rules, state, mover, move))
+    after = jnp.asarray(rules.player(child))
+    if after.shape or jnp.issubdtype(after.dtype, jnp.inexact):
+        raise ValueError(f"player(state) must give one integer, not {jax.typeof(after)}")
+    payoffs = _per_player(rules, rules.payoffs(child), "payoffs", after == TERMINAL)
+    if (rewards := rules.rewards(state, jnp.where(mover >= 0, move, 0))) is not None:
+        rewards = _per_player(rules, rewards, "rewards", mover >= 0)
+    return jax.tree.leaves(child), after.astype(np.int32), payoffs, rewards
+
+
+def _per_player(rules: ArrayRules, amounts: Any, what: str, paid: jax.Array) -> jax.Array:
+    vector = jnp.asarray(amounts, float)
+    if vector.shape != (rules.num_players,):
+        raise ValueError(f"{what} must be one number per player, but have the shape {vector.shape}")
+    return jnp.where(paid, vector, 0)
+
+
+def _like(state: Any, child: Any, method: str) -> Any:
+    def conform(before: jax.Array, after: Any) -> jax.Array:
+        leaf = jnp.asarray(after)
+        rounds = jnp.issubdtype(leaf.dtype, jnp.inexact) > jnp.issubdtype(before.dtype, jnp.inexact)
+        if leaf.shape != before.shape or rounds or (before.dtype == bool != leaf.dtype):
+            raise ValueError(
+                f"{method} must keep the shapes and types of the initial state, but turns "
+                f"{jax.typeof(before)} into {jax.typeof(leaf)}"
+            )
+        return leaf.astype(before.dtype)
+
+    if jax.tree.structure(child) != jax.tree.structure(state):
+        raise ValueError(
+            f"{method} must give a state like the initial one, {jax.tree.structure(state)}, "
+            f"not {jax.tree.structure(child)}"
+        )
+    return jax.tree.map(conform, state, child)
