@@ -7,12 +7,14 @@ from jaxcfr.compiling.layout import compact_layout
 from jaxcfr.compiling.openspiel import is_openspiel_game, walk_openspiel
 from jaxcfr.compiling.public import public_layout, walk_public
 from jaxcfr.compiling.rules import python_rules
+from jaxcfr.compiling.tables import compile_table
 from jaxcfr.compiling.tree import Tree
 from jaxcfr.compiling.walk import walk
 from jaxcfr.defaults import MAX_ARRAY_HISTORIES, MAX_HISTORIES
 from jaxcfr.game import Game
 from jaxcfr.holdem.compiler import compile_spot
 from jaxcfr.holdem.spot import Spot
+from jaxcfr.normal.game import NormalForm
 from jaxcfr.statements import statement
 
 
@@ -21,10 +23,11 @@ def load(game: Any, *, max_histories: float | None = None, max_bytes: float | No
 
     Args:
         game: a spec such as `"leduc(ranks=5)"` or `"openspiel:liars_dice"`, a `pyspiel.Game`, a
-            hold'em `Spot` or the path of its file, or your own game (see `State`, `PublicState`
-            and `ArrayRules`). A compiled game is returned as it is.
+            zero-sum matrix, a `NormalForm`, a hold'em `Spot`, the path of a game's file, or your
+            own game (see `State`, `PublicState` and `ArrayRules`). A compiled game is returned as
+            it is.
         max_histories: the largest tree to walk: by default 20 million histories, or 100 million
-            for array rules.
+            for array rules. A table of payoffs has no limit unless one is given.
         max_bytes: the most memory that a hold'em spot may need; by default the device's.
 
     Raises:
@@ -35,6 +38,8 @@ def load(game: Any, *, max_histories: float | None = None, max_bytes: float | No
     if max_histories is not None and not max_histories >= 1:
         raise ValueError(f"max_histories must be at least 1, not {max_histories}")
     name, rules = statement(game)
+    if isinstance(rules, NormalForm):
+        return _from_table(rules, name, max_histories)
     usual = MAX_ARRAY_HISTORIES if isinstance(rules, ArrayRules) else MAX_HISTORIES
     limit = int(min(max_histories or usual, 2**62))
     if is_openspiel_game(rules):
@@ -53,3 +58,13 @@ def load(game: Any, *, max_histories: float | None = None, max_bytes: float | No
 
 def _from_tree(tree: Tree) -> Game:
     return Game.compiled(tree, compact_layout(tree))
+
+
+def _from_table(table: NormalForm, name: str, max_histories: float | None) -> Game:
+    outline, layout = compile_table(table.payoffs, table.players, table.actions, name)
+    if max_histories is not None and outline.histories > max_histories:
+        raise ValueError(
+            f"{name} is too large: it has {outline.histories:,} histories "
+            f"and the limit is {max_histories:,.0f}"
+        )
+    return Game.compiled(outline, layout)

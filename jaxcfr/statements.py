@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from jaxcfr import specs
 from jaxcfr.catalogue import game_factory, game_names
 
+GAME_SUFFIXES = (".nfg", ".efg", ".csv", ".tsv")
+
 
 class Statement(NamedTuple):
     name: str
@@ -32,7 +34,16 @@ def statement(game: Any) -> Statement:
     if isinstance(game, str):
         name, arguments = specs.parse(game)
         return Statement(game.strip(), specs.call(name, game_factory(name), arguments))
-    return Statement(type(game).__name__, game)
+    if type(game) in (list, tuple) or hasattr(game, "__array__"):  # a state may be a named tuple
+        from jaxcfr.normal.game import NormalForm  # `--help` does without NumPy
+
+        game = NormalForm.of(game)
+    return Statement(_name(game), game)
+
+
+def _name(rules: Any) -> str:
+    name = getattr(rules, "name", None)
+    return name if isinstance(name, str) and name else type(rules).__name__
 
 
 def _is_path(text: str) -> bool:
@@ -43,7 +54,17 @@ def _is_path(text: str) -> bool:
 
 
 def _read(path: Path) -> Statement:
+    if path.suffix.lower() in GAME_SUFFIXES:
+        from jaxcfr.formats.reading import read_game
+
+        return statement(read_game(path))
     from jaxcfr.holdem.files import read_spot
 
-    spot = read_spot(path)
+    try:
+        spot = read_spot(path)
+    except ValueError as error:
+        if path.suffix.lower() == ".toml" or "TOML" not in str(error):
+            raise
+        others = ", ".join(GAME_SUFFIXES)
+        raise ValueError(f"{error}. A file is a hold'em spot unless it ends in {others}") from None
     return Statement(spot.name, spot)

@@ -4,11 +4,13 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+PICTURES = ("png", "svg", "pdf")
 
 
 def check_writable(path: PathLike) -> Path:
@@ -21,6 +23,18 @@ def check_writable(path: PathLike) -> Path:
     if not os.access(real.parent, os.W_OK) or (real.exists() and not os.access(real, os.W_OK)):
         raise ValueError(f"cannot write {path}: permission denied")
     return real
+
+
+def check_format(path: PathLike, formats: Sequence[str], verb: str) -> str:
+    """The format that a file to write has by its suffix, after `check_writable`."""
+    kind = Path(path).suffix.lower().removeprefix(".")
+    if kind not in formats:
+        *others, last = (f".{name}" for name in formats)
+        raise ValueError(
+            f"cannot {verb} to {path}: the name must end in {', '.join(others)} or {last}"
+        )
+    check_writable(path)
+    return kind
 
 
 def keep_previous(path: PathLike, unless: PathLike | None) -> None:

@@ -1,20 +1,13 @@
 """The convergence curve as a picture."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from jaxcfr.files.atomic import PathLike, check_writable, replacing
-
-_FORMATS = ("png", "svg", "pdf")
+from jaxcfr.files.atomic import PICTURES, PathLike, check_format, replacing
 
 
 def check_plot_path(path: PathLike) -> str:
     """The picture's format."""
-    kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in _FORMATS:
-        raise ValueError(f"cannot plot to {path}: the name must end in .png, .svg or .pdf")
-    check_writable(path)
-    return kind
+    return check_format(path, PICTURES, "plot")
 
 
 def plot_convergence(

@@ -2,24 +2,17 @@
 
 import csv
 import math
-from pathlib import Path
 
 import numpy as np
 
-from jaxcfr.files.atomic import PathLike, check_writable, replacing
+from jaxcfr.files.atomic import PICTURES, PathLike, check_format, replacing
 from jaxcfr.holdem.grid import reading_order
 from jaxcfr.holdem.viewing import View
-
-_FORMATS = ("csv", "png", "svg", "pdf")
 
 
 def check_view_path(path: PathLike) -> str:
     """The file's format."""
-    kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in _FORMATS:
-        raise ValueError(f"cannot export to {path}: the name must end in .csv, .png, .svg or .pdf")
-    check_writable(path)
-    return kind
+    return check_format(path, ("csv", *PICTURES), "export")
 
 
 def export_view(view: View, path: PathLike) -> None:

@@ -43,6 +43,22 @@ class SparsePayoff:
 
 @register_masters
 @dataclasses.dataclass(frozen=True)
+class DensePayoff:
+    """A table of payoffs, where every player has one infoset and nothing is won before it."""
+
+    # [*each other player's action, own action]. Even in a zero-sum game each player has a copy,
+    # since on a CPU JAX 0.12 takes over ten times as long for `matrix @ plan` as `plan @ matrix`.
+    table: Data
+
+    def __call__(self, others: Sequence[jax.Array], board: None, dtype: Any) -> jax.Array:
+        values = jnp.asarray(self.table, dtype)
+        for plan in others:
+            values = jnp.matmul(plan[1:], values.reshape(len(plan) - 1, -1), precision="highest")
+        return materialise(jnp.pad(values, (1, 0)))
+
+
+@register_masters
+@dataclasses.dataclass(frozen=True)
 class MatrixPayoff:
     """A public tree whose terminals each pay a multiple of one of a few hand-by-hand matrices."""
 

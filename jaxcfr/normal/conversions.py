@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from jaxcfr.compiling.rules import TERMINAL, State
-from jaxcfr.normal.game import NormalForm, is_table
+from jaxcfr.normal.game import NormalForm
 from jaxcfr.statements import statement
 
 
@@ -21,8 +21,6 @@ def normal_form(game: Any) -> NormalForm:
     stated = statement(game)
     if isinstance(stated.rules, NormalForm):
         return stated.rules
-    if is_table(stated.rules):
-        return NormalForm.of(stated.rules)
     from jaxcfr.normal.reduction import reduced_form
 
     return reduced_form(stated)

@@ -13,6 +13,8 @@ import numpy.typing as npt
 
 from jaxcfr.normal.rationals import Fractions, all_meant
 
+MAX_PLAYERS = 30  # each is an axis
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class NormalForm:
@@ -42,8 +44,7 @@ class NormalForm:
         stated = _stacked(arrays)
         shape = stated.shape[1:]
         if players is None:
-            numbered = [f"Player {p + 1}" for p in range(len(shape))]
-            players = ("Row", "Column") if len(shape) == 2 else numbered
+            players = ("Row", "Column") if len(shape) == 2 else player_names(len(shape))
         if actions is None:
             actions = (range(1, count + 1) for count in shape)
         return cls(
@@ -132,12 +133,8 @@ class NormalForm:
         return f"NormalForm({self.name!r}, shape={self.shape})"
 
 
-def is_table(rules: object) -> bool:
-    """Whether this is a `NormalForm`, or what `NormalForm.of` takes as its one array."""
-    if isinstance(rules, NormalForm):
-        return True
-    # A state may well be a named tuple.
-    return type(rules) in (list, tuple) or hasattr(rules, "__array__")
+def player_names(count: int) -> tuple[str, ...]:
+    return tuple(f"Player {player + 1}" for player in range(count))
 
 
 def _stacked(arrays: Sequence[Any]) -> npt.NDArray[Any]:

@@ -1,6 +1,7 @@
 """The fraction that a float stands for."""
 
 import math
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ import numpy.typing as npt
 
 Fractions: TypeAlias = npt.NDArray[np.object_]
 
+MAX_DENOMINATOR = 10**200  # beyond it, exact arithmetic is given up for floats
 _TYPED_DIGITS = 15  # a decimal of this length survives the trip through a float
 _COINCIDENCE = 1e-4  # how often a random float may pass for a simple fraction
 
@@ -50,3 +52,12 @@ def all_meant(numbers: npt.NDArray[Any], slack: int = 0) -> Fractions | None:
             known[key] = fraction
         fractions[place] = fraction
     return fractions.reshape(numbers.shape)
+
+
+def exactly(operation: Callable[[Any], Any], numbers: Sequence[Any]) -> Any:
+    """The sum or product of the fractions that numbers stand for, or else of their floats."""
+    fractions = [meant(number) if isinstance(number, float) else number for number in numbers]
+    if any(fraction is None for fraction in fractions):
+        return operation(map(float, numbers))
+    result = operation(fractions)
+    return result if result.denominator <= MAX_DENOMINATOR else float(result)

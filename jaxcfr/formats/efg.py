@@ -1,0 +1,166 @@
+"""Gambit's trees. Each node is listed before its children."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
+from jaxcfr.compiling.rules import CHANCE
+from jaxcfr.formats.gambit import Tokens, braced, heading, quoted
+from jaxcfr.formats.nodes import Move, Node
+from jaxcfr.formats.words import Number, distinct, shown, spell
+from jaxcfr.normal.rationals import exactly, meant
+
+_MAX_PLAYERS = 100
+_ROUNDING = 1e-6  # Gambit once wrote probabilities to six places
+
+
+def read_efg(tokens: Tokens, name: str) -> Node:
+    """The root. `name` serves where the title is empty."""
+    title, players = tokens.heading("EFG", _MAX_PLAYERS)
+    tokens.skip_comment()
+    reader = _Reader(tokens, len(players))
+    root = Node(title or name, players, won=(0,) * len(players))
+    pasts: dict[tuple[int, Move, int], int] = {}
+    first_visits: dict[Move, tuple[int, int]] = {}  # the mover's past, and the place in the file
+    forgetting = None
+
+    # Each entry: a node that is still to be read, and each player's past there.
+    stack = [(root, (0,) * len(players))]
+    while stack:
+        node, past = stack.pop()
+        node.move = move = reader.move()
+        node.won = _added(node.won, reader.outcome())
+        if move is None:
+            continue
+        node.children = [Node(root.name, players, won=node.won) for _ in move.actions]
+        if (player := move.player) == CHANCE:
+            stack += [(child, past) for child in reversed(node.children)]
+            continue
+        node.past = past[player]
+        first_past, first_place = first_visits.setdefault(move, (node.past, tokens.taken))
+        if first_past != node.past and not forgetting:
+            forgetting = move, tokens.line(first_place), tokens.line()
+        for action in reversed(range(len(move.actions))):
+            own = pasts.setdefault((node.past, move, action), len(pasts) + 1)
+            stack.append((node.children[action], (*past[:player], own, *past[player + 1 :])))
+    if tokens.remaining:
+        raise ValueError(f"the tree is complete, but {shown(tokens.take('more'))} follows it")
+
+    reader.name_infosets()
+    if forgetting:
+        move, first, second = forgetting
+        move.refusal = (
+            f"{root.name} has imperfect recall: {players[move.player]} reaches the infoset "
+            f"{move.name!r} on line {first} and on line {second} after different decisions of "
+            "their own. CFR needs perfect recall; `jaxcfr nash` and jaxcfr.normal.normal_form "
+            "take such a game by its pure strategies"
+        )
+    return root
+
+
+class _Reader:
+    """Infosets and outcomes have numbers, and need describing only where they first appear."""
+
+    def __init__(self, tokens: Tokens, num_players: int) -> None:
+        self.tokens, self.num_players = tokens, num_players
+        self.moves: dict[int, dict[int, Move]] = {p: {} for p in (CHANCE, *range(num_players))}
+        self.outcomes: dict[int, tuple[Number, ...]] = {}
+
+    def move(self) -> Move | None:
+        tokens = self.tokens
+        kind = tokens.expect("a node (c, p or t)", "c", "p", "t")
+        tokens.text("the node's name")
+        if kind == "t":
+            return None
+        player = CHANCE if kind == "c" else tokens.whole("the player", 1, self.num_players) - 1
+        number = tokens.whole("the infoset's number", 0)
+        label = tokens.text("the infoset's name") if tokens.at('"') else ""
+        known = self.moves[player].get(number)
+        if not tokens.at("{"):
+            if known is None:
+                raise ValueError(f"infoset {number} needs a list of actions where it first appears")
+            return known
+        labels, probabilities = self._chances() if kind == "c" else (tokens.labels("an action"), ())
+        move = Move(player, label, distinct(labels), probabilities)
+        if known and (known.actions, known.probabilities) != (move.actions, probabilities):
+            what = "actions" if known.actions != move.actions else "probabilities"
+            raise ValueError(f"infoset {number} has other {what} than where it first appears")
+        return self.moves[player].setdefault(number, move)
+
+    def _chances(self) -> tuple[list[str], tuple[Number, ...]]:
+        labels, chances = [], []
+        self.tokens.open("chance's actions")
+        while not self.tokens.closes():
+            labels.append(self.tokens.text("} or the name of an action"))
+            chances.append(self.tokens.number("a probability"))
+            if chances[-1] < 0:
+                raise ValueError(f"the probability {chances[-1]} is negative")
+        mass = math.fsum(chances)
+        if abs(mass - 1) > _ROUNDING * len(chances) or not mass:
+            raise ValueError(f"chance's probabilities sum to {mass:.9g}, not 1")
+        if abs(mass - 1) > 1e-14:
+            chances = [meant(p / mass, slack=4) or p / mass for p in chances]
+        return labels, tuple(chances)
+
+    def outcome(self) -> tuple[Number, ...]:
+        tokens = self.tokens
+        number = tokens.whole("the outcome's number", 0)
+        if tokens.at('"'):
+            tokens.text("the outcome's name")
+        if tokens.at("{"):
+            if not number:
+                raise ValueError("outcome 0 stands for none, so it cannot have payoffs")
+            tokens.open("the payoffs")
+            payoffs = tokens.payoffs(self.num_players)
+            known = self.outcomes.setdefault(number, payoffs)
+            if list(map(float, known)) != list(map(float, payoffs)):
+                raise ValueError(f"outcome {number} has other payoffs than where it first appears")
+        if number and number not in self.outcomes:
+            raise ValueError(f"outcome {number} needs payoffs where it first appears")
+        return self.outcomes.get(number, ())
+
+    def name_infosets(self) -> None:
+        for moves in self.moves.values():
+            names = distinct([move.name for move in moves.values()], moves)
+            for move, name in zip(moves.values(), names, strict=True):
+                move.name = name
+
+
+def _added(won: tuple[Number, ...], outcome: tuple[Number, ...]) -> tuple[Number, ...]:
+    if not outcome or not any(won):
+        return outcome or won
+    return tuple(exactly(sum, pair) for pair in zip(won, outcome, strict=True))
+
+
+def efg_lines(root: Node) -> Iterator[str]:
+    """The tree, with every payoff at a terminal."""
+    yield heading("EFG", root.name, root.players)
+    yield '""\n'
+    counts = dict.fromkeys((CHANCE, *range(root.num_players)), 0)
+    moves: dict[Move, str] = {}
+    outcomes: dict[tuple[Number, ...], str] = {}
+    for node in root.descendants():
+        if (move := node.move) is None:
+            if node.won not in outcomes:
+                number = len(outcomes) + 1
+                outcomes[node.won] = f'{number} "{number}" {braced(map(spell, node.won), ", ")}'
+            yield f't "" {outcomes[node.won]}'
+            continue
+        if move not in moves:
+            counts[move.player] += 1
+            moves[move] = _move_line(move, counts[move.player])
+        yield moves[move]
+
+
+def _move_line(move: Move, number: int) -> str:
+    actions = list(map(quoted, move.actions))
+    if move.player != CHANCE:
+        return f'p "" {move.player + 1} {number} {quoted(move.name)} {braced(actions)} 0'
+    # Gambit wants a sum of exactly 1, so the likeliest outcome takes up the rounding.
+    chances = [
+        (meant(p, slack=4) or Fraction(repr(p))) if isinstance(p, float) else p
+        for p in move.probabilities
+    ]
+    chances[chances.index(max(chances))] += 1 - sum(chances)
+    pairs = (f"{action} {p}" for action, p in zip(actions, chances, strict=True))
+    return f'c "" {number} {quoted(move.name)} {braced(pairs)} 0'

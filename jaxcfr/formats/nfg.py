@@ -1,0 +1,76 @@
+"""Gambit's tables of payoffs. Cells are listed with the first player's action changing fastest."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxcfr.formats.gambit import Tokens, braced, heading, quoted
+from jaxcfr.formats.words import Number, distinct, spell
+from jaxcfr.normal.game import MAX_PLAYERS, NormalForm
+
+
+def read_nfg(tokens: Tokens, name: str) -> NormalForm:
+    """Read the payoff form or the outcome form. `name` serves where the title is empty."""
+    title, players = tokens.heading("NFG", MAX_PLAYERS)
+    labels: list[list[str]] = []
+    shape: list[int] = []
+    tokens.open("the strategies")
+    named = tokens.at("{")
+    while not tokens.closes():
+        if named:
+            labels.append(tokens.labels("a strategy"))
+        shape.append(len(labels[-1]) if named else tokens.whole("a number of strategies", 1))
+    if len(shape) != len(players):
+        raise ValueError(f"there are {len(players)} players, but strategies for {len(shape)}")
+    tokens.skip_comment()
+
+    cells = math.prod(shape)
+    needs = f"a {'x'.join(map(str, shape))} game needs"
+    if tokens.at("{"):
+        outcomes = _outcomes(tokens, len(players))
+        count = range(tokens.remaining)
+        chosen = [tokens.whole("an outcome's number", 0, len(outcomes) - 1) for _ in count]
+        _check_count(len(chosen), cells, f"{needs} {cells:,} outcome numbers")
+        table = np.array(outcomes)[chosen]
+    else:
+        table = np.array([tokens.number("a payoff") for _ in range(tokens.remaining)])
+        _check_count(len(table), cells * len(players), f"{needs} {cells * len(players):,} payoffs")
+    actions = tuple(map(distinct, labels or [[""] * count for count in shape]))
+    return NormalForm(table.reshape(*shape[::-1], -1).T, players, actions, title or name)
+
+
+def _outcomes(tokens: Tokens, players: int) -> list[tuple[Number, ...]]:
+    outcomes: list[tuple[Number, ...]] = [(0,) * players]  # number 0 pays nothing
+    tokens.open("the outcomes")
+    while not tokens.closes():
+        tokens.open("an outcome, or } after the last")
+        tokens.text("an outcome's name")
+        outcomes.append(tokens.payoffs(players))
+    return outcomes
+
+
+def _check_count(found: int, needed: int, needs: str) -> None:
+    if found != needed:
+        cause = ": is it cut off?" if found < needed else ""
+        raise ValueError(f"{needs}, but the file has {found:,}{cause}")
+
+
+def nfg_lines(game: NormalForm, outcomes: bool) -> Iterator[str]:
+    yield heading("NFG", game.name, game.players)
+    # Some programs read only the plainest form, which counts the strategies.
+    if not outcomes and game.actions == tuple(distinct([""] * count) for count in game.shape):
+        yield braced(map(str, game.shape))
+    else:
+        yield braced(braced(map(quoted, own)) for own in game.actions)
+    yield ""
+    cells = (tuple(map(spell, c.tolist())) for c in game.stated.T.reshape(-1, game.num_players))
+    if not outcomes:
+        yield from map(" ".join, cells)
+        return
+    numbers: dict[tuple[str, ...], int] = {}
+    chosen = [numbers.setdefault(cell, len(numbers) + 1) for cell in cells]
+    yield "{"
+    yield from (braced([f'"{number}"', ", ".join(cell)]) for cell, number in numbers.items())
+    yield "}"
+    yield " ".join(map(str, chosen))

@@ -1,0 +1,44 @@
+"""From a file to a game."""
+
+from pathlib import Path
+
+from jaxcfr.files.atomic import PathLike
+from jaxcfr.formats.efg import read_efg
+from jaxcfr.formats.gambit import Tokens
+from jaxcfr.formats.nfg import read_nfg
+from jaxcfr.formats.nodes import Node
+from jaxcfr.formats.spreadsheet import read_table
+from jaxcfr.normal.game import NormalForm
+
+_MAX_CHARACTERS = 200_000_000
+
+
+def read_game(path: PathLike) -> NormalForm | Node:
+    """Read a table from a .csv, .tsv or .nfg file, or the initial state from an .efg file.
+
+    Raises:
+        ValueError: with the line and the cause, if the file is not a valid game.
+    """
+    file = Path(path).expanduser()
+    try:
+        if file.stat().st_size > _MAX_CHARACTERS:
+            raise ValueError(f"a game's file may have {_MAX_CHARACTERS // 10**6} MB at most")
+        text = file.read_text(encoding="utf-8-sig")
+        if file.suffix.lower() in (".csv", ".tsv"):
+            return read_table(text, file.stem)
+        return _read_gambit(Tokens(text), file)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = 1 + error.object.count(b"\n", 0, error.start)
+        raise ValueError(f"{path}: line {line}: not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _read_gambit(tokens: Tokens, file: Path) -> NormalForm | Node:
+    is_tree = tokens.at("EFG") or (file.suffix.lower() == ".efg" and not tokens.at("NFG"))
+    try:
+        return read_efg(tokens, file.stem) if is_tree else read_nfg(tokens, file.stem)
+    except ValueError as error:
+        raise ValueError(f"line {tokens.line()}: {error}") from None

@@ -1,0 +1,66 @@
+"""Numbers and labels as every game file spells them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import TypeAlias
+
+from jaxcfr.normal.rationals import meant
+
+# A decimal is read as a float, which still stands for it exactly (see `meant`).
+Number: TypeAlias = int | float | Fraction
+
+_NUMBER = re.compile(r"[+-]?(?:(\d++)(/\d++)?|(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)", re.ASCII)
+_MAX_LENGTH = 1_000
+_LARGEST = 1e300  # leaves room for sums
+
+
+def is_number(word: str) -> bool:
+    return _NUMBER.fullmatch(word) is not None
+
+
+def read_number(word: str, what: str = "a payoff") -> Number:
+    """An integer, a decimal or a fraction such as `-2/3`."""
+    if not (match := _NUMBER.fullmatch(word)):
+        raise ValueError(f"{what} must be a finite number, not {shown(word)}")
+    if len(word) > _MAX_LENGTH:
+        raise ValueError(f"{what} has over {_MAX_LENGTH:,} digits")
+    whole, over = match.groups()
+    if over and not over.strip("/0"):
+        raise ValueError(f"{what} divides by zero: {shown(word)}")
+    number = Fraction(word) if over else int(word) if whole else float(word)
+    if abs(number) > _LARGEST:
+        raise ValueError(f"{what} must be at most {_LARGEST:g} in size, not {shown(word)}")
+    return number
+
+
+def spell(number: Number) -> str:
+    """The text that reads back as this number."""
+    if not isinstance(number, float):
+        return str(number)
+    fraction, decimal = meant(number), repr(number)
+    return decimal if fraction is None else min(decimal, str(fraction), key=len)
+
+
+def shown(word: str) -> str:
+    """A piece of a file, short enough for a message."""
+    return repr(word if len(word) <= 40 else f"{word[:40]}...")
+
+
+def distinct(labels: Sequence[str], numbers: Iterable[int] | None = None) -> tuple[str, ...]:
+    """Labels made fit to be names: an empty one becomes its number, and a repeated `A` is `A#2`.
+
+    Args:
+        numbers: one for each label; by default its place, counted from 1.
+    """
+    counts, names = Counter(labels), []
+    for label, number in zip(labels, numbers or range(1, len(labels) + 1), strict=True):
+        name = label
+        if not label or counts[label] > 1:
+            name = f"{label}#{number}" if label else str(number)
+            while name in counts:
+                name += f"#{number}"
+            counts[name] = 1
+        names.append(name)
+    return tuple(names)

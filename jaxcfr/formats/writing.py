@@ -1,0 +1,57 @@
+"""From any small game to a Gambit file."""
+
+from typing import Any
+
+from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.files.atomic import PathLike, check_format, replacing
+from jaxcfr.formats.efg import efg_lines
+from jaxcfr.formats.nfg import nfg_lines
+from jaxcfr.formats.nodes import Move, Node
+from jaxcfr.formats.words import distinct
+from jaxcfr.normal.conversions import normal_form
+from jaxcfr.normal.game import NormalForm, player_names
+from jaxcfr.normal.reduction import small_outline
+from jaxcfr.statements import Statement, statement
+
+
+def write_game(game: Any, path: PathLike, *, outcomes: bool = False) -> None:
+    """Write a game's tree as .efg, or its reduced normal form as .nfg, by the path's suffix.
+
+    Args:
+        game: anything that `jaxcfr.load` takes.
+        outcomes: use the outcome form of .nfg, which lists each distinct cell once.
+    """
+    if check_format(path, ("nfg", "efg"), "write a game") == "nfg":
+        lines = nfg_lines(normal_form(game), outcomes)
+    elif outcomes:
+        raise ValueError("outcomes= chooses a form of .nfg, and does not apply to .efg")
+    else:
+        stated = statement(game)
+        lines = efg_lines(stated.rules if isinstance(stated.rules, Node) else _root(stated))
+    with replacing(path, "x", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def _root(stated: Statement) -> Node:
+    tree = small_outline(stated, "an .efg file").expanded
+    table, payoffs = tree.history_table, tree.payoffs
+    players = player_names(len(tree.players))
+    if isinstance(game := stated.rules, NormalForm):
+        players, payoffs = game.players, game.stated.reshape(game.num_players, -1).T
+    moves = {
+        (player, first): Move(player, infoset, actions)
+        for player, own in enumerate(tree.players)
+        for first, infoset, actions in zip(own.first, own.infosets, own.actions, strict=True)
+    }
+    nodes = [Node(tree.name, players) for _ in range(len(table))]
+    columns = table.mover, table.index, table.first_child, table.first_child + table.width
+    for node, mover, index, start, end in zip(nodes, *(c.tolist() for c in columns), strict=True):
+        node.children = nodes[start:end]
+        if mover == TERMINAL:
+            node.won = tuple(payoffs[index].tolist())
+        elif mover == CHANCE:
+            names = distinct([table.outcome_names[outcome] for outcome in table.outcome[start:end]])
+            node.move = Move(CHANCE, "", names, tuple(table.probability[start:end].tolist()))
+        else:
+            node.move = moves[mover, index]
+    return nodes[0]

@@ -1,0 +1,170 @@
+"""The reduced normal form of a small tree.
+
+A reduced strategy chooses an action at each infoset that the player's own choices can lead to.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from jaxcfr.compiling.decisions import Decisions, Ints
+from jaxcfr.compiling.rules import python_rules
+from jaxcfr.compiling.tree import Outline
+from jaxcfr.compiling.walk import walk
+from jaxcfr.formats.nodes import Node
+from jaxcfr.formats.words import Number, distinct
+from jaxcfr.normal.game import MAX_PLAYERS, NormalForm, player_names
+from jaxcfr.normal.rationals import MAX_DENOMINATOR, all_meant, exactly
+from jaxcfr.statements import Statement
+
+_MAX_HISTORIES = 500_000
+_MAX_CELLS = 1_000_000
+_MAX_CHOICES = 10_000_000  # a player's strategies times their infosets
+_HUGE = 1e300
+_SLACK = 8  # chance's probabilities are rounded at each product
+
+
+def reduced_form(stated: Statement) -> NormalForm:
+    """A strategy is named by its action at each infoset, with `*` where it cannot arrive."""
+    if isinstance(root := stated.rules, Node):
+        # An infoset that is split by what the player did before has perfect recall. Its parts
+        # keep its name, and a strategy must choose alike in all of them.
+        rules = python_rules(root)._replace(infoset=lambda node, _: f"{node.past} {node.move.name}")
+        outline: Outline = walk(rules, stated.name, 2**62)
+        infosets = [[name.partition(" ")[2] for name in own.infosets] for own in outline.players]
+        _check_size(outline, infosets)
+        players, weights = root.players, np.array(list(_weighted_payoffs(root)), object)
+    else:
+        outline = small_outline(stated, "a normal form")
+        _check_size(outline, None)
+        infosets = [own.flat.infosets for own in outline.players]
+        players, tree = player_names(len(infosets)), outline.expanded
+        chance, payoffs = all_meant(tree.chance, _SLACK), all_meant(tree.payoffs)
+        if chance is None or payoffs is None:
+            weights = tree.chance[:, None] * tree.payoffs
+        else:
+            weights = chance[:, None] * payoffs
+    tree = outline.expanded
+    names, playing = zip(*map(_strategies, tree.players, infosets), strict=True)
+    table = _tabulate(tuple(map(len, names)), playing, tree.sequences, weights)
+    return NormalForm(table, players, names, outline.name)
+
+
+def small_outline(stated: Statement, purpose: str) -> Outline:
+    """Compile a game that is to be spelled out in full."""
+    from jaxcfr.holdem.spot import Spot
+    from jaxcfr.loading import load  # imports JAX, which tables and .efg files do without
+
+    if isinstance(stated.rules, Spot):
+        raise ValueError(f"a hold'em spot is too large for {purpose}: use `jaxcfr solve`")
+    try:
+        return load(stated, max_histories=_MAX_HISTORIES).master.tree
+    except ValueError as error:
+        # The advice to raise the limit does not hold here.
+        cause, advice, _ = str(error).partition(". Raise it")
+        raise (ValueError(f"{cause} for {purpose}") if advice else error) from None
+
+
+def _weighted_payoffs(root: Node) -> Iterator[list[Number]]:
+    """Chance times each player's payoff, for each terminal in the order of the walk."""
+    chances: dict[Node, Number] = {root: 1}
+    for node in root.descendants():
+        chance = chances.pop(node)
+        if node.move is None:
+            yield [exactly(math.prod, (chance, payoff)) for payoff in node.won]
+        elif node.move.probabilities:
+            products = (exactly(math.prod, (chance, p)) for p in node.move.probabilities)
+            chances.update(zip(node.children, products, strict=True))
+        else:
+            chances.update(dict.fromkeys(node.children, chance))
+
+
+def _check_size(outline: Outline, infosets: Sequence[Sequence[str]] | None) -> None:
+    if len(outline.players) > MAX_PLAYERS:
+        raise ValueError(f"a normal form may have {MAX_PLAYERS} players at most")
+    counts = [_count(own.flat) for own in outline.players]
+    for player, names in enumerate(infosets or ()):
+        widths = dict(zip(names, outline.players[player].width.tolist(), strict=True))
+        counts[player] = min(counts[player], math.prod(map(float, widths.values())))
+    choices = max(n * own.counts[0] for n, own in zip(counts, outline.players, strict=True))
+    if math.prod(counts) > _MAX_CELLS or choices > _MAX_CHOICES:
+        shape = " x ".join(f"{n:,.0f}" if n < 1e9 else f"{n:.2g}" for n in counts)
+        raise ValueError(
+            f"{outline.name} is too large for a normal form: it has {shape} strategies, and the "
+            f"limits are {_MAX_CELLS:,} cells and {_MAX_CHOICES:,} choices in a player's "
+            "strategies. `jaxcfr solve` works on the tree"
+        )
+
+
+def _count(decisions: Decisions) -> float:
+    """The number of reduced strategies, given perfect recall."""
+    ways = [1.0] * decisions.num_sequences  # to go on after each sequence
+    columns = decisions.parent, decisions.first, decisions.width
+    for parent, first, width in zip(*(column[::-1].tolist() for column in columns), strict=True):
+        ways[parent] = min(ways[parent] * sum(ways[first : first + width]), _HUGE)
+    return ways[0]
+
+
+def _strategies(
+    decisions: Decisions, infosets: Sequence[str]
+) -> tuple[tuple[str, ...], list[Ints]]:
+    """The name of each reduced strategy, and for each sequence the strategies that play it."""
+    actions = dict(zip(infosets, decisions.actions, strict=True))
+    named = [infoset for infoset, own in actions.items() if len(own) > 1] or list(actions)
+    steps = list(zip(infosets, decisions.parent.tolist(), decisions.first.tolist(), strict=True))
+    names: list[str] = []
+    playing: list[list[int]] = [[] for _ in range(decisions.num_sequences)]
+    chosen: dict[str, int] = {}  # in the order in which the infosets are reached
+    while True:
+        played = {0}
+        for infoset, parent, first in steps:
+            if parent in played:
+                played.add(first + chosen.setdefault(infoset, 0))
+        for sequence in played:
+            playing[sequence].append(len(names))
+        names.append("/".join(actions[i][chosen[i]] if i in chosen else "*" for i in named))
+        # Count on like an odometer: the last choice that can advance does, and later ones go.
+        while chosen:
+            infoset, action = chosen.popitem()
+            if action + 1 < len(actions[infoset]):
+                chosen[infoset] = action + 1
+                break
+        else:
+            return distinct(names), [np.array(strategies, int) for strategies in playing]
+
+
+def _tabulate(
+    shape: tuple[int, ...], playing: Sequence[list[Ints]], ends: Ints, weights: npt.NDArray[Any]
+) -> npt.NDArray[Any]:
+    """Add each terminal's weights to the cells whose strategies all lead to it."""
+    denominator = _common_denominator(weights)
+    if denominator is None:
+        weights = weights.astype(float)
+    else:
+        weights = weights * denominator // 1
+        weights = weights.astype(np.int64 if np.abs(weights).sum() < 2**62 else object)
+    merged: dict[tuple[int, ...], Any] = defaultdict(int)
+    for sequences, row in zip(map(tuple, ends.tolist()), weights, strict=True):
+        merged[sequences] = merged[sequences] + row
+    table = np.zeros((*shape, len(shape)), weights.dtype)
+    for sequences, row in merged.items():
+        table[np.ix_(*(own[s] for own, s in zip(playing, sequences, strict=True)))] += row
+    table = np.moveaxis(table, -1, 0)
+    if denominator is None or denominator == 1:
+        return table
+    numerators, places = np.unique(table, return_inverse=True)
+    return np.array([Fraction(n, denominator) for n in numerators.tolist()], object)[places]
+
+
+def _common_denominator(weights: npt.NDArray[Any]) -> int | None:
+    common = 1
+    for weight in weights.flat:
+        if isinstance(weight, float) or common > MAX_DENOMINATOR:
+            return None
+        common = math.lcm(common, weight.denominator)
+    return common
