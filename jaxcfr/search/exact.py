@@ -1,0 +1,149 @@
+"""Solve a game exactly by listing its distinct states, however often they repeat or merge."""
+
+import dataclasses
+import math
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.batches import Batched
+from jaxcfr.compiling.decisions import Floats, Ints
+from jaxcfr.compiling.rows import RowTable, packed
+from jaxcfr.search.errors import choices, judge
+from jaxcfr.search.iteration import ROUNDING, Plan, arrange, blank_values, settle
+from jaxcfr.search.states import list_states
+from jaxcfr.statements import statement
+
+_MAX_RESTARTS = 200
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class StateSolution:
+    """The value and a best action at every state that a game can reach."""
+
+    rules: ArrayRules
+    states: Any  # all of them as one batch, the initial state first
+    error: float  # no value is further than this from the true one
+    _table: RowTable
+    _values: Floats  # [state, player]
+    _actions: Ints  # [state]
+
+    @property
+    def values(self) -> Floats:
+        """`[player]`: the value of the game."""
+        values: Floats = self._values[0].copy()
+        return values
+
+    @property
+    def action(self) -> int | None:
+        """A best first action, or None if no player moves first."""
+        return int(self._actions[0]) if self._actions[0] >= 0 else None
+
+    @property
+    def num_states(self) -> int:
+        return len(self._actions)
+
+    def values_at(self, states: Any) -> Floats:
+        """`[..., player]`: what is still to be won from a state, or from each of a batch."""
+        return self._values.take(self._numbers(states), axis=0)
+
+    def action_at(self, states: Any) -> Ints:
+        """A best action at a state or at each of a batch; -1 where no player moves."""
+        return self._actions.take(self._numbers(states))
+
+    def _numbers(self, states: Any) -> Ints:
+        known, structure = jax.tree.flatten(self.states)
+        given = [np.asarray(leaf) for leaf in structure.flatten_up_to(states)]
+        batch = given[0].shape[: max(0, given[0].ndim + 1 - known[0].ndim)]
+        columns, changed = [], np.zeros(math.prod(batch), bool)
+        for leaf, like in zip(given, known, strict=True):
+            if leaf.shape != batch + like.shape[1:]:
+                raise ValueError(
+                    f"a part of the state has the shape {leaf.shape}, not {batch + like.shape[1:]}"
+                )
+            rows = leaf.reshape(len(changed), like[0].size)
+            columns.append(rows.astype(like.dtype))
+            changed |= (columns[-1] != rows).any(axis=1)
+        numbers = self._table.find(packed(columns))
+        for bad in np.flatnonzero(changed | (numbers < 0))[:1]:
+            state = structure.unflatten([x[np.unravel_index(bad, batch)].tolist() for x in given])
+            raise ValueError(f"the game never reaches {state!r}")
+        return numbers.reshape(batch)
+
+    def __repr__(self) -> str:
+        return (
+            f"StateSolution(values={self.values.tolist()}, action={self.action}, "
+            f"num_states={self.num_states}, error={self.error:.2g})"
+        )
+
+
+def solve_states(game: Any, tolerance: float = 1e-9, *, max_states: float = 1e7) -> StateSolution:
+    """Solve a game that hides nothing, by max^n over its distinct states.
+
+    States that cannot repeat are backed up once, and the others until the error is proven to be
+    within the tolerance. Play that never ends pays 0.
+
+    Args:
+        game: array rules, or a spec such as `"pig(goal=50)"` that names some.
+        tolerance: the largest error in any value, in payoff units.
+        max_states: the most distinct states to list, terminal ones included.
+
+    Raises:
+        ValueError: if the game hides information or is too large, or its values do not settle.
+    """
+    for what, number in (("tolerance", tolerance), ("max_states", max_states)):
+        if isinstance(number, bool) or not isinstance(number, Real) or not 0 < number < math.inf:
+            raise ValueError(f"{what} must be a positive number, not {number!r}")
+    name, rules = statement(game)
+    if not isinstance(rules, ArrayRules):
+        raise ValueError(
+            f"{name} is not stated as array rules, so its states cannot be listed: use "
+            "jaxcfr.solve if it has hidden information, or else search its compiled tree"
+        )
+    batched = Batched(rules)
+    if batched.has_infosets:
+        raise ValueError(
+            f"{name} has hidden information, so a state has no value: use jaxcfr.solve"
+        )
+    graph = list_states(batched, name, math.ceil(min(max_states, 1e8)))
+    plan = arrange(graph, name)
+    values = blank_values(plan, rules.num_players)
+    values[:, plan.place] = graph.payoffs.T
+    values, best, error = _solved(plan, values, float(tolerance), name)
+    actions = np.full(len(plan.place), -1, np.int32)
+    actions[: len(best)] = plan.actions[best, np.arange(len(best))]
+    states = batched.one(graph.states, slice(None))
+    return StateSolution(
+        rules, states, error, graph.table, values.T[plan.place], actions[plan.place]
+    )
+
+
+def _solved(plan: Plan, values: Floats, tolerance: float, name: str) -> tuple[Floats, Ints, float]:
+    """The values, the best move at each decision, and the error."""
+    residual, restarts = tolerance / 1_000, 0
+    while True:
+        settled = settle(plan, values, residual)
+        if settled is None or restarts > _MAX_RESTARTS:
+            raise ValueError(
+                f"the values of {name} do not settle: a cycle of states may pay without end or "
+                "almost never be left, or players with unopposed interests may never agree"
+            )
+        values = settled
+        if not np.diff(plan.starts, axis=0)[plan.has_cycles].any():
+            return values, choices(plan, values).best, 0.0
+        floor = ROUNDING * float(abs(values).max())
+        error, best, overrated = judge(plan, values, max(residual, floor) + floor, tolerance)
+        if error <= tolerance:
+            return values, best, error
+        if len(overrated):
+            values[:, overrated], restarts = 0, restarts + 1
+        elif residual > floor:
+            residual *= min(max(tolerance / error / 2, 1e-4), 0.1)
+        else:
+            raise ValueError(
+                f"the values of {name} cannot be proven to within {tolerance:g}"
+                + (f", only to within {error:.1e}" if error < math.inf else ": play may never end")
+            )
