@@ -1,0 +1,197 @@
+"""Search a game of Python or OpenSpiel states by walking it, whole or to a depth."""
+
+import contextlib
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.decisions import Floats
+from jaxcfr.compiling.histories import Histories
+from jaxcfr.compiling.openspiel import is_openspiel_game, openspiel_name, playing
+from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules, python_rules
+from jaxcfr.compiling.size import check_ending, check_size, too_deep
+from jaxcfr.compiling.walk import LONG_LINE, add_payoffs, checked_outcomes, unknown_player
+from jaxcfr.defaults import MAX_DEPTH, MAX_HISTORIES
+from jaxcfr.search.sweep import chance_moves, plan_sweep
+from jaxcfr.search.trees import back_up, hidden_information
+from jaxcfr.statements import statement
+
+Evaluate = Callable[[Any], Sequence[float]]
+
+
+class Walked(NamedTuple):
+    """What `search_tree` found.
+
+    Attributes:
+        values: `[player]`.
+        action: the name of the best first action, or None if no player moves first.
+        action_values: the values after each first action, or each outcome if chance moves first.
+        nodes: how many states were visited.
+        exact: whether every line of play ended within the depth.
+    """
+
+    values: Floats
+    action: str | None
+    action_values: dict[str, Floats]
+    nodes: int
+    exact: bool
+
+
+def search_tree(
+    game: Any,
+    depth: int | None = None,
+    evaluate: Evaluate | None = None,
+    *,
+    max_histories: float | None = None,
+) -> Walked:
+    """Search a game with perfect information from one state, with nothing compiled.
+
+    Args:
+        game: a `State`, an OpenSpiel game or state, or the spec or file of one.
+        depth: how many decisions to look ahead; chance's moves are free. None searches to the end.
+        evaluate: each player's value of a state where the depth runs out. By default it is 0, or
+            what an OpenSpiel state has returned so far.
+        max_histories: the most states to visit; by default 20 million.
+
+    Raises:
+        ValueError: if information is hidden, or the search is estimated to pass the limit.
+    """
+    if depth is not None and (not isinstance(depth, int | np.integer) or depth < 1):
+        raise ValueError(f"depth must be a whole number of at least 1, not {depth!r}")
+    if max_histories is not None and not max_histories >= 1:
+        raise ValueError(f"max_histories must be at least 1, not {max_histories}")
+    name, root = statement(game)
+    with contextlib.ExitStack() as stack:
+        if is_openspiel_game(game := root.get_game() if hasattr(root, "get_game") else root):
+            name = openspiel_name(game)
+            _check_openspiel(game, name)
+            rules = stack.enter_context(playing(game))
+            rules = rules if root is game else rules._replace(root=root)
+            evaluate = evaluate or rules.payoffs
+        elif isinstance(root, ArrayRules):
+            raise ValueError(f"{name} is stated as array rules: use search or solve_states")
+        elif hasattr(root, "pair_weights"):
+            raise ValueError(f"{name} has private hands, but a search needs perfect information")
+        else:
+            rules = python_rules(root)
+        limit = int(min(max_histories or MAX_HISTORIES, 2**62))
+        evaluate = evaluate or (lambda state: [0.0] * rules.num_players)
+        table, payoffs, exact = _walk(rules, name, depth or MAX_DEPTH + 1, evaluate, limit)
+        names = _first_moves(rules)
+    backed = back_up(plan_sweep(table), payoffs, table.probability[chance_moves(table)])
+    return Walked(
+        values=np.asarray(backed.values),
+        action=names[int(backed.best[0])] if table.mover[0] >= 0 else None,
+        action_values=dict(zip(names, np.asarray(backed.move_values), strict=True)),
+        nodes=len(table),
+        exact=exact,
+    )
+
+
+def _check_openspiel(game: Any, name: str) -> None:
+    kind = game.get_type()
+    if kind.dynamics == kind.Dynamics.SIMULTANEOUS:
+        raise _simultaneous(name)
+    if kind.information != kind.Information.PERFECT_INFORMATION:
+        raise ValueError(f"{name} has hidden information, but a search needs perfect information")
+
+
+def _simultaneous(name: str) -> ValueError:
+    return ValueError(
+        f"{name} has hidden information: its players move at once, "
+        "but a search needs perfect information"
+    )
+
+
+def _first_moves(rules: Rules) -> Sequence[str]:
+    root, mover = rules.root, rules.player(rules.root)
+    if mover == CHANCE:
+        return [rules.outcome_name(root, outcome) for outcome, _ in rules.chance_outcomes(root)]
+    return rules.action_names(root, mover, rules.actions(root, mover)) if mover >= 0 else []
+
+
+def _walk(
+    rules: Rules, name: str, decisions: int, evaluate: Evaluate, limit: int
+) -> tuple[Histories, Floats, bool]:
+    """The table of the histories within reach, the values at its ends, and whether all are true."""
+    players, player_of, child_of = range(rules.num_players), rules.player, rules.child
+    rows, probabilities, payoffs = array("i"), array("d"), array("d")
+    ends, histories, next_check, depth_check, exact = 0, 1, 0, LONG_LINE, True
+    bounded = _bounded(rules, decisions)
+    label = f"{name} to a depth of {decisions}"
+    if decisions > MAX_DEPTH:
+        label = f"{name}, searched with no limit on the depth,"
+    # OpenSpiel says itself whether anything is hidden.
+    has_infosets = rules.openspiel is None and hasattr(rules.root, "infoset")
+    seen: dict[tuple[int, Hashable], Any] = {}
+
+    # Each entry: a state, its depth, the decisions left, and chance's probability of the last move.
+    stack: list[tuple[Any, int, int, float]] = [(rules.root, 0, decisions, 1)]
+    while stack:
+        state, depth, left, probability = stack.pop()
+        probabilities.append(probability)
+        mover = player_of(state)
+        if mover == TERMINAL or not left:
+            rows.extend((depth, TERMINAL, 0, ends, 0))
+            ends, exact = ends + 1, exact and mover == TERMINAL
+            value = rules.payoffs(state) if mover == TERMINAL else evaluate(state)
+            add_payoffs(payoffs, value, state, ends * len(players))
+            continue
+        if depth > depth_check:
+            if depth > MAX_DEPTH:
+                raise too_deep(name)
+            check_ending(bounded, name, (state, left), depth)
+            depth_check = MAX_DEPTH
+        if mover == CHANCE:
+            moves = checked_outcomes(rules.chance_outcomes(state), state)
+        elif mover in players:
+            moves, left = [(action, 1) for action in rules.actions(state, mover)], left - 1
+            if not moves:
+                raise ValueError(f"player {mover} is to move but has no action at {state!r}")
+            if has_infosets and len(moves) > 1:
+                _check_known(seen, name, mover, rules.infoset(state, mover), state)
+        elif mover == SIMULTANEOUS:
+            raise _simultaneous(name)
+        else:
+            raise unknown_player(mover, state, len(players))
+        rows.extend((depth, mover, len(moves), 0, 0))
+        if (histories := histories + len(moves)) > next_check:
+            next_check = check_size(bounded, label, histories, limit)
+        stack += [(child_of(state, move), depth + 1, left, odds) for move, odds in reversed(moves)]
+
+    values = np.frombuffer(payoffs).reshape(ends, -1)
+    for row in values[~np.isfinite(values).all(axis=1)][:1].tolist():
+        raise ValueError(f"payoffs and evaluations must not be NaN or infinite, but one is {row}")
+    return Histories.from_preorder(rows, probabilities, []), values, exact
+
+
+def _check_known(seen: dict[Any, Any], name: str, mover: int, key: Hashable, state: Any) -> None:
+    """An infoset may recur only where two lines of play lead to equal states."""
+    try:
+        other = seen.setdefault((mover, key), state)
+        known = other is state or other == state
+    except TypeError:
+        raise ValueError(
+            f"the infoset {str(key)!r} is not hashable: use a str or a tuple"
+        ) from None
+    if not known:
+        raise hidden_information(name, mover, key)
+
+
+def _bounded(rules: Rules, decisions: int) -> Rules:
+    """What the estimates of size read, for states paired with the decisions left."""
+
+    def player(node: tuple[Any, int]) -> int:
+        mover = rules.player(node[0])
+        return mover if node[1] and mover != SIMULTANEOUS else TERMINAL
+
+    return rules._replace(
+        root=(rules.root, decisions),
+        player=player,
+        actions=lambda node, mover: rules.actions(node[0], mover),
+        chance_outcomes=lambda node: rules.chance_outcomes(node[0]),
+        child=lambda node, move: (rules.child(node[0], move), node[1] - (player(node) >= 0)),
+    )
