@@ -1,0 +1,74 @@
+"""The last decision of a search, and the chance before it, for games with few actions.
+
+Nearly all nodes lie here. Each stays in its ancestor's lane, so nothing is gathered or stored, and
+each action is a constant that XLA can simplify the rules for.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.kernels.sums import materialise, take, total
+from jaxcfr.search.backup import average, choose
+from jaxcfr.search.compaction import pop
+from jaxcfr.search.lanes import Sizes, each, select
+from jaxcfr.search.views import View
+
+_MAX_ACTIONS = 12
+_MAX_OUTCOMES = 256
+_MAX_LEAF_BYTES = 4096  # a dearer evaluation is not to be spent on illegal actions
+
+
+class Horizon(NamedTuple):
+    values: jax.Array  # [player, lane]
+    # [lane]: the nodes below it, or a negative number if chance moved twice or the rules broke.
+    # The general search then takes the lane, and names any fault.
+    nodes: jax.Array
+
+
+def suits(sizes: Sizes) -> bool:
+    narrow = sizes.actions <= _MAX_ACTIONS and sizes.outcomes <= _MAX_OUTCOMES
+    return narrow and sizes.leaf_bytes <= _MAX_LEAF_BYTES
+
+
+def last_decision(
+    view: View, states: Any, mover: jax.Array, words: jax.Array, probabilities: jax.Array
+) -> Horizon:
+    """Search one decision deep. `words` are the packed outcomes, of which a player's lane has one."""
+    lanes = len(mover)
+    is_chance = mover == CHANCE
+
+    def next_outcome(carry: tuple[jax.Array, Horizon]) -> tuple[jax.Array, Horizon]:
+        words, so_far = carry
+        outcome, words = pop(words)
+        index = materialise(jnp.maximum(outcome, 0))
+        weight = take(probabilities.ravel(), index * lanes + jnp.arange(lanes, dtype="int32"))
+        children = materialise(select(is_chance, each(view.chance_child)(states, index), states))
+        below = _decide(view, children)
+        added = average(below.values[None], jnp.where(outcome < 0, 0, weight)[None])
+        nodes = jnp.where(outcome < 0, 0, below.nodes + is_chance)
+        return words, Horizon(so_far.values + added, so_far.nodes + nodes)
+
+    start = Horizon(jnp.zeros((view.players, lanes)), jnp.zeros(lanes, "int32"))
+    return lax.while_loop(lambda carry: carry[0].any(), next_outcome, (words, start))[1]
+
+
+def _decide(view: View, states: Any) -> Horizon:
+    mover, legal = materialise((each(view.player)(states), each(view.legal)(states)))
+
+    def after(action: int) -> jax.Array:
+        def value(state: Any) -> jax.Array:
+            child, rewards = view.move(state, jnp.int32(action))
+            return rewards + view.leaf(child)
+
+        values: jax.Array = materialise(each(value)(states))
+        return values
+
+    best, _ = choose(mover, jnp.stack([after(action) for action in range(len(legal))]), legal)
+    over, count = mover == TERMINAL, total(legal.astype("int32"))
+    is_sound = (mover >= 0) & (mover < view.players) & (count > 0)
+    nodes = jnp.where(over, 0, jnp.where(is_sound, count, -_MAX_OUTCOMES * (_MAX_ACTIONS + 1)))
+    return Horizon(jnp.where(over, each(view.payoffs)(states), best), nodes)

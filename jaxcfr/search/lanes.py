@@ -1,0 +1,71 @@
+"""Batches of states with the batch as their last axis, and the memory that one lane of them takes."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+from jaxcfr.kernels.sums import take
+from jaxcfr.search.views import View
+
+_PROBE = 1024  # lanes; enough that work on parameters alone hardly counts
+
+
+def each(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.vmap(function, in_axes=-1, out_axes=-1)
+
+
+def pick(batch: Any, lanes: jax.Array) -> Any:
+    """These lanes of every array."""
+    return jax.tree.map(lambda x: jnp.moveaxis(take(jnp.moveaxis(x, -1, 0), lanes), 0, -1), batch)
+
+
+def select(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, otherwise)
+
+
+class Sizes(NamedTuple):
+    actions: int
+    outcomes: int
+    state_bytes: int
+    leaf_bytes: int  # of all the arrays made on the way to one leaf's value
+    work_bytes: int  # the same for all the rules together
+
+
+def measure(view: View, state: Any) -> Sizes:
+    """The sizes for states shaped as this one. Nothing is run."""
+    states = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*x.shape, _PROBE), x.dtype), state)
+    index = jax.ShapeDtypeStruct((_PROBE,), "int32")
+
+    def made(function: Callable[..., Any], *more: Any) -> int:
+        return _made(jax.make_jaxpr(each(function))(states, *more).jaxpr) // _PROBE
+
+    leaf = made(view.leaf)
+    others = (
+        made(view.legal),
+        made(view.chance),
+        made(view.move, index),
+        made(view.chance_child, index),
+    )
+    return Sizes(
+        actions=len(jax.eval_shape(view.legal, state)),
+        outcomes=len(jax.eval_shape(view.chance, state)),
+        state_bytes=sum(map(_bytes, jax.tree.leaves(state))),
+        leaf_bytes=leaf,
+        work_bytes=leaf + sum(others),
+    )
+
+
+def _made(jaxpr: Jaxpr) -> int:
+    """The bytes of every array in a computation, as if none were fused or freed."""
+    return sum(
+        sum(map(_made, jaxprs_in_params(step.params))) or sum(_bytes(v.aval) for v in step.outvars)
+        for step in jaxpr.eqns
+    )
+
+
+def _bytes(array: Any) -> int:
+    return int(math.prod(array.shape) * array.dtype.itemsize)

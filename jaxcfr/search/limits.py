@@ -1,0 +1,104 @@
+"""Runs a search from the host: finds room for its longest line, and refuses it if too large."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcfr.search.dense import count_lanes
+from jaxcfr.search.findings import Fault, Findings
+from jaxcfr.search.frames import next_chunk, open_chunk, root_chunk
+from jaxcfr.search.lanes import measure
+from jaxcfr.search.pruning import Pruning
+from jaxcfr.search.pure import search_roots, usual_plies
+from jaxcfr.search.views import View
+
+_MAX_NODES, _MAX_PRUNED_NODES = 1e10, 1e8
+_TRIAL_NODES, _PRUNED_TRIAL_NODES = 5e6, 2e5  # a search this small is not worth an estimate
+_FIRST_PLIES, _MAX_PLIES = 64, 4096
+_HUGE = 1e30
+_LANES = 512
+
+
+def search_within_limits(
+    view: View,
+    roots: Any,
+    depth: int,
+    pruning: Pruning | None,
+    max_nodes: float | None,
+    max_bytes: float,
+) -> Findings:
+    """The findings as NumPy arrays, or a `ValueError` for any fault."""
+    usual, trial = (
+        (_MAX_PRUNED_NODES, _PRUNED_TRIAL_NODES) if pruning else (_MAX_NODES, _TRIAL_NODES)
+    )
+    limit = usual if max_nodes is None else max_nodes
+    plies, most_plies = min(usual_plies(depth), _FIRST_PLIES), max(usual_plies(depth), _MAX_PLIES)
+
+    def run(depth: int, budget: float) -> Findings:
+        nonlocal plies
+        while True:
+            found: Findings = jax.device_get(
+                search_roots(view, roots, depth, pruning, plies, budget, max_bytes)
+            )
+            if found.fault != Fault.PLIES:
+                return found
+            if plies == most_plies:
+                raise ValueError(
+                    f"a line of play is over {plies:,} moves long: can chance move for ever?"
+                )
+            plies = min(8 * plies, most_plies)
+
+    found = run(depth, min(limit, trial))
+    if found.fault == Fault.NODES and trial < limit < math.inf:
+        totals = estimate_nodes(view, roots, depth, most_plies, max_bytes)
+        size = totals[-1]
+        if pruning and size > limit:
+            # Pruning leaves about a fixed power of the nodes, which a shallower search measures.
+            shallow = max(d for d, nodes in enumerate(totals) if d <= 1 or nodes <= 100 * trial)
+            visited = float(run(shallow, 5 * trial).nodes)
+            size **= math.log(visited) / math.log(max(visited, totals[shallow], 2))
+        if size > 1.25 * limit:
+            amount = "more than" if totals[-1] >= _HUGE else "about"
+            raise ValueError(
+                f"the search is too large: it would visit {amount} {min(size, _HUGE):.0e} nodes, and max_nodes "
+                f"is {limit:.3g}. Search less deep, sample chance, or raise max_nodes"
+            )
+    if found.fault == Fault.NODES and trial < limit:
+        found = run(depth, limit)
+    found.check()
+    return found
+
+
+def estimate_nodes(view: View, roots: Any, depth: int, plies: int, max_bytes: float) -> list[float]:
+    """The nodes of searches 0, 1, ... decisions deep, up to `depth`, the game's end or `_HUGE`."""
+    sizes = measure(view, jax.tree.map(lambda x: x[0], roots))
+    lanes = min(_LANES, count_lanes(sizes, view.players, 1, max_bytes))
+    rng = np.random.default_rng(0)
+
+    def draw(count: int) -> jax.Array:
+        kept = rng.choice(count, lanes, replace=False) if count > lanes else np.arange(lanes)
+        return jnp.asarray(kept, "int32")
+
+    count = len(jax.tree.leaves(roots)[0])
+    chunk = root_chunk(view, roots, draw(count), jnp.int32(depth))
+    totals, above, weight = [float(count)], 0.0, max(1, count / lanes)
+    for _ in range(plies):
+        frame, nodes, _ = _open(view, sizes, chunk, False)
+        count = int(frame.live.count)
+        above += weight * int(nodes)
+        if not (count and frame.is_chance):
+            totals.append(above + weight * count)
+        if not count or len(totals) > depth or totals[-1] >= _HUGE:
+            break
+        weight *= max(1, count / lanes)
+        chunk = _next(view, frame, draw(count))
+    else:
+        totals.append(above)
+    return totals
+
+
+_open = jax.jit(open_chunk, static_argnames="sizes")
+_next = jax.jit(next_chunk)
