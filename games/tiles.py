@@ -52,7 +52,9 @@ class Tiles(ArrayRules):
         return TilesState(self._move(state.board, action)[0], jnp.int8(1))
 
     def rewards(self, state: TilesState, action: jax.Array) -> jax.Array | None:
-        return self._move(state.board, action)[1][None] if self.target is None else None
+        return (
+            self._move(state.board, action)[1][None].astype(float) if self.target is None else None
+        )
 
     def chance(self, state: TilesState) -> jax.Array:
         empty = (state.board == 0).ravel().astype(float)
@@ -67,7 +69,7 @@ class Tiles(ArrayRules):
 
     def evaluate(self, state: TilesState) -> jax.Array:
         """Room keeps a game alive: the share of empty squares, or 16 points for each."""
-        empty = (state.board == 0).astype(float).sum()
+        empty = (state.board == 0).sum(dtype=jnp.int16).astype(float)
         return (16 * empty if self.target is None else empty / state.board.size)[None]
 
     def action_name(self, action: int) -> str:
@@ -108,7 +110,7 @@ def _slide(board: jax.Array) -> tuple[jax.Array, jax.Array]:
     for row in range(len(rows) - 1):
         merges = (rows[row] > 0) & (rows[row] == rows[row + 1])
         rows[row:] = [rows[row] + merges, *_pull(rows[row + 1 :], merges)]
-        scores.append(jnp.where(merges, jnp.ldexp(1.0, rows[row]), 0))
+        scores.append(jnp.int32(merges) << rows[row])
     return jnp.stack(rows), functools.reduce(operator.add, scores).sum()
 
 

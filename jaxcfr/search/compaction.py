@@ -34,13 +34,10 @@ class Live(NamedTuple):
     def find(self, numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The node and the child that each number below `count` stands for."""
         words, ends = self.words.ravel(), self.ends.ravel()
-        steps = (ends.size - 1).bit_length()
-
-        def halve(step: jax.Array, at: jax.Array) -> jax.Array:
-            ahead = jnp.minimum(at + jnp.int32(1 << (steps - 1 - step)), ends.size - 1)
-            return jnp.where(take(ends, ahead - 1) <= numbers, ahead, at)
-
-        at = lax.fori_loop(0, steps, halve, jnp.zeros_like(numbers)) if steps else 0 * numbers
+        at = jnp.zeros_like(numbers)
+        for step in reversed(range((ends.size - 1).bit_length())):
+            ahead = jnp.minimum(at + (1 << step), ends.size - 1)
+            at = materialise(jnp.where(take(ends, ahead - 1) <= numbers, ahead, at))
         word = take(words, at)
         word, rank = materialise((word, numbers - take(ends, at) + _count(word)))
         per_node = jnp.int32(self.words.shape[1])

@@ -16,7 +16,8 @@ from jaxcfr.search import horizon
 from jaxcfr.search.backup import backup
 from jaxcfr.search.compaction import Live, number, pack
 from jaxcfr.search.findings import Fault, is_bad_chance, is_bad_mover
-from jaxcfr.search.lanes import Sizes, each, pick, select
+from jaxcfr.search.lanes import Sizes, pick, select
+from jaxcfr.search.lanewise import each
 from jaxcfr.search.views import View
 
 
@@ -110,7 +111,7 @@ def next_chunk(view: View, frame: Frame, numbers: jax.Array | None = None) -> Ch
     """The next children of a frame, or those with these numbers."""
     parent, index, is_real = _next_edges(frame, numbers)
     chunk = frame.chunk
-    states = materialise(pick(chunk.states, parent))
+    states = pick(chunk.states, parent)
 
     def by_chance() -> Chunk:
         waits = take(frame.mover, parent) >= 0
@@ -134,7 +135,7 @@ def next_chunk(view: View, frame: Frame, numbers: jax.Array | None = None) -> Ch
 def next_leaves(view: View, frame: Frame) -> tuple[Edges, jax.Array]:
     """The next children of players who have the last decision, and their values."""
     parent, index, is_real = _next_edges(frame)
-    states = materialise(pick(frame.chunk.states, parent))
+    states = pick(frame.chunk.states, parent)
     children, rewards = materialise(each(view.move)(states, index))
     return Edges(parent, index, is_real.astype(float), rewards), each(view.leaf)(children)
 
@@ -142,8 +143,8 @@ def next_leaves(view: View, frame: Frame) -> tuple[Edges, jax.Array]:
 def absorb(frame: Frame, edges: Edges, values: jax.Array) -> Frame:
     """The frame with its next children's values `[player, lane]` backed up."""
     lanes = len(frame.mover)
-    first, end = (span - frame.taken for span in frame.live.spans())
-    mover = jnp.where(frame.is_chance, CHANCE, frame.mover)
+    first, end = materialise([span - frame.taken for span in frame.live.spans()])
+    mover, so_far = materialise((jnp.where(frame.is_chance, CHANCE, frame.mover), frame.values))
     childs_mover = take(mover, edges.parent)
     elder_siblings = jnp.arange(lanes, dtype="int32") - jnp.maximum(take(first, edges.parent), 0)
     elder_siblings = jnp.where(edges.weight > 0, elder_siblings, 0)
@@ -159,11 +160,9 @@ def absorb(frame: Frame, edges: Edges, values: jax.Array) -> Frame:
     start = jnp.int32(1), edges.weight * (edges.rewards + values)
     _, runs = lax.while_loop(lambda carry: carry[0] <= most, double, start)
     is_here = jnp.maximum(first, 0) < jnp.minimum(end, lanes)
-    arrived = materialise(pick(runs, jnp.clip(end - 1, 0, lanes - 1)))
-    merged = _merge(mover, frame.values, first < 0, arrived)
-    return frame._replace(
-        taken=frame.taken + lanes, values=jnp.where(is_here, merged, frame.values)
-    )
+    arrived = pick(runs, jnp.clip(end - 1, 0, lanes - 1))
+    merged = _merge(mover, so_far, first < 0, arrived)
+    return frame._replace(taken=frame.taken + lanes, values=jnp.where(is_here, merged, so_far))
 
 
 def _merge(

@@ -14,7 +14,8 @@ from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.kernels.sums import materialise, take, total
 from jaxcfr.search.backup import average, choose
 from jaxcfr.search.compaction import pop
-from jaxcfr.search.lanes import Sizes, each, select
+from jaxcfr.search.lanes import Sizes, select
+from jaxcfr.search.lanewise import each
 from jaxcfr.search.views import View
 
 _MAX_ACTIONS = 12

@@ -8,19 +8,24 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from jaxcfr.kernels.sums import take
+from jaxcfr.kernels.sums import materialise, take
 from jaxcfr.search.views import View
 
+_FEW_ROWS = 4
 _PROBE = 1024  # lanes; enough that work on parameters alone hardly counts
-
-
-def each(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.vmap(function, in_axes=-1, out_axes=-1)
 
 
 def pick(batch: Any, lanes: jax.Array) -> Any:
     """These lanes of every array."""
-    return jax.tree.map(lambda x: jnp.moveaxis(take(jnp.moveaxis(x, -1, 0), lanes), 0, -1), batch)
+
+    def one(array: jax.Array) -> jax.Array:
+        *shape, width = array.shape
+        if math.prod(shape) > _FEW_ROWS:  # then it pays to transpose, and gather whole states
+            return jnp.moveaxis(take(jnp.moveaxis(array, -1, 0), lanes), 0, -1)
+        rows = jnp.arange(math.prod(shape), dtype="int32").reshape(*shape, 1)
+        return take(array.ravel(), width * rows + lanes)
+
+    return materialise(jax.tree.map(one, batch))
 
 
 def select(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
@@ -41,7 +46,7 @@ def measure(view: View, state: Any) -> Sizes:
     index = jax.ShapeDtypeStruct((_PROBE,), "int32")
 
     def made(function: Callable[..., Any], *more: Any) -> int:
-        return _made(jax.make_jaxpr(each(function))(states, *more).jaxpr) // _PROBE
+        return _made(jax.make_jaxpr(jax.vmap(function, -1))(states, *more).jaxpr) // _PROBE
 
     leaf = made(view.leaf)
     others = (
