@@ -27,6 +27,8 @@ def spot(board, **changes):
 GAMES = {
     "three players": "kuhn(players=3)",
     "simultaneous": "openspiel:goofspiel(num_cards=3,imp_info=true)",
+    "array rules": "goofspiel(cards=3)",
+    "table": [[1, -2, 0], [-3, 4, 1]],
     "public": "leduc",
     "dice": "liars_dice(sides=3)",
     "river": spot("9s8s4h2sKd", bets="30%"),
@@ -167,7 +169,12 @@ def enumerated_values(rules, policy, size=4096):
     return values
 
 
-@pytest.mark.parametrize("name", [name for name in GAMES if name != "unmerged"])
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("merged flop", "unmerged", "dice")]
+
+
+@pytest.mark.parametrize(
+    "name", [*(n for n in GAMES if all(n != s.values[0] for s in SLOW)), *SLOW]
+)
 def test_playing_out_gives_the_expected_values(name, x64):
     game = compiled(name)
     if name.startswith("merged"):
@@ -210,6 +217,22 @@ def test_a_state_names_its_infoset_and_its_places_in_a_policy():
     assert name == "Ks bet"
     entries = policy.probabilities[1].ravel()[np.array(rules.positions(state))]
     assert entries.tolist() == list(policy.to_dict()[1][name].values())
+
+
+@pytest.mark.parametrize("name", ["three players", "public", "merged and locked"])
+def test_a_state_keeps_its_types_and_numbers_follow_the_precision(name):
+    rules = as_rules(compiled(name))
+
+    def step():
+        state = rules.deal(jax.random.key(0))
+        states = state, rules.initial(), rules.child(state, 0), rules.chance_child(state, 0)
+        return (states, rules.positions(state)), (rules.payoffs(state), rules.chance(state))
+
+    for wide, dtype in ((False, "float32"), (True, "float64")):
+        with jax.enable_x64(wide):
+            whole, real = map(jax.tree.leaves, jax.eval_shape(step))
+        assert {x.dtype.name for x in whole} == {"int32"}
+        assert {x.dtype.name for x in real} == {dtype}
 
 
 def test_similar_spots_share_a_compilation():

@@ -48,7 +48,8 @@ def by_infoset(actions):
     return {(p, name): a for p, infosets in actions.items() for name, a in infosets.items()}
 
 
-TREES = [(seed, 1 + seed % 3) for seed in range(5)] + [(s, 3, (2, 2, 2, 90), 3) for s in (0, 5)]
+TREES = [(seed, 1 + seed % 3) for seed in (0, 3, 4)] + [(5, 3, (2, 2, 2, 90), 3)]
+TREES += [pytest.param((seed, 1 + seed % 4), marks=pytest.mark.slow) for seed in range(6, 36)]
 
 
 @pytest.mark.parametrize("shape", TREES, ids=str)
@@ -221,6 +222,7 @@ ENDLESS.children["on"] = move(0, "back", on=ENDLESS)
         (["kuhn"], "hidden information: player . .* infoset"),
         (["leduc"], "private hands"),
         ([Matrix([[1, 0], [0, 1]])], "move at once"),
+        ([[[1, 0], [0, 1]]], "move at once"),
         ([COIN, 0], "depth must be"),
         ([chance((0.5, leaf(1)), (0.6, leaf(2)))], "sum to 1.1"),
         ([centipede(3), 1, lambda state: (np.nan, 0)], "NaN"),

@@ -1,5 +1,109 @@
 """`jaxcfr search`."""
 
+from typing import Annotated, Any
 
-def search() -> None:
-    raise NotImplementedError
+import typer
+
+from jaxcfr.cli.options import Json, MaxHistories, Spec
+from jaxcfr.cli.terminal import print_table, report, shown
+from jaxcfr.statements import Statement, statement
+
+_MAX_ROWS = 50
+
+
+def search(
+    game: Spec,
+    depth: Annotated[
+        int | None, typer.Option(min=1, help="Decisions to look ahead.  [default: solve exactly]")
+    ] = None,
+    pruning: Annotated[str | None, typer.Option(help="alpha-beta, star1 or star2.")] = None,
+    samples: Annotated[
+        int | None, typer.Option(min=1, help="Draw so many outcomes where chance moves.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="For --samples.  [default: 0]")] = None,
+    max_histories: MaxHistories = None,
+    max_nodes: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="Array rules: the most states to list or to visit."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Find the value and a best first action of a game with perfect information."""
+    from jaxcfr.cli.loading import refuse
+    from jaxcfr.compiling.array_rules import ArrayRules
+
+    stated = statement(game)
+    options = {"pruning": pruning, "samples": samples, "seed": seed}
+    if depth is None:
+        refuse(options, "needs --depth")
+    if samples is None:
+        refuse({"seed": seed}, "needs --samples")
+    if not isinstance(stated.rules, ArrayRules):
+        reason = f"is for games that are stated as array rules, and {stated.name} is not one"
+        refuse({**options, "max-nodes": max_nodes}, reason)
+        record = _walk(stated, depth, max_histories)
+    else:
+        refuse({"max-histories": max_histories}, "does not limit array rules: use --max-nodes")
+        if depth is None:
+            record = _solve(stated, max_nodes)
+        else:
+            record = _look_ahead(stated, depth, {**options, "max_nodes": max_nodes})
+    _show({"game": stated.name, **record}, as_json)
+
+
+def _walk(stated: Statement, depth: int | None, max_histories: float | None) -> dict[str, Any]:
+    from jaxcfr.search.walking import search_tree
+
+    found = search_tree(stated, depth, max_histories=max_histories)
+    after = {name: values.tolist() for name, values in found.action_values.items()}
+    return {
+        "values": found.values.tolist(),
+        "action": found.action,
+        "nodes": found.nodes,
+        "exact": found.exact,
+        "outcome_values" if found.action is None else "action_values": after,
+    }
+
+
+def _solve(stated: Statement, max_states: float | None) -> dict[str, Any]:
+    from jaxcfr.search.exact import solve_states
+
+    found = solve_states(stated, **({} if max_states is None else {"max_states": max_states}))
+    return {
+        "values": found.values.tolist(),
+        "action": None if found.action is None else stated.rules.action_name(found.action),
+        "states": found.num_states,
+        "error": float(found.error),
+    }
+
+
+def _look_ahead(stated: Statement, depth: int, options: dict[str, Any]) -> dict[str, Any]:
+    import numpy as np
+
+    from jaxcfr.search import lookahead
+
+    found = lookahead.search(stated, depth, **{k: x for k, x in options.items() if x is not None})
+    record = {"values": found.values.tolist(), "action": found.action_name, "nodes": found.nodes}
+    if found.standard_error is not None:
+        record["standard_error"] = found.standard_error.tolist()
+    if found.action is not None:
+        known = np.flatnonzero(np.isfinite(found.action_values).all(axis=1)).tolist()
+        name = stated.rules.action_name
+        record["action_values"] = {name(a): found.action_values[a].tolist() for a in known}
+    return record
+
+
+def _show(record: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        report(record, as_json)
+        return
+    kind = "action" if "action_values" in record else "outcome"
+    rows = [[name, shown(values)] for name, values in record.pop(f"{kind}_values", {}).items()]
+    if record["action"] is None:
+        record["action"] = "none: no player moves first"
+    report(record, as_json)
+    if rows:
+        typer.echo()
+        print_table([[kind, "values"], *rows[:_MAX_ROWS]])
+    if len(rows) > _MAX_ROWS:
+        typer.echo(f"and {len(rows) - _MAX_ROWS:,} more, which --json lists")

@@ -76,11 +76,11 @@ def _with_hands(outline: Outline, terminals: Callable[[], Iterable[PublicTermina
     outcome[: len(dealt)] = len(public.outcome_names) + np.arange(len(dealt))
     deals = (f"{players[0].hands[p // count]} {players[1].hands[p % count]}" for p in dealt)
     return Histories(
-        mover=np.append(CHANCE, mover),
-        width=np.append(len(dealt), width),
-        index=np.append(0, index),
-        probability=np.append(1, odds),
-        outcome=np.append(0, outcome),
+        mover=np.insert(mover, 0, CHANCE),
+        width=np.insert(width, 0, len(dealt)),
+        index=np.insert(index, 0, 0),
+        probability=np.insert(odds, 0, 1),
+        outcome=np.insert(outcome, 0, 0),
         outcome_names=[*public.outcome_names, *deals],
     )
 

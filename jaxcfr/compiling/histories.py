@@ -56,7 +56,7 @@ class Histories:
     @functools.cached_property
     def parent(self) -> Ints:
         """`[node]`: -1 at the root."""
-        return np.repeat(np.arange(-1, len(self)), np.append(1, self.width))
+        return np.repeat(np.arange(-1, len(self)), np.insert(self.width, 0, 1))
 
     @functools.cached_property
     def levels(self) -> list[int]:

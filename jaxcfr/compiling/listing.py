@@ -46,11 +46,10 @@ def list_histories(rules: Rules, name: str, histories: int) -> Histories:
                 named = names[rules.outcome_name(state, move)]
                 children.append((rules.child(state, move), depth + 1, named, odds, None))
         elif mover == SIMULTANEOUS:
-            chosen: dict[int, Any]
-            chosen, waiting = joint or (
-                {},
-                [(p, *visit(state, p)) for p in players if rules.actions(state, p)],
-            )
+            if not joint:
+                joint = {}, [(p, *visit(state, p)) for p in players if rules.actions(state, p)]
+            chosen: dict[int, Any] = joint[0]
+            waiting = joint[1]
             if not waiting:
                 child = rules.joint_child(state, tuple(chosen.get(p) for p in players))
                 stack.append((child, depth, outcome, probability, None))

@@ -35,7 +35,7 @@ class HandRules(CompiledRules):
         pair = jnp.int32(0)
         draws = jax.random.uniform(key, (len(self.digits),))
         for sums, draw in zip(self.digits, draws, strict=True):
-            pair = pair * self.num_outcomes + total(jnp.int32(sums.at(pair) <= draw))
+            pair = pair * self.num_outcomes + jnp.int32(total(jnp.int32(sums.at(pair) <= draw)))
         return super().initial()._replace(hands=self._hands(pair))
 
     def player(self, state: History) -> jax.Array:

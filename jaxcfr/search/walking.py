@@ -15,6 +15,9 @@ from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules, python
 from jaxcfr.compiling.size import check_ending, check_size, too_deep
 from jaxcfr.compiling.walk import LONG_LINE, add_payoffs, checked_outcomes, unknown_player
 from jaxcfr.defaults import MAX_DEPTH, MAX_HISTORIES
+from jaxcfr.game import Game
+from jaxcfr.holdem.spot import Spot
+from jaxcfr.normal.game import NormalForm
 from jaxcfr.search.sweep import chance_moves, plan_sweep
 from jaxcfr.search.trees import back_up, hidden_information
 from jaxcfr.statements import statement
@@ -71,11 +74,8 @@ def search_tree(
             rules = stack.enter_context(playing(game))
             rules = rules if root is game else rules._replace(root=root)
             evaluate = evaluate or rules.payoffs
-        elif isinstance(root, ArrayRules):
-            raise ValueError(f"{name} is stated as array rules: use search or solve_states")
-        elif hasattr(root, "pair_weights"):
-            raise ValueError(f"{name} has private hands, but a search needs perfect information")
         else:
+            _check_kind(root, name)
             rules = python_rules(root)
         limit = int(min(max_histories or MAX_HISTORIES, 2**62))
         evaluate = evaluate or (lambda state: [0.0] * rules.num_players)
@@ -91,18 +91,29 @@ def search_tree(
     )
 
 
+def _check_kind(root: Any, name: str) -> None:
+    if isinstance(root, Game):
+        raise ValueError(f"{name} is compiled: use tree_values, or pass its first state")
+    if isinstance(root, ArrayRules):
+        raise ValueError(f"{name} is stated as array rules: use search or solve_states")
+    if isinstance(root, NormalForm):
+        raise _hidden(name, "its players move at once")
+    if isinstance(root, Spot) or hasattr(root, "pair_weights"):
+        raise _hidden(name, "its players have private hands")
+
+
 def _check_openspiel(game: Any, name: str) -> None:
     kind = game.get_type()
     if kind.dynamics == kind.Dynamics.SIMULTANEOUS:
-        raise _simultaneous(name)
+        raise _hidden(name, "its players move at once")
     if kind.information != kind.Information.PERFECT_INFORMATION:
-        raise ValueError(f"{name} has hidden information, but a search needs perfect information")
+        raise _hidden(name, "OpenSpiel lists it as imperfect")
 
 
-def _simultaneous(name: str) -> ValueError:
+def _hidden(name: str, reason: str) -> ValueError:
     return ValueError(
-        f"{name} has hidden information: its players move at once, "
-        "but a search needs perfect information"
+        f"{name} has hidden information: {reason}. "
+        "A search needs perfect information; solve this game by CFR"
     )
 
 
@@ -121,9 +132,6 @@ def _walk(
     rows, probabilities, payoffs = array("i"), array("d"), array("d")
     ends, histories, next_check, depth_check, exact = 0, 1, 0, LONG_LINE, True
     bounded = _bounded(rules, decisions)
-    label = f"{name} to a depth of {decisions}"
-    if decisions > MAX_DEPTH:
-        label = f"{name}, searched with no limit on the depth,"
     # OpenSpiel says itself whether anything is hidden.
     has_infosets = rules.openspiel is None and hasattr(rules.root, "infoset")
     seen: dict[tuple[int, Hashable], Any] = {}
@@ -154,12 +162,12 @@ def _walk(
             if has_infosets and len(moves) > 1:
                 _check_known(seen, name, mover, rules.infoset(state, mover), state)
         elif mover == SIMULTANEOUS:
-            raise _simultaneous(name)
+            raise _hidden(name, "its players move at once")
         else:
             raise unknown_player(mover, state, len(players))
         rows.extend((depth, mover, len(moves), 0, 0))
         if (histories := histories + len(moves)) > next_check:
-            next_check = check_size(bounded, label, histories, limit)
+            next_check = _check_size(bounded, name, histories, limit)
         stack += [(child_of(state, move), depth + 1, left, odds) for move, odds in reversed(moves)]
 
     values = np.frombuffer(payoffs).reshape(ends, -1)
@@ -168,17 +176,31 @@ def _walk(
     return Histories.from_preorder(rows, probabilities, []), values, exact
 
 
+def _check_size(bounded: Rules, name: str, histories: int, limit: int) -> int:
+    """`check_size`, with a search's remedy in place of `load`'s."""
+    depth = bounded.root[1]
+    label = name if depth > MAX_DEPTH else f"{name} to a depth of {depth}"
+    try:
+        return check_size(bounded, label, histories, limit)
+    except ValueError as error:
+        cause, remedy, _ = str(error).partition("Raise it with --max-histories")
+        if not remedy:
+            raise
+        raise ValueError(f"{cause}Set a smaller --depth, or a larger --max-histories") from None
+
+
 def _check_known(seen: dict[Any, Any], name: str, mover: int, key: Hashable, state: Any) -> None:
     """An infoset may recur only where two lines of play lead to equal states."""
     try:
         other = seen.setdefault((mover, key), state)
-        known = other is state or other == state
     except TypeError:
         raise ValueError(
             f"the infoset {str(key)!r} is not hashable: use a str or a tuple"
         ) from None
-    if not known:
-        raise hidden_information(name, mover, key)
+    with contextlib.suppress(ValueError):  # states that hold arrays do not compare
+        if other is state or other == state:
+            return
+    raise hidden_information(name, mover, key)
 
 
 def _bounded(rules: Rules, decisions: int) -> Rules:
