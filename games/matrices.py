@@ -71,6 +71,8 @@ def blotto(
     wins = np.zeros((len(rows), len(columns)))
     for field, prize in enumerate(prizes):
         wins += prize * np.sign(rows[:, field, None] - columns[:, field])
+    if all(round(prize, 6) == prize < 1e6 for prize in prizes):
+        wins = wins.round(6)  # so that fields worth 0.1 and 0.2 exactly match one worth 0.3
     names = [["-".join(map(str, plan)) for plan in own.tolist()] for own in plans]
     return NormalForm.of(wins, actions=names, name="blotto")
 

@@ -34,10 +34,11 @@ def statement(game: Any) -> Statement:
     if isinstance(game, str):
         name, arguments = specs.parse(game)
         return Statement(game.strip(), specs.call(name, game_factory(name), arguments))
-    if type(game) in (list, tuple) or hasattr(game, "__array__"):  # a state may be a named tuple
-        from jaxcfr.normal.game import NormalForm  # `--help` does without NumPy
+    from jaxcfr.normal.game import NormalForm, is_table  # `--help` does without NumPy
 
-        game = NormalForm.of(game)
+    if is_table(game):
+        table = game if isinstance(game, NormalForm) else NormalForm.of(game)
+        return Statement(table.name, table)
     return Statement(_name(game), game)
 
 

@@ -56,7 +56,8 @@ class TableOutline(Outline):
         if sizes.size > _SAMPLE:
             sample = np.random.default_rng(0).choice(sizes, _SAMPLE)
             sizes = np.append(sample, (sizes.min(), sizes.max()))
-        return np.abs(sizes[sizes != 0])
+        nonzero: Floats = np.abs(sizes[sizes != 0])
+        return nonzero
 
     @functools.cached_property
     def payoff_checksums(self) -> list[float]:

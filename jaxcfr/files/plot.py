@@ -1,13 +1,23 @@
-"""The convergence curve as a picture."""
+"""Pictures as files, and the convergence curve."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from jaxcfr.files.atomic import PICTURES, PathLike, check_format, replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def check_plot_path(path: PathLike) -> str:
     """The picture's format."""
     return check_format(path, PICTURES, "plot")
+
+
+def save_figure(figure: "Figure", path: PathLike) -> None:
+    kind = check_plot_path(path)
+    with replacing(path, "xb") as file:
+        figure.savefig(file, format=kind, dpi=150)
 
 
 def plot_convergence(
@@ -16,7 +26,7 @@ def plot_convergence(
     """Draw exploitability against iterations, with one labelled curve per `Result.history`."""
     from matplotlib.figure import Figure  # a slow import that most runs never need
 
-    kind = check_plot_path(path)
+    check_plot_path(path)
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()
     lines = []
@@ -32,5 +42,4 @@ def plot_convergence(
         axes.legend(lines, ["?"] * len(lines)).get_texts(), histories, strict=True
     ):
         text.set(text=label, parse_math=False)
-    with replacing(path, "xb") as file:
-        figure.savefig(file, format=kind, dpi=150)
+    save_figure(figure, path)

@@ -20,42 +20,57 @@ def read_efg(tokens: Tokens, name: str) -> Node:
     tokens.skip_comment()
     reader = _Reader(tokens, len(players))
     root = Node(title or name, players, won=(0,) * len(players))
-    pasts: dict[tuple[int, Move, int], int] = {}
-    first_visits: dict[Move, tuple[int, int]] = {}  # the mover's past, and the place in the file
-    forgetting = None
-
-    # Each entry: a node that is still to be read, and each player's past there.
-    stack = [(root, (0,) * len(players))]
+    stack = [root]  # of nodes that are still to be read
     while stack:
-        node, past = stack.pop()
+        node = stack.pop()
+        node.place = tokens.taken + 1
         node.move = move = reader.move()
         node.won = _added(node.won, reader.outcome())
-        if move is None:
-            continue
-        node.children = [Node(root.name, players, won=node.won) for _ in move.actions]
-        if (player := move.player) == CHANCE:
-            stack += [(child, past) for child in reversed(node.children)]
-            continue
-        node.past = past[player]
-        first_past, first_place = first_visits.setdefault(move, (node.past, tokens.taken))
-        if first_past != node.past and not forgetting:
-            forgetting = move, tokens.line(first_place), tokens.line()
-        for action in reversed(range(len(move.actions))):
-            own = pasts.setdefault((node.past, move, action), len(pasts) + 1)
-            stack.append((node.children[action], (*past[:player], own, *past[player + 1 :])))
+        if move is not None:
+            node.children = [Node(root.name, players, won=node.won) for _ in move.actions]
+            stack += reversed(node.children)
     if tokens.remaining:
         raise ValueError(f"the tree is complete, but {shown(tokens.take('more'))} follows it")
-
     reader.name_infosets()
-    if forgetting:
-        move, first, second = forgetting
+
+    if lapse := _trace_pasts(root):
+        # Forgetting a move that offered no choice does no harm, if the move is left to chance.
+        for player, moves in reader.moves.items():
+            for move in moves.values():
+                if player != CHANCE and len(move.actions) == 1:
+                    move.probabilities = (1,)
+        lapse = _trace_pasts(root)
+    if lapse:
+        move, first, second = lapse
         move.refusal = (
             f"{root.name} has imperfect recall: {players[move.player]} reaches the infoset "
-            f"{move.name!r} on line {first} and on line {second} after different decisions of "
-            "their own. CFR needs perfect recall; `jaxcfr nash` and jaxcfr.normal.normal_form "
-            "take such a game by its pure strategies"
+            f"{move.name!r} on line {tokens.line(first.place)} and on line "
+            f"{tokens.line(second.place)} after different decisions of their own. CFR needs "
+            "perfect recall; `jaxcfr nash` and jaxcfr.normal.normal_form take such a game by its "
+            "pure strategies"
         )
     return root
+
+
+def _trace_pasts(root: Node) -> tuple[Move, Node, Node] | None:
+    """Set each node's `past`, and find an infoset with two nodes whose pasts differ."""
+    numbers: dict[tuple[int, Move, int], int] = {}
+    first_visits: dict[Move, Node] = {}
+    lapse = None
+    stack = [(root, (0,) * root.num_players)]
+    while stack:
+        node, pasts = stack.pop()
+        if (move := node.move) is None or move.probabilities:
+            stack += [(child, pasts) for child in reversed(node.children)]
+            continue
+        node.past = pasts[move.player]
+        if (first := first_visits.setdefault(move, node)).past != node.past:
+            lapse = lapse or (move, first, node)
+        after = list(pasts)
+        for action in reversed(range(len(move.actions))):
+            after[move.player] = numbers.setdefault((node.past, move, action), len(numbers) + 1)
+            stack.append((node.children[action], tuple(after)))
+    return lapse
 
 
 class _Reader:

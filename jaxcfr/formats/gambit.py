@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from jaxcfr.formats.words import Number, distinct, read_number, shown
+from jaxcfr.formats.words import Number, distinct, plain_numbers, read_number, shown
 
 _TEXT = r'"(?:[^"\\]++|\\.)*+"'
 # Commas count as spaces. A quote that never closes takes the rest of the file.
@@ -54,6 +54,13 @@ class Tokens:
 
     def number(self, what: str) -> Number:
         return read_number(self.take(what), what)
+
+    def last_payoffs(self) -> list[Number]:
+        """All the rest of the file."""
+        if (payoffs := plain_numbers(self._tokens[self.taken :])) is None:
+            return [self.number("a payoff") for _ in range(self.remaining)]
+        self.taken += len(payoffs)
+        return payoffs
 
     def whole(self, what: str, least: int, most: int = 10**18) -> int:
         token = self.take(what)

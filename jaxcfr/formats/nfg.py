@@ -34,7 +34,7 @@ def read_nfg(tokens: Tokens, name: str) -> NormalForm:
         _check_count(len(chosen), cells, f"{needs} {cells:,} outcome numbers")
         table = np.array(outcomes)[chosen]
     else:
-        table = np.array([tokens.number("a payoff") for _ in range(tokens.remaining)])
+        table = np.array(tokens.last_payoffs())
         _check_count(len(table), cells * len(players), f"{needs} {cells * len(players):,} payoffs")
     actions = tuple(map(distinct, labels or [[""] * count for count in shape]))
     return NormalForm(table.reshape(*shape[::-1], -1).T, players, actions, title or name)
@@ -64,7 +64,8 @@ def nfg_lines(game: NormalForm, outcomes: bool) -> Iterator[str]:
     else:
         yield braced(braced(map(quoted, own)) for own in game.actions)
     yield ""
-    cells = (tuple(map(spell, c.tolist())) for c in game.stated.T.reshape(-1, game.num_players))
+    exact, rows = game.exact is not None, game.stated.T.reshape(-1, game.num_players)
+    cells = (tuple(spell(payoff, exact) for payoff in row.tolist()) for row in rows)
     if not outcomes:
         yield from map(" ".join, cells)
         return

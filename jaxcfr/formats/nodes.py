@@ -15,7 +15,7 @@ class Move:
     player: int
     name: str
     actions: tuple[str, ...]
-    probabilities: tuple[Number, ...] = ()
+    probabilities: tuple[Number, ...] = ()  # if there are any, chance makes the move
     refusal: str = ""  # why no solver may use this infoset
 
     @functools.cached_property
@@ -32,6 +32,7 @@ class Node:
     move: Move | None = None  # None at a terminal
     won: tuple[Number, ...] = ()  # the sum of the outcomes so far
     past: int = 0  # equal at two nodes if the player to move has made the same decisions
+    place: int = 0  # the number of its first token in the file
     children: list["Node"] = dataclasses.field(default_factory=list)
 
     @property
@@ -39,7 +40,9 @@ class Node:
         return len(self.players)
 
     def player(self) -> int:
-        return TERMINAL if self.move is None else self.move.player
+        if self.move is None:
+            return TERMINAL
+        return CHANCE if self.move.probabilities else self.move.player
 
     def actions(self, player: int) -> tuple[str, ...]:
         return self.move.actions if self.move else ()
@@ -51,7 +54,7 @@ class Node:
         return self.move.name
 
     def chance_outcomes(self) -> list[tuple[str, float]]:
-        assert self.move is not None and self.move.player == CHANCE
+        assert self.move is not None
         return list(zip(self.move.actions, map(float, self.move.probabilities), strict=True))
 
     def child(self, action: str) -> "Node":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcfr.formats.words import Number, distinct, is_number, read_number, shown
+from jaxcfr.formats.words import Number, distinct, is_number, plain_numbers, read_number, shown
 from jaxcfr.normal.game import NormalForm
 
 # What a program leaves where a number failed. It must not pass for a label.
@@ -62,7 +62,8 @@ def _rows(text: str, delimiter: str) -> list[_Row]:
     titles = (len(row.cells) == 1 and not _parts(row.cells[0]) for row in rows)
     start = next((i for i, is_title in enumerate(titles) if not is_title), 0)
     # Above a single column, the last line of text is its label.
-    return rows[max(start - 1, 0) if len(rows[-1].cells) == 1 else start :]
+    single = all(len(row.cells) == 1 for row in rows)
+    return rows[max(start - single, 0) :]
 
 
 def _cells(fields: list[str], delimiter: str) -> list[str]:
@@ -99,25 +100,28 @@ def _parts(cell: str) -> int:
 
 def _without_labels(rows: list[_Row]) -> tuple[list[_Row], list[str], list[str]]:
     """The rows of payoffs, and the labels of the rows and columns, which may be empty."""
-    # Beside pairs, a lone number is a label too.
-    corner = rows[-1].cells[-1]
-    least = 2 if _parts(corner) > 1 and not _DECIMAL_COMMA.fullmatch(corner) else 1
+    top, bottom = rows[0].cells, rows[-1].cells
+    # Beside pairs a lone number is a label too, unless one stands in the corner as well.
+    paired = _parts(bottom[-1]) > 1 and not _DECIMAL_COMMA.fullmatch(bottom[-1])
+    least = 2 if paired and not _parts(top[0]) == _parts(bottom[0]) == 1 else 1
 
     def are_labels(cells: Sequence[str]) -> bool:
         return all(_parts(cell) < least for cell in cells)
 
-    top = rows[0].cells
     open_corner = not top[0] and len(rows) > 1
     headed = open_corner or are_labels(top)
     body = rows[headed:]
     if not body:
         raise ValueError(f"line {rows[0].line}: there are labels, but no payoffs")
     width = len(body[0].cells)
-    sided = width > 1 and (
-        open_corner or (headed and len(top) == width - 1) or are_labels([c[0] for _, c in body])
-    )
-    if headed and not open_corner and len(top) == width - 1 and are_labels([c[0] for _, c in body]):
+    sided = width > 1 and (open_corner or are_labels([cells[0] for _, cells in body]))
+    if headed and sided and not open_corner and len(top) == width - 1:
         top = ["", *top]  # R leaves the corner out
+    if open_corner and _may_be_payoffs(top[1:], [cells[0] for _, cells in body], least):
+        raise ValueError(
+            f"line {rows[0].line}: the first cell is empty. Either a payoff is missing there, or "
+            "the first row and column are labels, and one of them needs a letter to show it"
+        )
     for line, cells in body:
         if len(cells) != len(top):
             raise ValueError(
@@ -129,6 +133,18 @@ def _without_labels(rows: list[_Row]) -> tuple[list[_Row], list[str], list[str]]
         [cells[0] if sided else "" for _, cells in body],
         top[sided:] if headed else [""] * (width - sided),
     )
+
+
+def _may_be_payoffs(top: list[str], side: list[str], parts: int) -> bool:
+    """Whether labels look like payoffs, and do not count up as numbered actions do."""
+    if min(map(_parts, top + side)) != parts:
+        return False
+    if not all(is_number(label) and "/" not in label for label in top + side):
+        return True
+    edges = [list(map(float, labels)) for labels in (top, side)]
+    rising = all(edge == sorted(set(edge)) for edge in edges)
+    counting = all(edge[0] in (0, 1) and edge[-1] == edge[0] + len(edge) - 1 for edge in edges)
+    return not rising or not (counting or top == side != top[:1] or min(map(len, edges)) > 2)
 
 
 def _holds_pairs(rows: list[_Row], delimiter: str) -> bool:
@@ -154,8 +170,10 @@ def _holds_pairs(rows: list[_Row], delimiter: str) -> bool:
 
 def _payoffs(row: _Row, pairs: bool) -> list[Number] | list[list[Number]]:
     try:
+        if "" in row.cells:
+            raise ValueError("a payoff is missing")
         if not pairs:
-            return [read_number(".".join(_split(cell))) for cell in row.cells]
+            return plain_numbers(row.cells) or [read_number(".".join(_split(c))) for c in row.cells]
         halves = list(map(_split, row.cells))
         for cell, parts in zip(row.cells, halves, strict=True):
             if len(parts) != 2:

@@ -1,5 +1,6 @@
 """Numbers and labels as every game file spells them."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -29,17 +30,28 @@ def read_number(word: str, what: str = "a payoff") -> Number:
     whole, over = match.groups()
     if over and not over.strip("/0"):
         raise ValueError(f"{what} divides by zero: {shown(word)}")
-    number = Fraction(word) if over else int(word) if whole else float(word)
-    if abs(number) > _LARGEST:
+    number: Number = Fraction(word) if over else int(word) if whole else float(word)
+    if not -_LARGEST <= number <= _LARGEST:
         raise ValueError(f"{what} must be at most {_LARGEST:g} in size, not {shown(word)}")
     return number
 
 
-def spell(number: Number) -> str:
-    """The text that reads back as this number."""
+def plain_numbers(words: Sequence[str]) -> list[Number] | None:
+    """The quick way to read many numbers, if none is a fraction, a long integer or a mistake."""
+    if re.fullmatch(r"[0-9eE.+-]+", "".join(words)):
+        with contextlib.suppress(ValueError):
+            numbers: list[Number] = list(map(float, words))
+            if min(numbers) > -(2**53) and max(numbers) < 2**53:
+                return numbers
+    return None
+
+
+def spell(number: Number, exact: bool = True) -> str:
+    """The text that reads back as this number. Unless `exact`, a float is always a decimal."""
     if not isinstance(number, float):
         return str(number)
-    fraction, decimal = meant(number), repr(number)
+    decimal = repr(number).replace("+", "")  # Gambit refuses 1e+22
+    fraction = meant(number) if exact else None
     return decimal if fraction is None else min(decimal, str(fraction), key=len)
 
 

@@ -10,7 +10,7 @@ from jaxcfr.formats.nodes import Move, Node
 from jaxcfr.formats.words import distinct
 from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.game import NormalForm, player_names
-from jaxcfr.normal.reduction import small_outline
+from jaxcfr.normal.reduction import MAX_SPELLED_OUT, small_outline
 from jaxcfr.statements import Statement, statement
 
 
@@ -34,6 +34,11 @@ def write_game(game: Any, path: PathLike, *, outcomes: bool = False) -> None:
 
 def _root(stated: Statement) -> Node:
     tree = small_outline(stated, "an .efg file").expanded
+    if len(tree.chance) > MAX_SPELLED_OUT:
+        raise ValueError(
+            f"{tree.name} is too large: it has {len(tree.chance):,} terminal histories and the "
+            f"limit is {MAX_SPELLED_OUT:,} for an .efg file"
+        )
     table, payoffs = tree.history_table, tree.payoffs
     players = player_names(len(tree.players))
     if isinstance(game := stated.rules, NormalForm):

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from jaxcfr.files.atomic import PICTURES, PathLike, check_format, replacing
+from jaxcfr.files.plot import save_figure
 from jaxcfr.holdem.grid import reading_order
 from jaxcfr.holdem.viewing import View
 
@@ -17,14 +18,12 @@ def check_view_path(path: PathLike) -> str:
 
 def export_view(view: View, path: PathLike) -> None:
     """Write each hand's figures as CSV, or draw the 13 x 13 grid, by the path's suffix."""
-    kind = check_view_path(path)
-    if kind == "csv":
+    if check_view_path(path) == "csv":
         _write_csv(view, path)
         return
     from jaxcfr.holdem.picture import draw_view  # Matplotlib is slow to import
 
-    with replacing(path, "xb") as file:
-        draw_view(view).savefig(file, format=kind, dpi=150)
+    save_figure(draw_view(view), path)
 
 
 def _write_csv(view: View, path: PathLike) -> None:

@@ -6,6 +6,7 @@ import numbers
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -133,6 +134,14 @@ class NormalForm:
         return f"NormalForm({self.name!r}, shape={self.shape})"
 
 
+def is_table(rules: object) -> bool:
+    """Whether this is a `NormalForm`, or what `NormalForm.of` takes as its one array."""
+    # A state may well be a named tuple.
+    return (
+        isinstance(rules, NormalForm) or type(rules) in (list, tuple) or hasattr(rules, "__array__")
+    )
+
+
 def player_names(count: int) -> tuple[str, ...]:
     return tuple(f"Player {player + 1}" for player in range(count))
 
@@ -183,11 +192,18 @@ def _numbers(array: Any) -> npt.NDArray[Any]:
         return table.astype(np.float64, copy=False)
     if table.dtype.kind in "biu" and -(2**62) < int(table.min()) <= int(table.max()) < 2**62:
         return table.astype(np.int64, copy=False)
-    table = table.astype(object)
-    for entry in table.flat:
-        if not isinstance(entry, numbers.Real | Decimal):
-            raise ValueError(f"payoffs must be real numbers, not {entry!r}")
-    return table
+    return np.array(list(map(_number, table.flat)), object).reshape(table.shape)
+
+
+def _number(entry: Any) -> int | float | Fraction:
+    if isinstance(entry, Fraction):
+        return entry
+    if isinstance(entry, numbers.Integral):
+        return int(entry)
+    if isinstance(entry, numbers.Real | Decimal):
+        return float(entry)
+    shown = entry.item() if isinstance(entry, np.generic) else entry
+    raise ValueError(f"payoffs must be real numbers, not {shown!r}")
 
 
 def _check_names(what: str, names: Sequence[str], count: int) -> None:

@@ -11,6 +11,7 @@ import numpy.typing as npt
 Fractions: TypeAlias = npt.NDArray[np.object_]
 
 MAX_DENOMINATOR = 10**200  # beyond it, exact arithmetic is given up for floats
+_FEW_DIGITS = 10  # so short a decimal is no coincidence
 _TYPED_DIGITS = 15  # a decimal of this length survives the trip through a float
 _COINCIDENCE = 1e-4  # how often a random float may pass for a simple fraction
 
@@ -28,6 +29,8 @@ def meant(number: Any, slack: int = 0) -> Fraction | None:
         return Fraction(number)
     if number.is_integer() and abs(number) <= 2**53:
         return Fraction(int(number))
+    if float(short := f"{number:.{_FEW_DIGITS}g}") == number:
+        return Fraction(short)
     step = math.ulp(number)
     simple = Fraction(number).limit_denominator(
         max(1, int(math.sqrt(_COINCIDENCE) / math.sqrt(step)))

@@ -22,15 +22,17 @@ from jaxcfr.normal.game import MAX_PLAYERS, NormalForm, player_names
 from jaxcfr.normal.rationals import MAX_DENOMINATOR, all_meant, exactly
 from jaxcfr.statements import Statement
 
-_MAX_HISTORIES = 500_000
+MAX_SPELLED_OUT = 1_000_000  # histories
 _MAX_CELLS = 1_000_000
 _MAX_CHOICES = 10_000_000  # a player's strategies times their infosets
+_MAX_ADDITIONS = 500_000_000  # cells times the terminals that chance may choose in each
 _HUGE = 1e300
 _SLACK = 8  # chance's probabilities are rounded at each product
 
 
 def reduced_form(stated: Statement) -> NormalForm:
     """A strategy is named by its action at each infoset, with `*` where it cannot arrive."""
+    infosets: list[Sequence[str]]
     if isinstance(root := stated.rules, Node):
         # An infoset that is split by what the player did before has perfect recall. Its parts
         # keep its name, and a strategy must choose alike in all of them.
@@ -41,6 +43,10 @@ def reduced_form(stated: Statement) -> NormalForm:
         players, weights = root.players, np.array(list(_weighted_payoffs(root)), object)
     else:
         outline = small_outline(stated, "a normal form")
+        if (cells := getattr(outline, "cells", None)) is not None:  # a table that was compiled
+            names = [own.infosets[0] for own in outline.players]
+            actions = tuple(own.actions[0] for own in outline.players)
+            return NormalForm(cells, tuple(names), actions, outline.name)
         _check_size(outline, None)
         infosets = [own.flat.infosets for own in outline.players]
         players, tree = player_names(len(infosets)), outline.expanded
@@ -50,20 +56,24 @@ def reduced_form(stated: Statement) -> NormalForm:
         else:
             weights = chance[:, None] * payoffs
     tree = outline.expanded
-    names, playing = zip(*map(_strategies, tree.players, infosets), strict=True)
-    table = _tabulate(tuple(map(len, names)), playing, tree.sequences, weights)
-    return NormalForm(table, players, names, outline.name)
+    strategies, playing = zip(*map(_strategies, tree.players, infosets), strict=True)
+    table = _tabulate(tuple(map(len, strategies)), playing, tree.sequences, weights)
+    return NormalForm(table, players, strategies, outline.name)
 
 
 def small_outline(stated: Statement, purpose: str) -> Outline:
     """Compile a game that is to be spelled out in full."""
+    # These import JAX, which tables and .efg files do without.
+    from jaxcfr.game import Game
     from jaxcfr.holdem.spot import Spot
-    from jaxcfr.loading import load  # imports JAX, which tables and .efg files do without
+    from jaxcfr.loading import load
 
+    if isinstance(stated.rules, Game):
+        return stated.rules.master.tree
     if isinstance(stated.rules, Spot):
         raise ValueError(f"a hold'em spot is too large for {purpose}: use `jaxcfr solve`")
     try:
-        return load(stated, max_histories=_MAX_HISTORIES).master.tree
+        return load(stated, max_histories=MAX_SPELLED_OUT).tree
     except ValueError as error:
         # The advice to raise the limit does not hold here.
         cause, advice, _ = str(error).partition(". Raise it")
@@ -93,12 +103,16 @@ def _check_size(outline: Outline, infosets: Sequence[Sequence[str]] | None) -> N
         counts[player] = min(counts[player], math.prod(map(float, widths.values())))
     choices = max(n * own.counts[0] for n, own in zip(counts, outline.players, strict=True))
     if math.prod(counts) > _MAX_CELLS or choices > _MAX_CHOICES:
-        shape = " x ".join(f"{n:,.0f}" if n < 1e9 else f"{n:.2g}" for n in counts)
+        shape = " x ".join(map(_roughly, counts))
         raise ValueError(
             f"{outline.name} is too large for a normal form: it has {shape} strategies, and the "
             f"limits are {_MAX_CELLS:,} cells and {_MAX_CHOICES:,} choices in a player's "
             "strategies. `jaxcfr solve` works on the tree"
         )
+
+
+def _roughly(count: float) -> str:
+    return f"{count:,.0f}" if count < 1e9 else f"{count:.2g}" if count < _HUGE else "over 1e+300"
 
 
 def _count(decisions: Decisions) -> float:
@@ -151,9 +165,15 @@ def _tabulate(
     merged: dict[tuple[int, ...], Any] = defaultdict(int)
     for sequences, row in zip(map(tuple, ends.tolist()), weights, strict=True):
         merged[sequences] = merged[sequences] + row
+    blocks = [[own[s] for own, s in zip(playing, sequences, strict=True)] for sequences in merged]
+    if (additions := sum(math.prod(map(len, block)) for block in blocks)) > _MAX_ADDITIONS:
+        raise ValueError(
+            f"the game is too large for a normal form: its cells have {additions:.2g} terms, and "
+            f"the limit is {_MAX_ADDITIONS:,}. `jaxcfr solve` works on the tree"
+        )
     table = np.zeros((*shape, len(shape)), weights.dtype)
-    for sequences, row in merged.items():
-        table[np.ix_(*(own[s] for own, s in zip(playing, sequences, strict=True)))] += row
+    for block, row in zip(blocks, merged.values(), strict=True):
+        table[np.ix_(*block)] += row
     table = np.moveaxis(table, -1, 0)
     if denominator is None or denominator == 1:
         return table

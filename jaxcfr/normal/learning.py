@@ -1,0 +1,144 @@
+"""Learning by repeated play, as pure functions that work under `jit` and `vmap`."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcfr.kernels.payoff import DensePayoff
+from jaxcfr.kernels.sums import materialise
+from jaxcfr.kernels.treeplex import Block, Treeplex, expectation
+from jaxcfr.normal.conversions import normal_form
+from jaxcfr.solvers.algorithms import as_solver
+from jaxcfr.solvers.rules import Feedback, Rule
+from jaxcfr.solvers.solver import Solver
+
+
+class Learning(NamedTuple):
+    """What a learner did in each round, and how it compares with hindsight."""
+
+    strategies: jax.Array  # [round, action]: each chosen before that round's payoffs were seen
+    earnings: jax.Array  # [round]: the expected payoff of that round's strategy
+    regret: jax.Array  # [round]: what the best single action would have won by then, beyond that
+
+
+class FictitiousPlay(NamedTuple):
+    """The course of fictitious play."""
+
+    strategies: tuple[jax.Array, ...]  # per player [action]: the share of rounds that each had
+    actions: jax.Array  # [round, player]
+    exploitability: jax.Array  # [round]: of the shares up to and including that round
+
+
+def regret_against(payoffs: Any, algorithm: str | Solver | Rule = "regret-matching") -> Learning:
+    """Play an update rule against a sequence of payoffs, where every action's payoff is seen.
+
+    Args:
+        payoffs: `[round, action]`.
+        algorithm: a spec, a `Solver` or a `Rule`, as for `jaxcfr.solve`. Only its rule is used.
+    """
+    rounds = _floats(payoffs)
+    if rounds.ndim != 2 or not rounds.size:
+        raise ValueError(f"payoffs must be [round, action], but have the shape {rounds.shape}")
+    learning: Learning = _regret_against(as_solver(algorithm).rule, rounds)
+    return learning
+
+
+@jax.jit
+def _regret_against(rule: Rule, payoffs: jax.Array) -> Learning:
+    # A rule works on [action, infoset]. A treeplex of one infoset normalises as the solver does.
+    zeros = jnp.zeros((payoffs.shape[1], 1), payoffs.dtype)
+    mask = jnp.ones(zeros.shape, bool)
+    unused = jnp.zeros((1, 1), int)
+    treeplex = Treeplex((Block(mask[None], unused, unused),), unused)
+
+    def play(carry: Any, seen: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+        (weights, memory, regrets), (values, iteration) = carry, seen
+        strategy = materialise(treeplex.normalise((weights[None],))[0][0])
+        expected = expectation(values, strategy, mask)
+        feedback = Feedback(values, expected, strategy, mask, iteration)
+        regrets += feedback.regrets
+        after = (*rule.update(memory, feedback), regrets)
+        after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, carry)
+        return after, Learning(strategy[:, 0], expected[0], regrets.max())
+
+    iterations = jnp.arange(1, len(payoffs) + 1, dtype=payoffs.dtype)
+    start = zeros, jax.tree.map(jnp.asarray, rule.init(zeros)), zeros
+    learning: Learning = lax.scan(play, start, (payoffs[..., None], iterations))[1]
+    return learning
+
+
+def fictitious_play(
+    game: Any, iterations: int = 1_000, *, alternating: bool = False
+) -> FictitiousPlay:
+    """In each round, every player best responds to how often the others have played each action.
+
+    The first round answers uniform play, and ties go to the first action. Brown, 1951.
+
+    Args:
+        game: `[player, *actions]` payoffs or a zero-sum matrix, either of which may be traced, or
+            anything that `normal_form` takes.
+        alternating: whether a player already sees the actions of those before them in the round,
+            from the second round on.
+    """
+    if isinstance(iterations, bool) or not hasattr(iterations, "__index__") or iterations < 1:
+        raise ValueError(f"iterations must be a whole number of at least 1, not {iterations!r}")
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(game)):
+        game = normal_form(game).payoffs.view()  # see `register_masters`
+    payoffs = _floats(game)
+    if payoffs.ndim == 2 and len(payoffs) != 1:
+        payoffs = jnp.stack([payoffs, -payoffs])
+    if payoffs.shape[:1] != (payoffs.ndim - 1,):
+        raise ValueError(f"payoffs must be [player, *actions], but have the shape {payoffs.shape}")
+    played: FictitiousPlay = _fictitious_play(payoffs, int(iterations), alternating)
+    return played
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _fictitious_play(payoffs: jax.Array, iterations: int, alternating: bool) -> FictitiousPlay:
+    players, shape, dtype = range(len(payoffs)), payoffs.shape[1:], payoffs.dtype
+    operators = [DensePayoff(materialise(jnp.moveaxis(payoffs[p], p, -1))) for p in players]
+
+    def worth(player: int, weights: list[jax.Array]) -> jax.Array:
+        others = [jnp.pad(own, (1, 0)) for p, own in enumerate(weights) if p != player]
+        return operators[player](others, None, dtype)[1:]
+
+    nothing = [jnp.zeros(count, dtype) for count in shape]
+    openings = [worth(p, [own + 1 for own in nothing]).argmax() for p in players]
+
+    def play(carry: Any, done: jax.Array) -> tuple[Any, Any]:
+        counts, values = map(list, carry)
+        # Shares would leave ties to rounding. Counts keep them, and so does a power of two, which
+        # stops the product of many players' counts from overflowing.
+        unit = 1 if len(players) == 2 else jnp.frexp(done)[0] / done
+        actions = []
+        for p in players:
+            seen = values[p] if alternating else carry[1][p]
+            actions.append(jnp.where(done == 1, openings[p], seen.argmax()))
+            counts[p] += jax.nn.one_hot(actions[p], shape[p], dtype=dtype)
+            if len(players) == 2:
+                values[1 - p] += jnp.asarray(operators[1 - p].table)[actions[p]]
+            else:
+                values = [worth(q, [own * unit for own in counts]) for q in players]
+        gains = [jnp.sum((v.max() - v) * own) for v, own in zip(values, counts, strict=True)]
+        nash_conv = sum(gains) / done / (done * unit) ** (len(players) - 1)
+        return (counts, values), (jnp.stack(actions), nash_conv / len(players))
+
+    rounds = jnp.arange(1, iterations + 1, dtype=dtype)
+    (counts, _), course = lax.scan(play, (nothing, nothing), rounds)
+    return FictitiousPlay(tuple(own / iterations for own in counts), *course)
+
+
+def _floats(payoffs: Any) -> jax.Array:
+    """The payoffs in the caller's precision, checked unless they are traced."""
+    try:
+        array = jnp.asarray(payoffs)
+    except (TypeError, ValueError):
+        raise ValueError("payoffs must be numbers in rows of equal length") from None
+    array = array.astype(jnp.result_type(array, float))
+    finite = jnp.isfinite(array).all()
+    if not isinstance(finite, jax.core.Tracer) and not finite:
+        raise ValueError(f"payoffs must not be NaN, or infinite in {array.dtype}")
+    return array

@@ -1,0 +1,132 @@
+import itertools
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from test_transformations import gpu_hazards
+
+import jaxcfr
+from jaxcfr.normal import NormalForm, fictitious_play, plot_best_responses, regret_against
+from jaxcfr.normal.diagram import best_response_boxes, draw_best_responses
+from jaxcfr.solvers.algorithms import ALGORITHMS
+
+ROUNDS = np.random.default_rng(0).random((400, 3)) * [1, 0.9, 0.8]
+
+
+class Hedge(jaxcfr.Rule):
+    rate: float
+
+    def update(self, state, feedback):
+        state += feedback.values
+        return jax.nn.softmax(self.rate * state, axis=0), state
+
+
+def test_regret_matching_against_a_plain_loop(x64):
+    regrets, strategies, history = np.zeros(3), [], []
+    for payoffs in ROUNDS:
+        weights = regrets.clip(0) if regrets.max() > 0 else np.ones(3)
+        strategies.append(weights / weights.sum())
+        regrets += payoffs - payoffs @ strategies[-1]
+        history.append(regrets.max())
+    learning = regret_against(ROUNDS)
+    assert np.allclose(learning.strategies, strategies, rtol=0, atol=1e-9)
+    assert np.allclose(learning.regret, history, rtol=0, atol=1e-9)
+    assert np.allclose(learning.earnings, (ROUNDS * strategies).sum(1), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_rule_keeps_its_regret_small(name):
+    assert regret_against(ROUNDS, name).regret[-1] < np.sqrt(ROUNDS.size)
+
+
+def test_a_users_rule_under_jit_and_vmap():
+    rates = jnp.array([0.0, 0.3])
+    learning = jax.jit(jax.vmap(lambda rate: regret_against(ROUNDS, Hedge(rate))))(rates)
+    expected = jax.nn.softmax(rates[:, None] * ROUNDS[:-1].sum(0))
+    assert np.allclose(learning.strategies[:, -1], expected, atol=1e-4)
+
+
+def plain_fictitious_play(payoffs, iterations, alternating):
+    def worth(player, weights):
+        values = np.moveaxis(payoffs[player], player, -1)
+        for own in weights[:player] + weights[player + 1 :]:
+            values = np.tensordot(own, values, 1)
+        return values
+
+    counts, played = [np.zeros(n, int) for n in payoffs.shape[1:]], []
+    for done in range(iterations):
+        seen = counts if alternating and done else [own + (not done) for own in counts]
+        for player in range(len(payoffs)):
+            played.append(worth(player, seen).argmax())
+            counts[player][played[-1]] += 1
+    shares = [own / iterations for own in counts]
+    gains = [worth(p, shares).max() - worth(p, shares) @ own for p, own in enumerate(shares)]
+    return played, shares, np.mean(gains)
+
+
+@pytest.mark.parametrize("alternating", [False, True])
+@pytest.mark.parametrize("shape", [(2, 3, 4), (3, 2, 3, 2)])
+def test_fictitious_play_against_whole_numbers(shape, alternating):
+    games = np.random.default_rng(1).integers(-2, 3, (20, *shape))
+    batch = jax.vmap(lambda game: fictitious_play(game, 60, alternating=alternating))(games)
+    for i, payoffs in enumerate(games):
+        played, shares, exploitability = plain_fictitious_play(payoffs, 60, alternating)
+        assert np.ravel(batch.actions)[i * len(played) :][: len(played)].tolist() == played
+        assert np.allclose(np.asarray(batch.strategies[1])[i], shares[1])
+        assert np.asarray(batch.exploitability)[i, -1] == pytest.approx(exploitability, abs=1e-6)
+
+
+def test_fictitious_play_finds_an_uneven_mixture():
+    played = fictitious_play([[2, -1], [-1, 1]], 10_000)
+    assert np.allclose(played.strategies, [0.4, 0.6], atol=0.02)
+
+
+def test_learning_lowers_cleanly_for_cuda():
+    assert gpu_hazards(regret_against, ROUNDS) == set()
+    for shape in (2, 3), (3, 2, 2, 2):
+        assert gpu_hazards(fictitious_play, np.ones(shape)) == set()
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "cause"),
+    [
+        (regret_against, [[1, 2]], "round, action"),
+        (regret_against, [[[1, 2], [3]]], "equal length"),
+        (regret_against, [[[1, np.nan]]], "NaN"),
+        (regret_against, [ROUNDS, "hedge"], "unknown algorithm"),
+        (fictitious_play, ["chicken", 0], "iterations"),
+        (fictitious_play, ["chicken", 1.5], "iterations"),
+        (jax.jit(fictitious_play), [np.ones((3, 2, 2))], "player"),
+        (plot_best_responses, ["rock_paper_scissors", "a.png"], "3x3"),
+        (plot_best_responses, ["chicken", "a.gif"], r"\.png, \.svg or \.pdf"),
+    ],
+)
+def test_bad_input(function, arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        function(*arguments)
+
+
+def test_the_drawn_sets_are_the_best_responses_in_every_kind_of_game():
+    grid = [Fraction(i, 6) for i in range(7)]
+    for gains, player in itertools.product(itertools.product(range(-1, 3), repeat=2), (0, 1)):
+        own = np.array([gains, (0, 0)])
+        boxes = best_response_boxes(NormalForm.of(own, own.T), player)
+        for point in itertools.product(grid, grid):
+            mine, other = point[::-1] if player else point
+            values = own @ [other, 1 - other]
+            drawn = any(
+                all(a <= x <= b for x, (a, b) in zip(point, box, strict=True)) for box in boxes
+            )
+            assert drawn == (values @ [mine, 1 - mine] == values.max())
+
+
+def test_the_diagram_marks_the_equilibria_and_keeps_labels_as_text(tmp_path):
+    labels = {"players": ["_$\\a$", "B"], "actions": [["$\\b$", "x"]] * 2, "name": "$\\c$"}
+    game = NormalForm.of([[3, 0], [0, 2]], [[2, 0], [0, 3]], **labels)
+    (axes,) = draw_best_responses(game).axes
+    marks = sorted(line.get_xydata()[0].tolist() for line in axes.lines if line.get_gid())
+    assert np.allclose(marks, [[0, 0], [0.6, 0.4], [1, 1]])
+    plot_best_responses(game, tmp_path / "a.svg")
+    assert "best responses of _$\\a$" in (tmp_path / "a.svg").read_text()
