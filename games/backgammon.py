@@ -122,7 +122,7 @@ def _sides(state: Position) -> tuple[jax.Array, jax.Array]:
 
 def _move(source: Any, target: Any) -> jax.Array:
     """`[point]`: the change that one checker's move makes."""
-    return jnp.int8(target == _POINTS) - jnp.int8(source == _POINTS)  # type: ignore[no-any-return]
+    return jnp.asarray(target == _POINTS, np.int8) - jnp.asarray(source == _POINTS, np.int8)
 
 
 def _plays(

@@ -105,13 +105,14 @@ class Battleship(ArrayRules):
             cells[cell] for cell in _actions(self.width, self.height, self.sizes)[action]
         )
 
-    def _has_tried(self, state: Battle, cells: Any) -> jax.Array:
+    def _has_tried(self, state: Battle, cells: Any) -> Any:
         own = _own(state, state.shots.reshape(-1, 2).T)
-        return ((own - 1) >> 2 == cells[..., None]).any(axis=-1)  # type: ignore[no-any-return]
+        return ((own - 1) >> 2 == cells[..., None]).any(axis=-1)
 
 
 def _own(state: Battle, by_player: jax.Array) -> jax.Array:
-    return jnp.where(state.turn & 1, *jnp.unstack(by_player)[::-1])
+    first, second = jnp.unstack(by_player)
+    return jnp.where(state.turn & 1, second, first)
 
 
 @functools.cache
@@ -140,7 +141,7 @@ def _fleets(width: int, height: int, sizes: tuple[int, ...]) -> Fleets:
     ship_at, following, count = [np.full((1, width * height), -1, np.int8)], [], 1
     for ship, size in enumerate(sizes):
         fits = ((ship_at[-1] >= 0) @ covers.T == 0) & (covers.sum(axis=1) == size)
-        if (ways := np.count_nonzero(fits)) * len(actions) > _MAX_TABLE:
+        if (ways := int(fits.sum())) * len(actions) > _MAX_TABLE:
             raise ValueError(
                 f"this battleship is too large: the ships {list(sizes[: ship + 1])} can lie in "
                 f"{ways:,} ways, and the limit for this board is {_MAX_TABLE // len(actions):,}"

@@ -1,6 +1,8 @@
 """Turn a tree into the arrays that the kernels run on."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxcfr.compiling.decisions import Decisions, Floats, Ints, RangeDecisions
-from jaxcfr.compiling.padding import Costs, bucket_rows, index_array
+from jaxcfr.compiling.padding import Costs, bucket_rows, index_array, stable_order
 from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.compiling.treeplexes import LaidOut, choices_before, lay_out_treeplex
 from jaxcfr.kernels.numbering import Numbering, Table
@@ -28,15 +30,16 @@ class Layout(NamedTuple):
 
 def compact_layout(tree: Tree) -> Layout:
     """The smallest layout: no zero payoffs, no forced moves, no choices that lead to no payoff."""
-    weights: Floats = tree.chance[:, None] * tree.payoffs
-    paying = weights.any(axis=1)
-    ends = tree.sequences[paying].T
-    costs = Costs.for_payoffs(int(paying.sum()))
+    # Column by column, since NumPy is slow along a short axis.
+    pays = functools.reduce(operator.or_, (column != 0 for column in tree.payoffs.T))
+    paying = np.flatnonzero(pays & (tree.chance != 0))
+    ends = tree.sequences.take(paying, axis=0).T
+    costs = Costs.for_payoffs(len(paying))
     players = [
         lay_out_treeplex(decisions, choices_before(decisions, sequences), costs)
         for decisions, sequences in zip(tree.players, ends, strict=True)
     ]
-    slots, weights = _merge_equal(_slots(players, ends), weights[paying])
+    slots, weights = _merge_equal(_slots(players, ends), tree, paying)
     return weigh(single_stage(tree, players, _operators(players, slots, weights != 0)), weights)
 
 
@@ -57,7 +60,7 @@ def weigh(layout: Layout, weights: Data) -> Layout:
     seats = []
     for player, seat in enumerate(layout.stages[0].seats):
         assert isinstance(seat.payoff, SparsePayoff)
-        filled = tuple(padded[entry, player] for entry in seat.payoff.weights)
+        filled = tuple(padded[:, player][entry] for entry in seat.payoff.weights)
         payoff = dataclasses.replace(seat.payoff, weights=filled)
         seats.append(dataclasses.replace(seat, payoff=payoff))
     weighed = Layout((Stage(tuple(seats)),), layout.numberings)
@@ -99,7 +102,7 @@ def action_table(decisions: Decisions, num_action_ids: int) -> Table:
 
 def bucketed(segment: Ints, items: Ints, num_segments: int) -> tuple[list[Ints], Segments]:
     """Arrange items in buckets of `[row, item]`, a row for each segment, padded with -1."""
-    items = np.append(items[np.argsort(segment, kind="stable")], -1).astype(np.int32)
+    items = np.append(items[stable_order(segment)], -1).astype(np.int32)
     lengths = np.bincount(segment, minlength=num_segments)
     first = np.cumsum(lengths) - lengths
 
@@ -147,11 +150,15 @@ def _slots(players: Sequence[LaidOut], ends: Ints) -> list[Ints]:
     ]
 
 
-def _merge_equal(slots: list[Ints], weights: Floats) -> tuple[list[Ints], Floats]:
-    """Add up the entries at which every player has the same slot."""
-    order = np.lexsort(slots[::-1])
-    is_new = np.arange(len(order)) == 0
+def _merge_equal(slots: list[Ints], tree: Tree, terminals: Ints) -> tuple[list[Ints], Floats]:
+    """The distinct slots of some terminals, and the sum of chance times payoff at each."""
+    order = stable_order(*slots)
+    slots, terminals = [column.take(order) for column in slots], terminals.take(order)
+    is_new = np.zeros(len(order), bool)
+    is_new[:1] = True
     for column in slots:
-        is_new[1:] |= np.diff(column[order]) != 0
-    merged = np.add.reduceat(weights[order], np.flatnonzero(is_new), axis=0)
-    return [column[order[is_new]] for column in slots], merged
+        is_new[1:] |= column[1:] != column[:-1]
+    weights = tree.payoffs.take(terminals, axis=0) * tree.chance.take(terminals)[:, None]
+    if is_new.all():
+        return slots, weights
+    return [column[is_new] for column in slots], np.add.reduceat(weights, np.flatnonzero(is_new))

@@ -118,7 +118,7 @@ class _Expansion:
                 chance *= moves.probability[part]
                 outcome = np.where(moved == CHANCE, move, -1)
                 self.note_arrivals(mover, outcome, moves.probability[part])
-            if nodes.earned is not None:
+            if nodes.earned is not None and earned is not None:
                 earned = nodes.earned.take(parent, axis=0) + earned
                 payoffs = payoffs + earned
 
@@ -142,12 +142,13 @@ class _Expansion:
         keys: Any = nodes.line if moves.key is None else moves.key
         for player, recorder in enumerate(self.recorders):
             if len(own := np.flatnonzero(nodes.mover == player)):
-                columns = keys, nodes.sequences[:, player], moves.legal, moves.width
+                columns: Any = keys, nodes.sequences[:, player], moves.legal, moves.width
                 first[own] = recorder.visit(*(column.take(own, axis=0) for column in columns))
         return first
 
     def _end(self, *columns: Any) -> None:
-        for table, column in zip((self.ends, self.chances, self.payoffs), columns, strict=True):
+        tables: Any = self.ends, self.chances, self.payoffs
+        for table, column in zip(tables, columns, strict=True):
             table.frombytes(column.reshape(-1).view(np.uint8))
 
 

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcfr.compiling.decisions import Ints
+from jaxcfr.compiling.histories import runs
 
 _BUCKET_COST = 3_000
+_BUCKET_SHARE = 0.005  # in a large table, a bucket must save this much of the work
 _BLOCK_COST = 10_000
 _LOOP_BLOCKS = 3  # a looped block counts as this many
 _LEVEL_COST = 1_000
@@ -53,19 +55,34 @@ def index_array(index: Ints, table_size: int) -> Ints:
     return index.astype(np.uint16 if table_size < 2**16 else np.uint32)
 
 
+def stable_order(*columns: Ints) -> Ints:
+    """The order that sorts by the first column, then the next. No number may be negative."""
+    count = len(columns[0])
+    bits = [int(column.max(initial=0)).bit_length() for column in columns]
+    if sum(bits) + count.bit_length() > 63:
+        return np.lexsort(columns[::-1])
+    # Sorting numbers that end in their place is several times faster than `argsort`.
+    keys, shift = np.arange(count), count.bit_length()
+    for column, size in zip(columns[::-1], bits[::-1], strict=True):
+        keys |= np.left_shift(column, shift, dtype=np.int64)
+        shift += size
+    keys.sort()
+    keys &= (1 << count.bit_length()) - 1
+    return keys
+
+
 def rank_within(groups: Ints) -> Ints:
     """For each element, how many earlier elements are in its group."""
-    order = np.argsort(groups, kind="stable")
-    sizes = np.bincount(groups)
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(groups)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    rank = np.empty(len(groups), int)
+    rank[stable_order(groups)] = runs(np.bincount(groups))[1]
     return rank
 
 
 def bucket_rows(lengths: Ints) -> list[Ints]:
     """Group the non-empty rows of a sparse table into buckets of similar length."""
     rows = np.flatnonzero(lengths)
-    groups, _ = _split(lengths[rows], np.ones_like(rows), _BUCKET_COST)
+    cost = max(_BUCKET_COST, _BUCKET_SHARE * lengths.sum())
+    groups, _ = _split(lengths[rows], np.ones_like(rows), cost)
     return [rows[group] for group in groups]
 
 
@@ -81,7 +98,7 @@ def place_infosets(height: Ints, width: Ints, fan_out: Ints, costs: Costs) -> li
         width: each infoset's number of actions.
         fan_out: the most infosets that directly follow one of its actions.
     """
-    order = np.argsort(height, kind="stable")
+    order = stable_order(height)
     counts = np.bincount(height)
     ends = np.append(0, np.cumsum(counts))
     depth = len(counts)
@@ -89,15 +106,17 @@ def place_infosets(height: Ints, width: Ints, fan_out: Ints, costs: Costs) -> li
     spread = np.linspace(0, depth, 9).astype(int).tolist()
     cuts = sorted({*range(min(depth, 12)), *range(max(depth - 3, 0), depth), *spread})
 
+    widths, slot_costs = width[order], _SLOT_COST + fan_out[order]
+
     def stage(low: int, high: int) -> tuple[float, Any]:
-        members = order[ends[low] : ends[high]]
-        slot_cost = _SLOT_COST + fan_out[members]
+        part = slice(ends[low], ends[high])
+        members, slot_cost = order[part], slot_costs[part]
         if high == low + 1:
-            groups, cost = _split_blocks(width[members], slot_cost, costs.block)
+            groups, cost = _split_blocks(widths[part], slot_cost, costs.block)
             return cost, [(members[group], len(group)) for group in groups]
         columns = np.unique(np.append(counts[low:high][:16], 2 ** np.arange(20)))
         levels = (-(-counts[low:high, None] // columns)).sum(0)
-        totals = levels * (costs.level + columns * float(width[members].max() * slot_cost.max()))
+        totals = levels * (costs.level + columns * float(widths[part].max() * slot_cost.max()))
         return _LOOP_BLOCKS * costs.block + totals.min(), [(members, columns[totals.argmin()])]
 
     best: dict[int, tuple[float, Any]] = {0: (0.0, [])}
@@ -129,10 +148,10 @@ def _split_blocks(widths: Ints, slot_costs: Ints, block_cost: float) -> tuple[li
 
 def _split(widths: Ints, unit_costs: Ints, group_cost: float) -> tuple[list[Ints], float]:
     """The cheapest split by width, where a group pads to its largest width and unit cost."""
-    classes = np.unique(widths)
+    classes = np.flatnonzero(np.bincount(widths))
     if len(classes) > _MAX_CLASSES:
         classes = np.unique(np.geomspace(classes[0], classes[-1], _MAX_CLASSES).round().astype(int))
-    kind = np.searchsorted(classes, widths)
+    kind = np.searchsorted(classes, np.arange(widths.max(initial=0) + 1))[widths]
     ends = np.append(0, np.cumsum(np.bincount(kind)))
     unit = np.zeros(len(classes))
     np.maximum.at(unit, kind, unit_costs.astype(float))

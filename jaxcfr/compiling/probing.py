@@ -82,6 +82,6 @@ def _outlasts(rules: ArrayRules, state: Any, moves: int) -> jax.Array:
         going &= jax.vmap(rules.player)(children) != TERMINAL
         return jax.tree.map(lambda leaf: leaf[going.argmax()], children), made + 1, going.any()
 
-    start = state, 0, True
+    start: tuple[Any, Any, Any] = state, 0, True
     going: jax.Array = jax.lax.while_loop(lambda line: line[2] & (line[1] < moves), step, start)[2]
     return going

@@ -16,7 +16,15 @@ from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 
 _MAX_CHUNK, _CHUNK_BYTES = 4096, 1 << 20
-_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+# Most games take longer to compile than to expand. These settings halve that time on a CPU.
+_COMPILER: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_backend_optimization_level": 1,
+}
+if jax.__version_info__ < (0, 11):
+    _COMPILER |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 @functools.lru_cache(maxsize=32)
@@ -36,7 +44,7 @@ def programs(kind: Any, shapes: tuple[Any, ...]) -> tuple[Any, int, Any, Any]:
 
     def lowered(function: Callable[..., Any], *inputs: Any) -> Any:
         batched = jax.vmap(function, (None, *(0,) * len(inputs)))
-        return jax.jit(batched, compiler_options=_OPTIONS).lower(rules, *inputs)
+        return jax.jit(batched, compiler_options=_COMPILER).lower(rules, *inputs)
 
     states = [jax.ShapeDtypeStruct((chunk, *leaf.shape), leaf.dtype) for leaf in leaves]
     numbers = jax.ShapeDtypeStruct((chunk,), np.int32)

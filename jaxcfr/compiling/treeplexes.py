@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcfr.compiling.decisions import Bools, Decisions, Ints
+from jaxcfr.compiling.histories import runs
 from jaxcfr.compiling.padding import Costs, Placement, index_array, place_infosets, rank_within
 from jaxcfr.kernels.treeplex import Block, Treeplex
 
@@ -21,12 +22,15 @@ class LaidOut(NamedTuple):
 def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
     """The infosets that offer a choice on the way to any of these sequences."""
     # The extra last entry is the owner, -1, of the empty sequence.
-    ends = np.zeros(len(decisions.infosets) + 1, bool)
-    ends[decisions.owner[sequences]] = True
-    on_path = ends.tolist()
-    for infoset, above in _children_first(decisions.owner[decisions.parent]):
-        on_path[above] |= on_path[infoset]
-    choices: Bools = np.array(on_path[:-1], bool) & (decisions.width > 1)
+    above, on_path = decisions.owner[decisions.parent], np.zeros(len(decisions.width) + 1, bool)
+    on_path[decisions.owner[sequences]] = on_path[-1] = True
+    found: Ints = np.flatnonzero(on_path[:-1])
+    while len(found):
+        found = above[found]
+        found = found[~on_path[found]]
+        on_path[found] = True
+        found = _distinct(found)
+    choices: Bools = on_path[:-1] & (decisions.width > 1)
     return choices
 
 
@@ -38,8 +42,8 @@ def lay_out_treeplex(
     parent, width, first = _with_relays(decisions, keep, nearest[decisions.parent[keep]])
     num_sequences = decisions.num_sequences + len(parent)  # with room for relays
     owner = np.full(num_sequences, -1)
-    infoset = np.repeat(np.arange(len(width)), width)
-    owner[first[infoset] + rank_within(infoset)] = infoset
+    infoset, action = runs(width)
+    owner[first[infoset] + action] = infoset
     above = owner[parent]
     sibling_rank = rank_within(parent)
     fan_out = np.zeros(len(parent) + 1, int)
@@ -74,9 +78,9 @@ def lay_out_treeplex(
     for place, mask in zip(placements, masks, strict=True):
         parents = np.zeros(mask[:, 0].shape, int)
         parents[place.level, place.column] = parent_slot[place.infosets]
-        runs = np.repeat(mask, hands[0], axis=2) if hands and hands[0] < _SHORT_ROW else None
+        joined = np.repeat(mask, hands[0], axis=2) if hands and hands[0] < _SHORT_ROW else None
         blocks.append(
-            Block(mask, index_array(parents, num_slots), children(start, mask.shape), runs)
+            Block(mask, index_array(parents, num_slots), children(start, mask.shape), joined)
         )
         start += mask.size
     treeplex = Treeplex(tuple(blocks), children(0, (decisions.num_entries,)), hands)
@@ -109,10 +113,9 @@ def _with_relays(decisions: Decisions, keep: Bools, parent: Ints) -> tuple[Ints,
 def _fill(place: Placement, width: Ints) -> tuple[Bools, Ints, Ints, Ints]:
     """A block's mask, and for each legal action its infoset, its index and its flat position."""
     mask = np.zeros((place.level.max() + 1, width.max(), place.column.max() + 1), bool)
-    member = np.repeat(np.arange(len(width)), width)
-    action = rank_within(member)
+    member, action = runs(width)
     position = np.ravel_multi_index((place.level[member], action, place.column[member]), mask.shape)
-    mask.flat[position] = True
+    mask.reshape(-1)[position] = True
     return mask, member, action, position
 
 
@@ -127,13 +130,18 @@ def _nearest_kept(decisions: Decisions, keep: Bools) -> Ints:
 
 
 def _heights(above: Ints) -> Ints:
-    """The length of the longest path down from each node."""
-    height = [0] * (len(above) + 1)
-    for node, parent in _children_first(above):
-        height[parent] = max(height[parent], height[node] + 1)
-    return np.array(height[:-1], int)
+    """The length of the longest path down from each node, given its parent or -1."""
+    waiting = np.bincount(above + 1, minlength=len(above) + 1)[1:]  # children with no height yet
+    ready: Ints = np.flatnonzero(waiting == 0)
+    height, level = np.zeros(len(above), int), 0
+    while len(ready):
+        height[ready] = level
+        parents = above[ready]
+        parents = parents[parents >= 0]
+        np.subtract.at(waiting, parents, 1)
+        ready, level = _distinct(parents[waiting[parents] == 0]), level + 1
+    return height
 
 
-def _children_first(above: Ints) -> "zip[tuple[int, int]]":
-    """Each node with its parent (-1 for none), given that parents have the lower numbers."""
-    return zip(reversed(range(len(above))), above[::-1].tolist(), strict=True)
+def _distinct(numbers: Ints) -> Ints:
+    return np.unique(numbers) if len(numbers) > 1 else numbers

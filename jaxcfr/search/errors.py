@@ -9,11 +9,13 @@ ever, such moves are not counted, and whoever stands to gain must be able to for
 import math
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxcfr.compiling.decisions import Bools, Floats, Ints
 from jaxcfr.search.backup import choose
-from jaxcfr.search.iteration import Plan, blank_values, settle
+from jaxcfr.search.iteration import settle
+from jaxcfr.search.plan import Plan, blank_values
 from jaxcfr.search.states import components
 
 _ROUGH, _FINE = 0.1, 1e-6  # residuals for counting moves
@@ -22,7 +24,10 @@ _ROUGH, _FINE = 0.1, 1e-6  # residuals for counting moves
 class Choices(NamedTuple):
     best: Ints  # [decision]: a row of the plan's tables
     loss: Floats  # [move, decision]: what the mover gives up by it; infinite if it is illegal
-    residual: float  # the most that a backup would change a decision's value
+    change: Floats  # [move, decision]: the most that taking it would change any player's value
+
+    def residual(self, moves: Ints) -> float:
+        return float(np.take_along_axis(self.change, moves[None], axis=0).max(initial=0))
 
 
 class Verdict(NamedTuple):
@@ -33,19 +38,19 @@ class Verdict(NamedTuple):
 
 def choices(plan: Plan, values: Floats) -> Choices:
     count = plan.counts[0]
-    mover, children, legal, rewards = (x if x is None else x[..., :count] for x in plan.decisions)
+    mover, children, legal, rewards = jax.tree.map(lambda x: x[..., :count], plan.decisions)
     below = values.take(children, axis=1).swapaxes(0, 1)
     below = below if rewards is None else below + rewards
     top, best = choose(mover, below, legal)
     loss = np.take_along_axis(top - below, mover[None, None], axis=1)[:, 0]
-    residual = float(abs(top - values[:, :count]).max(initial=0))
-    return Choices(np.asarray(best), np.where(legal, loss, np.inf), residual)
+    change = abs(below - values[:, :count]).max(axis=1)
+    return Choices(np.asarray(best), np.where(legal, loss, np.inf), change)
 
 
 def judge(plan: Plan, values: Floats, residual: float, tolerance: float) -> Verdict:
     """The error of values that `settle` gave, or any number above the tolerance if it is."""
     found = choices(plan, values)
-    residual = max(residual, found.residual)
+    residual = max(residual, found.residual(found.best))
     margin = 3 * min(tolerance, 1_000 * residual)
     while True:
         verdict = _judge_within(plan, values, found, residual, margin)
@@ -61,26 +66,27 @@ def _judge_within(
 ) -> Verdict:
     near, nowhere = found.loss <= margin, np.zeros(0, int)
     label = np.full(values.shape[1], -1)
-    if (moves := _most_moves(plan, near, label)) < math.inf:
+    if (moves := _most_moves(plan, near, label, patient=False)) < math.inf:
         return Verdict(residual * moves, found.best, nowhere)
 
     label = _endless_sets(plan, *_edges(plan, near))
     inside = np.flatnonzero(label >= 0)
     if not len(inside):
+        return Verdict(residual * _most_moves(plan, near, label), found.best, nowhere)
+    if _pays_within(plan, near, label):
         return Verdict(math.inf, found.best, nowhere)
-    best, overrated = _ways_out(plan, values, near, label, found.best, margin)
+    best, overrated = _ways_out(plan, values, near, label, found.best, residual)
     if len(overrated):
         return Verdict(math.inf, best, overrated)
     # Such a set counts as one state, so its values must agree.
     example = np.zeros(label.max() + 1, int)
     example[label[inside]] = inside
     spread = 2 * abs(values[:, inside] - values[:, example[label[inside]]]).max()
-    given_up = np.take_along_axis(found.loss, best[None], axis=0).max(initial=0)
-    error = (residual + spread + given_up) * (_most_moves(plan, near, label) + 1)
+    error = (residual + spread + found.residual(best)) * (_most_moves(plan, near, label) + 1)
     return Verdict(float(error), best, nowhere)
 
 
-def _most_moves(plan: Plan, near: Bools, label: Ints) -> float:
+def _most_moves(plan: Plan, near: Bools, label: Ints, patient: bool = True) -> float:
     """The most moves on cycles that nearly best play can be expected to make, outside the sets."""
     groups, start = [], 0
     for group, sizes in zip((plan.decisions, plan.chances), np.diff(plan.starts.T), strict=True):
@@ -94,7 +100,7 @@ def _most_moves(plan: Plan, near: Bools, label: Ints) -> float:
     legal = np.pad(near, ((0, 0), (0, len(groups[0].mover) - near.shape[1])))
     decisions = groups[0]._replace(mover=0 * groups[0].mover, weights=legal)
     counting = plan._replace(decisions=decisions, chances=groups[1])
-    moves = settle(counting, blank_values(plan, 1), _ROUGH if label.max() < 0 else _FINE)
+    moves = settle(counting, blank_values(plan, 1), _ROUGH if label.max() < 0 else _FINE, patient)
     return math.inf if moves is None else float(moves.max()) / (1 - _ROUGH)
 
 
@@ -119,11 +125,20 @@ def _endless_sets(plan: Plan, source: Ints, target: Ints) -> Ints:
         source, target = source[stays], target[stays]
 
 
+def _pays_within(plan: Plan, near: Bools, label: Ints) -> bool:
+    """Whether roaming a set brings rewards, which would add up however small they are."""
+    if plan.decisions.rewards is None:
+        return False
+    move, place = np.nonzero(near)
+    stays = (label[place] >= 0) & (label[plan.decisions.children[move, place]] == label[place])
+    return bool(plan.decisions.rewards[move[stays], :, place[stays]].any())
+
+
 def _ways_out(
-    plan: Plan, values: Floats, near: Bools, label: Ints, best: Ints, margin: float
+    plan: Plan, values: Floats, near: Bools, label: Ints, best: Ints, noise: float
 ) -> tuple[Ints, Ints]:
     """Best moves that head for the end where that gains, and the places that have no such way."""
-    stuck = (label >= 0) & (abs(values).max(axis=0) > margin)
+    stuck = (label >= 0) & (abs(values).max(axis=0) > noise)
     count, best = plan.counts[0], best.copy()
     while True:
         acting, drawing = np.flatnonzero(stuck[:count]), np.flatnonzero(stuck[count:])

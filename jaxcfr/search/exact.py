@@ -13,7 +13,8 @@ from jaxcfr.compiling.batches import Batched
 from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.compiling.rows import RowTable, packed
 from jaxcfr.search.errors import choices, judge
-from jaxcfr.search.iteration import ROUNDING, Plan, arrange, blank_values, settle
+from jaxcfr.search.iteration import ROUNDING, settle
+from jaxcfr.search.plan import Plan, arrange, blank_values
 from jaxcfr.search.states import list_states
 from jaxcfr.statements import statement
 
@@ -55,7 +56,8 @@ class StateSolution:
         return self._actions.take(self._numbers(states))
 
     def _numbers(self, states: Any) -> Ints:
-        known, structure = jax.tree.flatten(self.states)
+        known = jax.tree.leaves(self.states)
+        structure: Any = jax.tree.structure(self.states)
         given = [np.asarray(leaf) for leaf in structure.flatten_up_to(states)]
         batch = given[0].shape[: max(0, given[0].ndim + 1 - known[0].ndim)]
         columns, changed = [], np.zeros(math.prod(batch), bool)
@@ -129,7 +131,8 @@ def _solved(plan: Plan, values: Floats, tolerance: float, name: str) -> tuple[Fl
         if settled is None or restarts > _MAX_RESTARTS:
             raise ValueError(
                 f"the values of {name} do not settle: a cycle of states may pay without end or "
-                "almost never be left, or players with unopposed interests may never agree"
+                "almost never be left, or, unless two players' payoffs sum to zero, no "
+                "pure strategies may be stable"
             )
         values = settled
         if not np.diff(plan.starts, axis=0)[plan.has_cycles].any():

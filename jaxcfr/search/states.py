@@ -1,6 +1,5 @@
 """List the distinct states of a game, and order them so that values can flow backward."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,8 @@ from jaxcfr.compiling.rules import CHANCE, TERMINAL
 _MAX_DEPTH = 10_000
 _MOVES_PER_STATE = 20  # the limit on moves, as a multiple of that on states
 _WIDE = 100_000  # so many waiting states call for an estimate
-_MAX_LINES, _LINE_LENGTH = 100_000, 60
+_LINES, _LINE_LENGTH = 8_192, 256
+_DOUBT = 200  # meetings of lines that luck alone may have spared
 
 
 class Graph(NamedTuple):
@@ -71,16 +71,17 @@ def list_states(batched: Batched, name: str, limit: int) -> Graph:
         width.append(widths)
 
     numbered(root)
-    depth, estimated = 0, False
+    depth, next_estimate = 0, _WIDE
     while width.count < (end := len(table)):
         if (depth := depth + 1) > _MAX_DEPTH:
             raise ValueError(
                 f"{name} has states over {_MAX_DEPTH:,} moves from the start: does it end?"
             )
         for start in range(width.count, end, batched.span):
-            if not estimated and len(table) - start > _WIDE:
-                estimated = True
-                _check_variety(batched, name, limit)
+            if len(table) - start > next_estimate:
+                next_estimate *= 4
+                waiting = [leaf.rows[start:] for leaf in leaves]
+                _check_variety(batched, waiting, mover.rows[start:], name, limit)
             expand(start, min(start + batched.span, end))
     return Graph(
         table=table,
@@ -96,27 +97,30 @@ def list_states(batched: Batched, name: str, limit: int) -> Graph:
     )
 
 
-def _check_variety(batched: Batched, name: str, limit: int) -> None:
-    """Refuse a game in which random lines of play meet too seldom to have few states.
+def _check_variety(batched: Batched, states: Leaves, mover: Ints, name: str, limit: int) -> None:
+    """Refuse a game in which random lines of play from these states meet too seldom.
 
-    If a depth has n states, two independent lines are in the same one with probability 1/n or more.
+    If `a` states are on just one line and `b` on two, at least `a * a / (2 * b)` are expected to be
+    on none (Chao's bound).
     """
-    rng = np.random.default_rng(0)
-    states, mover, _, _ = batched.root()
-    going = np.zeros(min(math.isqrt(60 * limit), _MAX_LINES), int)
-    for _ in range(_LINE_LENGTH):
-        if (expected := len(going) * (len(going) - 1) / 2 / limit) <= 20:
+    rng, table, sightings = np.random.default_rng(0), RowTable(), []
+    line, going = np.arange(_LINES), rng.integers(len(mover), size=_LINES)
+    for step in range(1, _LINE_LENGTH + 1):
+        alive = mover[going] != TERMINAL
+        if not alive.any():
             return
-        states, mover = select(states, going), mover[going]
+        line, states, mover = line[alive], select(states, going[alive]), mover[going[alive]]
         moves = batched.moves(states, mover)
         drawn = np.cumsum(moves.width) - 1 - rng.integers(moves.width)
-        states, mover, _, _ = batched.children(
-            states, mover, moves.parent[drawn], moves.move[drawn]
-        )
-        counts = np.bincount(RowTable().add(packed(states))[0])
-        if counts @ (counts - 1) / 2 < expected / 2 - 10:
-            raise _too_many(name, f"more than {limit:,} states", limit)
-        going = np.flatnonzero(mover != TERMINAL)
+        found = batched.children(states, mover, moves.parent[drawn], moves.move[drawn])
+        states, mover, going = found.states, found.mover, np.arange(len(line))
+        sightings.append(table.add(packed(states))[0].astype(int) * _LINES + line)
+        if step.bit_count() == 1:
+            pairs = np.sort(np.concatenate(sightings))
+            lines = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // _LINES)
+            once, twice = np.count_nonzero(lines == 1), np.count_nonzero(lines == 2)
+            if once**2 / (2 * twice + _DOUBT) > 1.5 * limit:
+                raise _too_many(name, f"more than {limit:,} states", limit)
 
 
 def _too_many(name: str, amount: str, limit: int) -> ValueError:
