@@ -114,7 +114,7 @@ def our_costs(spec: str) -> dict[str, Any]:
     import jax
 
     import jaxcfr
-    from jaxcfr.running.engine import advance, compiler_options, measure_average
+    from jaxcfr.running.engine import compiler_options, measure_average
 
     first = jaxcfr.solve(spec, "cfr+", 300)
     game = first.game
@@ -139,7 +139,7 @@ def our_costs(spec: str) -> dict[str, Any]:
 
     with jax.enable_x64(True):
         inputs = jax.device_put((game, first.state))
-        steps = jax.jit(lambda game, state, count: advance(first.solver, game, state, count))
+        steps = jax.jit(lambda game, state, count: first.solver.advance(game, state, count))
 
         def time_loop(loop: Any) -> float:
             compiled = loop.lower(*inputs, 1).compile()

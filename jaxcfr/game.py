@@ -1,6 +1,7 @@
 """The compiled game: a pytree of padded arrays, with its names on the host."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -27,6 +28,7 @@ class Game:
     stages: tuple[Stage, ...]
     numberings: tuple[Numbering, ...]  # per player
     origin: Origin
+    aids: dict[str, Any] = dataclasses.field(default_factory=dict)  # see `having`
 
     @classmethod
     def compiled(cls, tree: Outline, layout: Layout) -> "Game":
@@ -45,6 +47,15 @@ class Game:
     def master(self) -> "Game":
         """The game with its original float64 NumPy arrays, wherever this copy lives."""
         return self._of(self.origin.source)
+
+    def having(self, name: str, make: Callable[["Game"], Any]) -> "Game":
+        """The game with arrays that only some methods need, made once on the host, in `aids`."""
+        if name in self.aids:
+            return self
+        made = self.origin.source.aids
+        if name not in made:
+            made[name] = make(self.master)
+        return dataclasses.replace(self, aids={**self.aids, name: made[name]})
 
     @property
     def tree(self) -> Outline:

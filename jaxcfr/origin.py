@@ -24,6 +24,7 @@ class Source:
     tree: Outline
     layout: Layout | None  # None where payoffs were traced, so that only names are known
     stamp: bytes = dataclasses.field(default_factory=lambda: secrets.token_bytes(6))
+    aids: dict[str, Any] = dataclasses.field(default_factory=dict)  # see `Game.having`
 
     @functools.cached_property
     def complete(self) -> Layout:
@@ -76,8 +77,8 @@ class Origin:
             return source
         if isinstance(self.stamp, jax.core.Tracer):
             raise ValueError(
-                "this needs the game on the host, but it is being traced: "
-                "use jaxcfr.pure, or close over the game instead of passing it to jit"
+                "this needs the game on the host, but it is being traced: use jaxcfr.pure, "
+                "pass solver.prepare(game) to jit, or close over the game"
             )
         if np.ndim(self.stamp) > 1:
             raise ValueError("this is a batch: take one with jax.tree.map(lambda x: x[i], batch)")

@@ -114,7 +114,7 @@ FORGETS = move(0, "first", **{a: move(0, "forgot", x=WIN, y=LOSS) for a in "ab"}
         (Chain(math.inf), "does it end"),
         (Chain, "not its class"),
         (42, "initial state"),
-        ("lduc", "Did you mean leduc.*battleship, goofspiel"),
+        ("lduc", "Did you mean leduc.*battleship, .*goofspiel"),
         ("leduc(rank=3)", "Valid: ranks, suits, players, bets, raises"),
         ("leduc(ranks=2.5)", "ranks must be a whole number"),
         ("leduc(3)", "key=value"),

@@ -15,7 +15,7 @@ from trees import chance, flat, leaf, move
 
 import jaxcfr
 from jaxcfr.compiling import padding
-from jaxcfr.solvers.algorithms import ALGORITHMS
+from jaxcfr.solvers.algorithms import UPDATE_RULES
 
 
 class Ascent(jaxcfr.Rule):
@@ -38,7 +38,7 @@ def saved(kuhn, tmp_path):
 
 @pytest.mark.parametrize(
     ("algorithm", "dtype"),
-    [*((name, "float64") for name in ALGORITHMS), ("dcfr(alpha=1.7,beta=-inf)", "float32")],
+    [*((name, "float64") for name in UPDATE_RULES), ("dcfr(alpha=1.7,beta=-inf)", "float32")],
 )
 @pytest.mark.parametrize("spec", ["openspiel:liars_dice(dice_sides=3)", "liars_dice(sides=3)"])
 def test_resuming_gives_the_same_bits(load, tmp_path, spec, algorithm, dtype):

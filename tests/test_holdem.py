@@ -22,7 +22,7 @@ import jaxcfr
 from jaxcfr import pure
 from jaxcfr.holdem import Spot, read_spot, view
 from jaxcfr.holdem.plan import Plan
-from jaxcfr.solvers.algorithms import ALGORITHMS
+from jaxcfr.solvers.algorithms import UPDATE_RULES
 
 SPOTS = Path(__file__).parent / "data" / "holdem"
 LIBRATUS = Path(__file__).parents[2] / "shared" / "data" / "libratus"
@@ -302,7 +302,7 @@ def turn():
     return jaxcfr.load(small())
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", UPDATE_RULES)
 def test_every_algorithm_converges_and_resumes_with_the_same_bits(turn, name, tmp_path):
     first = jaxcfr.solve(turn, name, 7, checkpoint=tmp_path / "run")
     count = 1000 if name == "regret-matching" else 300  # simultaneous updates are slower
@@ -416,4 +416,4 @@ def test_a_spot_that_will_not_fit_is_refused_with_what_to_cut():
 def test_a_turn_lowers_cleanly_for_cuda(name):
     game = jaxcfr.load(small(locks=LOCKS))
     assert len(game.stages) == 2 <= game.tree.plan.num_symmetries
-    assert cuda_hazards(ALGORITHMS[name](), game) == set()
+    assert cuda_hazards(UPDATE_RULES[name](), game) == set()

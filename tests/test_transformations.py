@@ -10,7 +10,7 @@ from trees import Matrix, flat
 
 import jaxcfr
 from jaxcfr import pure
-from jaxcfr.solvers.algorithms import ALGORITHMS
+from jaxcfr.solvers.algorithms import UPDATE_RULES
 
 
 def run(solver, game, count=30):
@@ -124,10 +124,10 @@ def test_solve_never_retraces_for_new_numbers():
     assert compilations
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", UPDATE_RULES)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_step_keeps_shapes_and_dtypes(kuhn, x64, name, dtype):
-    solver = ALGORITHMS[name]()
+    solver = UPDATE_RULES[name]()
     state = jax.eval_shape(lambda: solver.init(kuhn, dtype))
     chex.assert_trees_all_equal_shapes_and_dtypes(jax.eval_shape(solver.step, kuhn, state), state)
     assert {str(leaf.dtype) for leaf in jax.tree.leaves(state.learners)} == {dtype}
@@ -197,10 +197,10 @@ def cuda_hazards(solver, game):
     return gpu_hazards(lambda *xs: everything(*structure.unflatten(xs)), *leaves)
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", UPDATE_RULES)
 @pytest.mark.parametrize("spec", ["openspiel:liars_dice(dice_sides=5)", "kuhn(players=3)"])
 def test_the_step_lowers_cleanly_for_cuda(load, spec, name):
-    assert cuda_hazards(ALGORITHMS[name](), load(spec)) == set()
+    assert cuda_hazards(UPDATE_RULES[name](), load(spec)) == set()
 
 
 @pytest.mark.parametrize("spec", ["liars_dice(sides=5)", "leduc(ranks=17,raises=1)"])

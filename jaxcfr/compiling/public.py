@@ -15,7 +15,7 @@ from jaxcfr.compiling.listing import list_histories
 from jaxcfr.compiling.padding import Costs, index_array, rank_within
 from jaxcfr.compiling.rules import PublicState, python_rules
 from jaxcfr.compiling.tree import Outline, Tree
-from jaxcfr.compiling.treeplexes import choices_before, lay_out_treeplex
+from jaxcfr.compiling.treeplexes import LaidOut, choices_before, lay_out_treeplex
 from jaxcfr.compiling.walk import CHANCE_TOLERANCE, walk
 from jaxcfr.kernels.payoff import MatrixPayoff
 
@@ -249,6 +249,10 @@ def public_layout(tree: PublicTree) -> Layout:
         players.append(
             lay_out_treeplex(decisions, keep, Costs.for_payoffs(len(ends), *hands), hands)
         )
+    return single_stage(tree, players, matrix_operators(tree, players))
+
+
+def matrix_operators(tree: PublicTree, players: list[LaidOut]) -> list[MatrixPayoff]:
     slots = [p.nearest_slot[ends] for p, ends in zip(players, tree.sequences.T, strict=True)]
     operators = []
     for player, laid_out in enumerate(players):
@@ -272,7 +276,7 @@ def public_layout(tree: PublicTree) -> Layout:
                 segments=segments,
             )
         )
-    return single_stage(tree, players, operators)
+    return operators
 
 
 def _check_cells(what: str, cells: int) -> None:

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcfr.game import Game
-from jaxcfr.kernels.stages import Play, Site, on_board, traverse
-from jaxcfr.kernels.sums import take
+from jaxcfr.kernels.stages import Play, Site, traverse
 from jaxcfr.kernels.treeplex import Blocks, Reduction, expectation, maximum, up
 from jaxcfr.policy import Policy
 
@@ -36,7 +35,7 @@ def measure(game: Game, strategy_at: Callable[[Site, int], Blocks], dtype: Any) 
 @jax.jit
 def measure_policy(game: Game, policy: Policy) -> jax.Array:
     """`measure` for a policy."""
-    return measure(game, *_reader(game, policy))
+    return measure(game, *policy_reader(game, policy))
 
 
 def expected_values(game: Game, policy: Policy) -> jax.Array:
@@ -90,7 +89,7 @@ def _record(
     note: Callable[[Site, Blocks], Blocks],
 ) -> tuple[jax.Array, list[jax.Array]]:
     """A player's value, and for each stage what `note` makes of the action values, by slot."""
-    strategy_at, dtype = _reader(game, policy)
+    strategy_at, dtype = policy_reader(game, policy)
 
     def finish(site: Site, _: int, play: Play, __: None, values: jax.Array, notes: Any) -> Any:
         treeplex = site.treeplexes[player]
@@ -105,10 +104,10 @@ def _record(
 
 
 def _playing(strategy_at: Callable[[Site, int], Blocks]) -> Callable[[Site, int, Any], Any]:
-    return lambda site, player, _: (site.play(player, strategy_at(site, player)), None)
+    return lambda site, player, carry: (site.play(player, strategy_at(site, player)), None, carry)
 
 
-def _reader(game: Game, policy: Policy) -> tuple[Callable[[Site, int], Blocks], Any]:
+def policy_reader(game: Game, policy: Policy) -> tuple[Callable[[Site, int], Blocks], Any]:
     """A function that gives a policy's blocks at a site, and the policy's dtype."""
     if (found := [p.shape for p in policy.probabilities]) != game.shapes:
         raise ValueError(
@@ -120,7 +119,7 @@ def _reader(game: Game, policy: Policy) -> tuple[Callable[[Site, int], Blocks], 
     def strategy_at(site: Site, player: int) -> Blocks:
         treeplex = site.treeplexes[player]
         # A relay's only action reads the empty sequence's 1.
-        rows = take(arrays[player], on_board(site.seats[player].sequence, site.board))
-        return treeplex.obey(tuple(map(jnp.multiply, treeplex.split(rows), treeplex.masks)))
+        blocks = site.read(player, arrays[player])
+        return treeplex.obey(tuple(map(jnp.multiply, blocks, treeplex.masks)))
 
     return strategy_at, dtype

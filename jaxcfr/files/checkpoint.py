@@ -14,7 +14,10 @@ from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.files.atomic import PathLike, replacing
 from jaxcfr.solvers import rules
+from jaxcfr.solvers.ledger import Drowsy
 from jaxcfr.solvers.portable import Portable, PortableLearner
+from jaxcfr.solvers.pruning import Pruning
+from jaxcfr.solvers.responding import BestResponding, ZeroReach
 from jaxcfr.solvers.solver import Solver
 
 _FORMAT = "jaxcfr-checkpoint"
@@ -22,6 +25,12 @@ _VERSION = 1
 _FUNCTION = "<function>"
 
 # These keys are part of the format, whatever the classes come to be called.
+_METHODS: dict[str, type[Solver]] = {
+    "cfr": Solver,
+    "cfr-br": BestResponding,
+    "zero-reach": ZeroReach,
+    "pruning": Pruning,
+}
 _RULES: dict[str, type[rules.Rule]] = {
     "regret-matching": rules.RegretMatching,
     "regret-matching+": rules.RegretMatchingPlus,
@@ -30,6 +39,7 @@ _RULES: dict[str, type[rules.Rule]] = {
     "discounted+": rules.DiscountedPlus,
     "predictive": rules.Predictive,
     "predictive-discounted": rules.PredictiveDiscounted,
+    "drowsy": Drowsy,
 }
 
 
@@ -42,6 +52,7 @@ class Checkpoint:
     iterations: int
     learners: Sequence[Portable]
     history: Floats  # [check, (iteration, exploitability, nash_conv, seconds)]
+    tallies: dict[str, Any]  # as in `SolverState`
 
     def continuing(self, given: Solver | None) -> Solver:
         """The solver to go on with: the one given, if it is the same, or else the saved one."""
@@ -52,27 +63,28 @@ class Checkpoint:
                     f"the run to resume used {_spec(saved)}, not {_spec(describe(given))}"
                 )
             return given
-        if saved["rule"] not in _RULES or _FUNCTION in (
-            saved["gamma"],
-            *saved["settings"].values(),
-        ):
+        texts = (*saved["options"].values(), *saved["settings"].values())
+        if saved["method"] not in _METHODS or saved["rule"] not in _RULES or _FUNCTION in texts:
             raise ValueError(
                 f"the run to resume used {saved['name']} with a rule or schedule of your own, "
                 "which a file cannot hold: pass the same solver as algorithm="
             )
-        rule = _RULES[saved["rule"]](**{key: float(x) for key, x in saved["settings"].items()})
-        return Solver(rule, float(saved["gamma"]), saved["alternating"], saved["name"])
+        rule = _RULES[saved["rule"]](**_read(saved["settings"]))
+        return _METHODS[saved["method"]](rule, name=saved["name"], **_read(saved["options"]))
 
 
 def describe(solver: Solver) -> dict[str, Any]:
     """A solver as JSON data. Functions are noted, but cannot be recorded."""
-    kind = type(solver.rule)
+
+    def key(table: dict[str, Any], kind: type) -> str:
+        return next((key for key, known in table.items() if known is kind), kind.__name__)
+
     return {
         "name": solver.name,
-        "rule": next((key for key, rule in _RULES.items() if rule is kind), kind.__name__),
-        "settings": {key: _plain(value) for key, value in vars(solver.rule).items()},
-        "gamma": _plain(solver.gamma),
-        "alternating": solver.alternating,
+        "method": key(_METHODS, type(solver)),
+        "options": {k: _plain(x) for k, x in vars(solver).items() if k not in ("name", "rule")},
+        "rule": key(_RULES, type(solver.rule)),
+        "settings": {k: _plain(x) for k, x in vars(solver.rule).items()},
     }
 
 
@@ -92,6 +104,7 @@ def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> N
     def arrays() -> Iterator[tuple[str, Any]]:
         yield "record", np.frombuffer(json.dumps(record).encode(), np.uint8)
         yield "history", checkpoint.history
+        yield from ((f"tallies/{name}", tally) for name, tally in checkpoint.tallies.items())
         for player, decisions in enumerate(tree.players):
             learner = checkpoint.learners[player]
             yield f"player{player}/average", decisions.to_file(learner.average)
@@ -152,23 +165,27 @@ def _unpack(record: dict[str, Any], arrays: dict[str, Any], tree: Outline) -> Ch
         if record["strategy"]:
             strategy = decisions.from_file(arrays.pop(f"player{player}/strategy"))
         learners.append(PortableLearner(average, strategy, memory))
-    return Checkpoint(
-        record["solver"], record["dtype"], record["iterations"], learners, arrays["history"]
-    )
+    tallies = {k.partition("/")[2]: x for k, x in arrays.items() if k.startswith("tallies/")}
+    progress = record["dtype"], record["iterations"], learners, arrays["history"], tallies
+    return Checkpoint(record["solver"], *progress)
 
 
 def _spec(solver: dict[str, Any]) -> str:
-    settings = {**solver["settings"], **{key: solver[key] for key in ("gamma", "alternating")}}
+    settings = solver["settings"] | solver["options"]
     return f"{solver['name']}({', '.join(f'{key}={value}' for key, value in settings.items())})"
 
 
 def _plain(value: Any) -> Any:
-    leaves = jax.tree.leaves(value)
-    if callable(value) or any(map(callable, leaves)):
+    if value is None or isinstance(value, bool | str):
+        return value
+    if any(map(callable, leaves := jax.tree.leaves(value))) or callable(value):
         return _FUNCTION
-    # JSON has no infinity, so numbers are kept as the text that `float` reads back exactly.
-    texts = [
-        str(leaf if isinstance(leaf, bool | str) else np.asarray(leaf, float).tolist())
-        for leaf in leaves
-    ]
-    return ", ".join(texts)
+    numbers = np.concatenate([np.ravel(leaf) for leaf in leaves] or [[]]).tolist()
+    if len(numbers) != 1 or isinstance(numbers[0], str):
+        return str(numbers)
+    # JSON has no infinity.
+    return numbers[0] if np.isfinite(numbers[0]) else [str(numbers[0])]
+
+
+def _read(plain: dict[str, Any]) -> dict[str, Any]:
+    return {key: float(x[0]) if isinstance(x, list) else x for key, x in plain.items()}

@@ -51,7 +51,19 @@ class CardPayoff:
     other_weights: Data  # [other's hand]
     rankings: Ranking  # after the first street, with a leading axis of boards
     num_folds: int = dataclasses.field(metadata={"static": True})  # the first part
-    num_showdowns: int = dataclasses.field(metadata={"static": True})
+    num_showdowns: int = dataclasses.field(metadata={"static": True})  # -1 if they pay as folds
+
+    def paying_one(self) -> "CardPayoff":
+        """The operator whose every payoff is 1, where a showdown is just another fold."""
+        shift = np.array([[0], [len(self.sources) - self.num_showdowns]], self.rows.dtype)
+        return dataclasses.replace(
+            self,
+            rows=(self.rows + shift) * (self.amounts != 0),
+            amounts=(self.amounts != 0).astype(self.amounts.dtype),
+            rankings=dataclasses.replace(self.rankings, ties=None, equity=None),
+            num_folds=len(self.sources),
+            num_showdowns=-1,
+        )
 
     def __call__(self, others: Sequence[jax.Array], board: Any, dtype: Any) -> jax.Array:
         if not len(self.sources):  # a street with no bets
@@ -70,7 +82,9 @@ class CardPayoff:
             lists = bounds[1:, first] - bounds[:-1, first]
             twins = materialise(take(by_hand[:, first], ranking.twin))
             outcomes[0] = transposed(_without_cards(lists, ranking) + twins)
-        if ranking.equity is not None:
+        if self.num_showdowns < 0:
+            outcomes[1] = outcomes[0]
+        elif ranking.equity is not None:
             equity = ranking.equity.astype(dtype)
             outcomes[1] = jnp.matmul(reach[last], equity, precision="highest")
         elif ranking.ties is not None:

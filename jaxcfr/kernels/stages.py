@@ -74,6 +74,12 @@ class Site(NamedTuple):
     seats: tuple[Seat, ...]
     treeplexes: list[Treeplex]  # with this board's locks
     entries: list[jax.Array]  # each player's own probability of arriving
+    marks: list[jax.Array | None]  # each player's `Play.marks` on arriving
+
+    def read(self, player: int, by_sequence: Data) -> Blocks:
+        """This board's part of an array over the player's sequences in the whole game."""
+        rows = take(jnp.asarray(by_sequence), on_board(self.seats[player].sequence, self.board))
+        return self.treeplexes[player].split(rows)
 
     def write(self, arrays: _T, part: _T) -> _T:
         """The whole stage's arrays, with this board's part replaced."""
@@ -91,6 +97,7 @@ class Play(NamedTuple):
 
     strategy: Blocks
     plan: jax.Array
+    marks: jax.Array | None = None  # [slot]: any second product that later stages should continue
 
 
 class Report(NamedTuple):
@@ -115,29 +122,34 @@ def traverse(
     players: Sequence[int],
     dtype: Any,
     carry: _T,
-    play: Callable[[Site, int, _T], tuple[Play, Any]],
+    play: Callable[[Site, int, _T], tuple[Play, Any, _T]],
     finish: Callable[[Site, int, Play, Any, jax.Array, _T], tuple[jax.Array, _T]],
 ) -> tuple[list[Report], _T]:
     """Visit every site: go down, apply the payoffs, add what later stages give, and finish.
 
     Args:
         players: those whose values are wanted.
-        play: (site, player, carry) to that player's play, and anything for `finish`.
+        play: (site, player, carry) to that player's play, anything for `finish`, and the carry.
         finish: (site, player, play, that extra, immediate values, carry) to the values of the
             entries, which it finds by a sweep up, and the new carry.
     """
 
-    def visit(index: int, board: Any, entries: list[jax.Array], carry: _T) -> tuple[Any, _T]:
+    def visit(index: int, board: Any, arrival: Any, carry: _T) -> tuple[Any, _T]:
         seats, deal = stages[index].seats, stages[index].deal
-        site = Site(index, board, seats, [locked_treeplex(s, board, dtype) for s in seats], entries)
-        plays, extras = zip(*(play(site, p, carry) for p in range(len(seats))), strict=True)
+        treeplexes = [locked_treeplex(seat, board, dtype) for seat in seats]
+        site = Site(index, board, seats, treeplexes, *arrival)
+        plays, extras = [], []
+        for player in range(len(seats)):
+            played, extra, carry = play(site, player, carry)
+            plays.append(played)
+            extras.append(extra)
         plans = [played.plan for played in plays]
         immediate = [seats[p].payoff(plans[:p] + plans[p + 1 :], board, dtype) for p in players]
         expected = [
             jnp.sum(values * plans[p]) for p, values in zip(players, immediate, strict=True)
         ]
         if deal is not None:
-            later, carry = follow(index, deal, board, plans, carry)
+            later, carry = follow(index, deal, board, plays, carry)
             for i, (player, report) in enumerate(zip(players, later, strict=True)):
                 immediate[i] = _with_later(deal, player, board, immediate[i], report.entries)
                 expected[i] += report.expected
@@ -147,15 +159,17 @@ def traverse(
             reports.append(Report(worth, value))
         return reports, carry
 
-    def follow(index: int, deal: Deal, board: Any, plans: list[jax.Array], carry: _T) -> Any:
-        entries = materialise(list(map(take, plans, deal.exits)))
+    def follow(index: int, deal: Deal, board: Any, plays: list[Play], carry: _T) -> Any:
+        pairs = list(zip(plays, deal.exits, strict=True))
+        entries = materialise([take(played.plan, exits) for played, exits in pairs])
+        marks = [None if p.marks is None else take(p.marks, exits) for p, exits in pairs]
         first, copies = jnp.asarray(deal.first), jnp.asarray(deal.copies)
         parent = 0 if board is None else board
 
         def add(offset: jax.Array, sums_and_carry: tuple[Any, _T]) -> tuple[Any, _T]:
             sums, carry = sums_and_carry
             child = first[parent] + offset.astype(first.dtype)
-            reports, carry = visit(index + 1, child, entries, carry)
+            reports, carry = visit(index + 1, child, (entries, marks), carry)
             weight = copies[child].astype(dtype)
             return jax.tree.map(lambda old, new: old + weight * new, sums, reports), carry
 
@@ -164,7 +178,18 @@ def traverse(
         return lax.fori_loop(0, count, add, (zeros, carry))
 
     ones = [jnp.ones((1, *seat.treeplex.hands), dtype) for seat in stages[0].seats]
-    return visit(0, None, ones, carry)
+    return visit(0, None, (ones, ones), carry)
+
+
+def with_operators(stages: Sequence[Stage], operators: Sequence[Sequence[Payoff]]) -> list[Stage]:
+    """The same treeplexes with other payoffs, given per stage and player."""
+    return [
+        Stage(
+            tuple(dataclasses.replace(s, payoff=p) for s, p in zip(stage.seats, own, strict=True)),
+            stage.deal,
+        )
+        for stage, own in zip(stages, operators, strict=True)
+    ]
 
 
 def locked_treeplex(seat: Seat, board: Any, dtype: Any) -> Treeplex:

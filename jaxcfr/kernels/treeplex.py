@@ -22,8 +22,8 @@ _T = TypeVar("_T")
 # One `[level, action, infoset]` array per block.
 Blocks: TypeAlias = tuple[jax.Array, ...]
 
-# (action values, strategy, mask), each `[action, infoset]`, to one value per infoset.
-Reduction: TypeAlias = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+# (action values, strategy, mask, *extras), each `[action, infoset]`, to one value per infoset.
+Reduction: TypeAlias = Callable[..., jax.Array]
 
 
 @jax.tree_util.register_dataclass
@@ -172,14 +172,16 @@ def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
     return plan
 
 
-def up(treeplex: Treeplex, immediate: jax.Array, strategy: Blocks, reduce: Reduction) -> Values:
+def up(
+    treeplex: Treeplex, immediate: jax.Array, strategy: Blocks, reduce: Reduction, *extras: Blocks
+) -> Values:
     """Turn immediate values per slot into counterfactual values."""
 
     def level(values: jax.Array, inputs: tuple[Any, ...]) -> tuple[jax.Array, Any]:
-        start, children, mask, locked, gains, probabilities = inputs
+        start, children, mask, locked, gains, probabilities, *more = inputs
         if children.size:
             gains = settle(gains + total(take(values, children), axis=2))
-        reduced = reduce(gains, probabilities, mask)
+        reduced = reduce(gains, probabilities, mask, *more)
         if locked is not None:
             reduced = jnp.where(locked[0] >= 0, expectation(gains, probabilities, mask), reduced)
         reduced = settle(reduced)
@@ -195,6 +197,7 @@ def up(treeplex: Treeplex, immediate: jax.Array, strategy: Blocks, reduce: Reduc
         treeplex.locked or [None] * len(parents),
         treeplex.split(immediate),
         strategy,
+        *extras,
         strict=True,
     )
     actions: Blocks = ()

@@ -16,13 +16,13 @@ from jaxcfr.running.engine import Engine
 from jaxcfr.running.result import Check, Interrupted, Result
 from jaxcfr.running.stopping import (
     Stopping,
-    check_number,
     in_payoff_units,
     next_check,
     parse_target,
 )
 from jaxcfr.solvers.algorithms import as_solver
 from jaxcfr.solvers.rules import Rule
+from jaxcfr.solvers.settings import check_number
 from jaxcfr.solvers.solver import Solver
 
 

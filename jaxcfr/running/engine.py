@@ -35,12 +35,6 @@ _CACHE_BYTES = 16 << 20
 _LARGE_STATE_BYTES = 512 << 20
 
 
-def advance(solver: Solver, game: Game, state: SolverState, count: Any) -> SolverState:
-    """Run `count` iterations. The count is traced, so that every run shares one compilation."""
-    after: SolverState = jax.lax.fori_loop(0, count, lambda _, s: solver.step(game, s), state)
-    return after
-
-
 def measure_average(game: Game, state: SolverState) -> jax.Array:
     """`measure` for the average policy, in float64 whatever the state's precision."""
 
@@ -68,9 +62,9 @@ def _programs(structure: Any, shapes: tuple[Any, ...], dtype: str, options: Any)
     """`init`, `advance` and `measure_average`, compiled for a solver and game of these shapes."""
     solver, game = structure.unflatten(shapes)
     jit = functools.partial(jax.jit, compiler_options=dict(options))
-    start = jit(Solver.init, static_argnums=2).lower(solver, game, dtype)
+    start = jit(type(solver).init, static_argnums=2).lower(solver, game, dtype)
     state = start.out_info
-    step = jit(advance, donate_argnums=2).lower(solver, game, state, 0)
+    step = jit(type(solver).advance, donate_argnums=2).lower(solver, game, state, 0)
     programs = [start, step, jit(measure_average).lower(game, state)]
     # XLA's passes are mostly serial, so side by side they take less time but more memory.
     if sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) > _LARGE_STATE_BYTES:
@@ -88,7 +82,7 @@ class Engine:
         self.iteration = saved.iterations if saved else 0
         self._lent: weakref.WeakSet[SolverState] = weakref.WeakSet()
         with self._timed("jit"):
-            self.game = jax.device_put(game)
+            self.game = jax.device_put(solver.prepare(game))
             # One type for every number, so that alpha=2 and alpha=1.5 share a compilation.
             self.solver = jax.device_put(jax.tree.map(lambda x: np.asarray(x, dtype), solver))
             leaves, structure = jax.tree.flatten((self.solver, self.game))
@@ -99,7 +93,7 @@ class Engine:
             first_state, self._advance, self._measure = _programs(structure, shapes, dtype, options)
             state = first_state(self.solver, self.game)
             if saved is not None:
-                state = from_portable(game, saved.learners, state, saved.iterations)
+                state = from_portable(game, saved.learners, state, saved.iterations, saved.tallies)
             self._state: SolverState = self._advance(self.solver, self.game, state, 0)
             self._state.iteration.block_until_ready()
 

@@ -86,6 +86,12 @@ class Result:
         return portable_regrets(self.game, self._portable)
 
     @functools.cached_property
+    def nodes_touched(self) -> int:
+        """The sequences and payoff entries that all iterations have visited."""
+        with jax.enable_x64(True):
+            return round(float(self.solver.nodes_touched(self.game, self._state)))
+
+    @functools.cached_property
     def state(self) -> SolverState:
         """The solver's state, as NumPy arrays."""
         state: SolverState = jax.tree.map(np.array, self._state)
@@ -97,7 +103,8 @@ class Result:
 
     def to_checkpoint(self) -> Checkpoint:
         dtype, history = str(self._state.dtype), np.array(self.history, float)
-        return Checkpoint(describe(self.solver), dtype, self.iterations, self._portable, history)
+        progress = self.iterations, self._portable, history, jax.device_get(self._state.tallies)
+        return Checkpoint(describe(self.solver), dtype, *progress)
 
     @property
     def _portable(self) -> list[Unpadder]:

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,18 +25,6 @@ def next_check(done: int, every: int | None) -> int:
         power = 10 ** max(len(str(done)) - 2, 1)
         every = max(m * power for m in (1, 2, 5) if m == 1 or 10 * m * power <= done)
     return (done // every + 1) * every
-
-
-def check_number(name: str, value: Any, least: float, whole: bool = False) -> None:
-    """Raise unless the value is None, or a finite number of at least `least`."""
-    if value is not None and (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not least <= float(value) < 2**63
-        or (whole and float(value) % 1)
-    ):
-        kind = "a whole number" if whole else "a finite number"
-        raise ValueError(f"{name} must be {kind} of at least {least:g}, not {value!r}")
 
 
 def parse_target(target: Any) -> tuple[Any, bool]:

@@ -1,11 +1,18 @@
 """The named members of the CFR family: each is a rule and a weighting of the average."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from jaxcfr import specs
 from jaxcfr.solvers import rules
+from jaxcfr.solvers.ledger import Drowsy
+from jaxcfr.solvers.pruning import Pruning
+from jaxcfr.solvers.responding import BestResponding, ZeroReach
 from jaxcfr.solvers.settings import Hyperparameter
 from jaxcfr.solvers.solver import Solver
+
+# An update rule, or the spec or solver of a plain algorithm, which also brings its `gamma`.
+Learning: TypeAlias = str | Solver | rules.Rule
 
 
 def regret_matching(*, gamma: Hyperparameter = 0, alternating: bool = False) -> Solver:
@@ -76,19 +83,75 @@ def pdcfr_plus(
     return Solver(rules.PredictiveDiscounted(alpha), gamma, alternating, "pdcfr+")
 
 
-_FACTORIES: tuple[Callable[..., Solver], ...] = (
-    regret_matching,
-    cfr,
-    cfr_plus,
-    linear_cfr,
-    dcfr,
-    constant_dcfr,
-    dcfr_plus,
-    pcfr_plus,
-    sapcfr_plus,
-    pdcfr_plus,
-)
-ALGORITHMS = {factory().name: factory for factory in _FACTORIES}
+def cfr_br(rule: Learning = "cfr", seat: int | None = None) -> Solver:
+    """CFR-BR: one player, or each, learns against an exact best response."""
+    return BestResponding(*_learning(rule), name="cfr-br", seat=seat)
+
+
+def zero_reach(rule: Learning = "cfr", *, guard: bool = False, alternating: bool = True) -> Solver:
+    """CFR with a best response wherever the player's own reach is zero."""
+    return ZeroReach(*_learning(rule), alternating, "zero-reach", guard)
+
+
+def partial_pruning(
+    *, plus: bool = False, threshold: Hyperparameter = 25, alternating: bool = True
+) -> Solver:
+    """The iterates of CFR, or with `plus` of CFR+, skipping what the other players do not reach."""
+    rule, gamma = Drowsy(plus, sleeps=False), 1 if plus else 0
+    return Pruning(rule, gamma, alternating, "partial-pruning", threshold=threshold)
+
+
+def rbp(
+    *,
+    plus: bool = False,
+    threshold: Hyperparameter = 25,
+    caution: Hyperparameter = 2,
+    alternating: bool = True,
+) -> Solver:
+    """Regret-based pruning, for CFR or with `plus` for CFR+."""
+    rule, gamma = Drowsy(plus, sleeps=True), 1 if plus else 0
+    return Pruning(rule, gamma, alternating, "rbp", False, threshold, caution)
+
+
+def brp(
+    *,
+    plus: bool = False,
+    threshold: Hyperparameter = 25,
+    caution: Hyperparameter = 2,
+    alternating: bool = True,
+) -> Solver:
+    """Best-response pruning. Its average is uniform even with `plus`, as in its paper."""
+    return Pruning(Drowsy(plus, sleeps=True), 0, alternating, "brp", True, threshold, caution)
+
+
+def _learning(rule: Learning) -> tuple[rules.Rule, Hyperparameter]:
+    """The rule and the weighting of a plain algorithm, for another method to build on."""
+    solver = as_solver(rule)
+    if type(solver) is not Solver:
+        raise ValueError(f"rule must be an update rule such as cfr+ or dcfr, not {solver.name}")
+    return solver.rule, solver.gamma
+
+
+UPDATE_RULES: dict[str, Callable[..., Solver]] = {
+    "regret-matching": regret_matching,
+    "cfr": cfr,
+    "cfr+": cfr_plus,
+    "linear": linear_cfr,
+    "dcfr": dcfr,
+    "constant-dcfr": constant_dcfr,
+    "dcfr+": dcfr_plus,
+    "pcfr+": pcfr_plus,
+    "sapcfr+": sapcfr_plus,
+    "pdcfr+": pdcfr_plus,
+}
+ALGORITHMS: dict[str, Callable[..., Solver]] = {
+    **UPDATE_RULES,
+    "cfr-br": cfr_br,
+    "zero-reach": zero_reach,
+    "partial-pruning": partial_pruning,
+    "rbp": rbp,
+    "brp": brp,
+}
 
 
 def as_solver(algorithm: str | Solver | rules.Rule) -> Solver:

@@ -87,7 +87,7 @@ def to_portable(game: Game, state: SolverState) -> list[Unpadder]:
 
 
 def from_portable(
-    game: Game, portable: Sequence[Portable], fresh: SolverState, iteration: int
+    game: Game, portable: Sequence[Portable], fresh: SolverState, iteration: int, tallies: Any
 ) -> SolverState:
     """Undo `to_portable`, given a new state of the same solver to supply the padding."""
     learners = tuple(
@@ -95,7 +95,7 @@ def from_portable(
         for stage, blanks in zip(game.master.stages, fresh.learners, strict=True)
     )
     count: Any = np.asarray(iteration, fresh.iteration.dtype)
-    state: SolverState = with_plans(game, jax.device_put(SolverState(learners, count)))
+    state: SolverState = with_plans(game, jax.device_put(SolverState(learners, count, tallies)))
     return state
 
 

@@ -4,13 +4,14 @@ import dataclasses
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, Self, TypeAlias, dataclass_transform
+from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 
 # A number, or an optax schedule: a function of the number of iterations completed.
 Hyperparameter: TypeAlias = float | jax.Array | Callable[[jax.Array], Any]
 
+_T = TypeVar("_T")
 _Layout: TypeAlias = tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]
 
 
@@ -18,7 +19,8 @@ _Layout: TypeAlias = tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]
 class Settings:
     """Makes each subclass a frozen dataclass and a pytree.
 
-    Fields that hold numbers or arrays are leaves. Booleans, strings and functions are static.
+    Fields that hold numbers or arrays are leaves. Booleans, strings, functions and fields made by
+    `static` are not.
     """
 
     def __init_subclass__(cls) -> None:
@@ -26,7 +28,8 @@ class Settings:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def _flatten(self) -> tuple[list[Any], _Layout]:
-        static = {name: value for name, value in vars(self).items() if _is_static(value)}
+        marked = [field.name for field in dataclasses.fields(self) if field.metadata.get("static")]  # type: ignore[arg-type]
+        static = {k: value for k, value in vars(self).items() if k in marked or _is_static(value)}
         traced = {name: value for name, value in vars(self).items() if name not in static}
         return list(traced.values()), (tuple(traced), tuple(static.items()))
 
@@ -37,6 +40,28 @@ class Settings:
         vars(settings).update(zip(layout[0], leaves, strict=True))
         vars(settings).update(layout[1])
         return settings
+
+
+def static(default: _T) -> _T:
+    """A field of `Settings` that sets a shape or a branch, so that a new value recompiles."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be true or false, not {value!r}")
+
+
+def check_number(name: str, value: Any, least: float, whole: bool = False) -> None:
+    """Raise unless the value is None, or a finite number of at least `least`."""
+    if value is not None and (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not least <= float(value) < 2**63
+        or (whole and float(value) % 1)
+    ):
+        kind = "a whole number" if whole else "a finite number"
+        raise ValueError(f"{name} must be {kind} of at least {least:g}, not {value!r}")
 
 
 def check_hyperparameter(name: str, value: Any, least: float = -math.inf) -> None:

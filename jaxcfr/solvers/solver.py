@@ -1,26 +1,28 @@
 """The one CFR iteration, as pure functions of pytrees."""
 
+import dataclasses
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxcfr.game import Game
-from jaxcfr.kernels.stages import Play, Site, on_board, traverse
-from jaxcfr.kernels.sums import materialise
-from jaxcfr.kernels.treeplex import Treeplex, Values, down, expectation, up
+from jaxcfr.kernels.treeplex import Treeplex, expectation, up
 from jaxcfr.policy import Policy
+from jaxcfr.solvers.counting import nodes_per_iteration
 from jaxcfr.solvers.rules import Feedback, Rule, value_at
-from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparameter
+from jaxcfr.solvers.settings import Hyperparameter, Settings, check_flag, check_hyperparameter
 from jaxcfr.solvers.state import (
     Learner,
+    Learners,
     SolverState,
     check_state,
     over_boards,
     state_policy,
     with_plans,
 )
+from jaxcfr.solvers.sweeps import Clock, Turn, learn, sweep
 
 
 class Solver(Settings):
@@ -41,23 +43,46 @@ class Solver(Settings):
     alternating: bool = True
     name: str = ""
 
+    needs_constant_sum: ClassVar[bool] = False
+    stores_strategy: ClassVar[bool] = False  # even where the rule's state could give it
+
     def __post_init__(self) -> None:
         if not isinstance(self.rule, Rule):
             raise ValueError(f"rule must be an instance of a jaxcfr.Rule, not {self.rule!r}")
-        if not isinstance(self.alternating, bool):
-            raise ValueError(f"alternating must be true or false, not {self.alternating!r}")
+        check_flag("alternating", self.alternating)
         check_hyperparameter("gamma", self.gamma, least=0)
         vars(self)["name"] = self.name or type(self.rule).__name__
 
+    def prepare(self, game: Game) -> Game:
+        """Check that the method suits the game, and add any arrays that it needs.
+
+        `init` and `step` do this themselves, but can add nothing to a game that is being traced.
+        """
+        if self.needs_constant_sum:
+            require_constant_sum(self.name, game)
+        return game
+
     def init(self, game: Game, dtype: Any = None) -> SolverState:
         """Uniform play and no regrets, in `dtype` or else the caller's default precision."""
-        state: SolverState = _init(self, game, jnp.result_type(float) if dtype is None else dtype)
+        dtype = jnp.result_type(float) if dtype is None else dtype
+        state: SolverState = _init(self, self.prepare(game), dtype)
         return state
 
     def step(self, game: Game, state: SolverState) -> SolverState:
         """One iteration, which updates every player."""
-        after: SolverState = _step(self, game, state)
+        after: SolverState = _step(self, self.prepare(game), state)
         return after
+
+    def advance(self, game: Game, state: SolverState, count: Any) -> SolverState:
+        """`count` steps. The count may be traced, so that every run shares one compilation."""
+        after: SolverState = jax.lax.fori_loop(0, count, lambda _, s: self.step(game, s), state)
+        return after
+
+    def nodes_touched(self, game: Game, state: SolverState) -> jax.Array:
+        """The sequences and payoff entries that the iterations so far have visited."""
+        if "touched" in state.tallies:
+            return state.tallies["touched"]
+        return state.iteration * nodes_per_iteration(game)
 
     def policy(self, game: Game, state: SolverState) -> Policy:
         """The average policy: the one that converges."""
@@ -67,10 +92,49 @@ class Solver(Settings):
         """The policy that the next iteration will play."""
         return Policy(state_policy(game, state, Learner.current).probabilities, game.origin)
 
+    # What follows is for subclasses, each of which is another method.
+
+    def first_tallies(self, game: Game) -> dict[str, jax.Array]:
+        return {}
+
+    def iterate(self, game: Game, state: SolverState) -> SolverState:
+        clock, learners = self.clock(state), state.learners
+        for players in self.turns(game):
+            learners = self.update(game, clock, players, learners)
+        return dataclasses.replace(state, learners=learners, iteration=state.iteration + 1)
+
+    def update(self, game: Game, clock: Clock, players: list[int], learners: Learners) -> Learners:
+        return sweep(game.stages, players, learners, functools.partial(self.follow, clock))[1]
+
+    def follow(self, clock: Clock, turn: Turn) -> tuple[jax.Array, Learner]:
+        """Learn from the values of the strategy that was played."""
+        values = up(turn.treeplex, turn.immediate, turn.played.strategy, expectation)
+        return values.entries, learn(self.rule, clock, turn, values)
+
+    def clock(self, state: SolverState) -> Clock:
+        t = (state.iteration + 1).astype(state.dtype)
+        return Clock(t, ((t - 1) / t) ** value_at(self.gamma, t))
+
+    def turns(self, game: Game) -> list[list[int]]:
+        """The groups of players that update one after another."""
+        everyone = list(range(len(game.stages[0].seats)))
+        return [[player] for player in everyone] if self.alternating else [everyone]
+
+
+def require_constant_sum(method: str, game: Game) -> None:
+    """Refuse a game that a guarantee does not cover, as far as can be seen under a trace."""
+    source = game.origin.find()
+    name = source.tree.name if source else "this game"
+    if game.num_players != 2:
+        raise ValueError(f"{method} needs two players, and {name} has {game.num_players}")
+    if source and source.layout and not source.tree.is_constant_sum:
+        raise ValueError(f"{method} needs payoffs of constant sum, and those of {name} are not")
+
 
 @functools.partial(jax.jit, static_argnames="dtype")
 def _init(solver: Solver, game: Game, dtype: Any) -> SolverState:
-    derived = len(game.stages) > 1 and _plays_by_its_state(solver.rule, dtype)
+    staged = len(game.stages) > 1
+    derived = staged and not solver.stores_strategy and _plays_by_its_state(solver.rule, dtype)
 
     def learner(treeplex: Treeplex) -> Learner:
         zeros = tuple(jnp.zeros(mask.shape, dtype) for mask in treeplex.masks)
@@ -84,8 +148,9 @@ def _init(solver: Solver, game: Game, dtype: Any) -> SolverState:
     learners = tuple(
         tuple(over_boards(seat, dtype, learner) for seat in stage.seats) for stage in game.stages
     )
-    state: SolverState = with_plans(game, SolverState(learners, jnp.zeros((), int)))
-    return state
+    state = SolverState(learners, jnp.zeros((), int), solver.first_tallies(game))
+    planned: SolverState = with_plans(game, state)
+    return planned
 
 
 def _plays_by_its_state(rule: Rule, dtype: Any) -> bool:
@@ -113,70 +178,4 @@ def _first_memory(rule: Rule, zeros: jax.Array) -> Any:
 @jax.jit
 def _step(solver: Solver, game: Game, state: SolverState) -> SolverState:
     check_state(game, state)
-    iteration = state.iteration + 1
-    t = iteration.astype(state.dtype)
-    decay = ((t - 1) / t) ** value_at(solver.gamma, t)
-
-    def play(site: Site, player: int, learners: Any) -> tuple[Play, Learner]:
-        learner = on_board(learners[site.stage][player], site.board)
-        if site.board is not None:
-            # These are read many times, and the average only once.
-            memory, strategy = materialise((learner.memory, learner.strategy))
-            learner = Learner(memory, strategy, None, learner.average)
-        strategy = learner.current(site.treeplexes[player])
-        if learner.plan is None:
-            return site.play(player, strategy), learner
-        return Play(strategy, learner.plan), learner
-
-    def finish(
-        site: Site, player: int, played: Play, learner: Learner, immediate: jax.Array, learners: Any
-    ) -> tuple[jax.Array, Any]:
-        treeplex = site.treeplexes[player]
-        values = up(treeplex, immediate, played.strategy, expectation)
-        learner = _learn(solver.rule, treeplex, learner, played, values, t, decay)
-        learners = [list(stage) for stage in learners]
-        learners[site.stage][player] = site.write(learners[site.stage][player], learner)
-        return values.entries, tuple(map(tuple, learners))
-
-    learners, everyone = state.learners, range(game.num_players)
-    for players in [[player] for player in everyone] if solver.alternating else [list(everyone)]:
-        _, learners = traverse(game.stages, players, t.dtype, learners, play, finish)
-    return SolverState(learners, iteration)
-
-
-def _learn(
-    rule: Rule,
-    treeplex: Treeplex,
-    learner: Learner,
-    played: Play,
-    values: Values,
-    t: jax.Array,
-    decay: jax.Array,
-) -> Learner:
-    seen = values.actions, values.infosets, played.strategy
-    updates = treeplex.per_infoset(functools.partial(_update, rule, t), learner.memory, *seen)
-    weights, memory = tuple(w for w, _ in updates), tuple(m for _, m in updates)
-    average = learner.average * decay + played.plan
-    if learner.strategy is None:
-        return Learner(materialise(memory), None, None, average)
-    # Normalising reads the weights twice, and both reads must round alike. With every read of the
-    # old strategy and plan finished here, XLA can also overwrite them instead of copying.
-    weights, memory, average = materialise((weights, memory, average))
-    strategy = materialise(treeplex.normalise(weights))
-    plan = None if learner.plan is None else down(treeplex, strategy, learner.plan)
-    return Learner(memory, strategy, plan, average)
-
-
-def _update(rule: Rule, t: jax.Array, memory: Any, *arrays: jax.Array) -> tuple[jax.Array, Any]:
-    values, mean, strategy, mask = arrays
-    output = rule.update(memory, Feedback(values, mean, strategy, mask, t))
-    expected, found = (jax.tree.map(jnp.shape, x) for x in ((values, memory), output))
-    if found != expected:
-        raise ValueError(
-            f"{type(rule).__name__}.update must return (weights, state) "
-            f"of the shapes {expected}, not {found}"
-        )
-    cast: tuple[jax.Array, Any] = jax.tree.map(
-        lambda new, old: jnp.asarray(new, old.dtype), output, (values, memory)
-    )
-    return cast
+    return solver.iterate(game, state)

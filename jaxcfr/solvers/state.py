@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -34,13 +34,17 @@ class Learner:
         return treeplex.normalise(treeplex.split(self.average))
 
 
+Learners: TypeAlias = tuple[tuple[Learner, ...], ...]  # per stage and player
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class SolverState:
     """All that the next iteration needs."""
 
-    learners: tuple[tuple[Learner, ...], ...]  # per stage and player
+    learners: Learners
     iteration: jax.Array  # how many are done
+    tallies: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # a method's own
 
     @property
     def dtype(self) -> Any:
@@ -72,7 +76,7 @@ def with_plans(game: Game, state: SolverState) -> SolverState:
         entry = jnp.ones((1, *seat.treeplex.hands), state.dtype)
         plan = down(seat.treeplex, learner.current(seat.treeplex), entry)
         learners.append(dataclasses.replace(learner, plan=plan))
-    return SolverState((tuple(learners),), state.iteration)
+    return dataclasses.replace(state, learners=(tuple(learners),))
 
 
 def _policy(game: Game, state: SolverState, strategy: Callable[..., Blocks]) -> Policy:

@@ -1,0 +1,142 @@
+"""What pruning and warm starts need of any game: bounds on payoffs, and the others' reach."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcfr.compiling.decisions import Decisions, Floats, Ints
+from jaxcfr.compiling.layout import _operators, _slots, single_stage, weigh
+from jaxcfr.compiling.public import PublicTree, matrix_operators
+from jaxcfr.compiling.tables import TableOutline
+from jaxcfr.compiling.tree import Outline
+from jaxcfr.compiling.treeplexes import LaidOut
+from jaxcfr.game import Game
+from jaxcfr.holdem.outline import SpotOutline, stakes
+from jaxcfr.kernels.masters import register_masters
+from jaxcfr.kernels.payoff import DensePayoff, Payoff
+from jaxcfr.kernels.stages import Site, Stage, with_operators
+from jaxcfr.kernels.sums import Data
+from jaxcfr.kernels.treeplex import Blocks
+
+
+@register_masters
+@dataclasses.dataclass(frozen=True)
+class Gauges:
+    """Bounds are per player and `[sequence]`, and hold for every private hand."""
+
+    most: tuple[Data, ...]  # that can be won after the sequence
+    spread: tuple[Data, ...]  # the most less the least that can be won from its infoset
+    reach: tuple[tuple[Payoff, ...], ...]  # per stage and player: the operator with payoffs of 1
+
+    def read_most(self, site: Site, player: int, dtype: Any) -> Blocks:
+        return site.read(player, jnp.asarray(self.most[player], dtype))
+
+    def read_spread(self, site: Site, player: int, dtype: Any) -> Blocks:
+        return site.read(player, jnp.asarray(self.spread[player], dtype))
+
+
+def with_gauges(game: Game) -> Game:
+    """The game with its `Gauges` as the aid `gauges`."""
+
+    def gauges(game: Game) -> Gauges:
+        players = enumerate(game.tree.players)
+        most, spread = zip(*(_bounds(d, *_extremes(game.tree, p)) for p, d in players), strict=True)
+        return Gauges(most, spread, _reach_operators(game))
+
+    return game.having("gauges", gauges)
+
+
+def reach_stages(game: Game) -> list[Stage]:
+    """The stages whose counterfactual values are the others' reach. The game must have gauges."""
+    return with_operators(game.stages, game.aids["gauges"].reach)
+
+
+def _reach_operators(game: Game) -> tuple[tuple[Payoff, ...], ...]:
+    tree, seats = game.tree, game.stages[0].seats
+    if isinstance(tree, SpotOutline):
+        operators: Any = [[seat.payoff for seat in stage.seats] for stage in game.stages]
+        return tuple(tuple(payoff.paying_one() for payoff in stage) for stage in operators)
+    if isinstance(tree, TableOutline):
+        return (
+            tuple(
+                DensePayoff(np.ones_like(np.moveaxis(own, p, -1)))
+                for p, own in enumerate(tree.cells)
+            ),
+        )
+
+    tree = tree if isinstance(tree, PublicTree) else tree.expanded
+    players, shares = [], np.ones(len(tree.sequences))
+    for player, (decisions, seat) in enumerate(zip(tree.players, seats, strict=True)):
+        slot = np.asarray(game.numberings[player].slot, int)
+        nearest, share = _through_dropped(decisions, slot)
+        players.append(LaidOut(seat.treeplex, slot, nearest))
+        shares *= share[tree.sequences[:, player]]
+    ones = np.repeat(shares[:, None], len(seats), axis=1)
+    if not isinstance(tree, PublicTree):
+        slots, entry = np.unique(_slots(players, tree.sequences.T), axis=1, return_inverse=True)
+        merged = np.repeat(np.bincount(entry, tree.chance * shares)[:, None], len(seats), axis=1)
+        layout = weigh(
+            single_stage(tree, players, _operators(players, list(slots), merged > 0)), merged
+        )
+        return (tuple(seat.payoff for seat in layout.stages[0].seats),)
+    pool = np.concatenate([tree.pool, np.ones_like(tree.pool[:1])])
+    payoffs = np.full_like(tree.payoffs, len(tree.pool))
+    unit = dataclasses.replace(tree, pool=pool, payoffs=payoffs, scales=ones)
+    return (tuple(matrix_operators(unit, players)),)
+
+
+def _through_dropped(decisions: Decisions, slot: Ints) -> tuple[Ints, Floats]:
+    """Each sequence's last slot, and the uniform probability of its actions that have none."""
+    dropped = (slot == 0) & (decisions.owner >= 0)
+    nearest = np.where(
+        dropped, np.append(decisions.parent, 0)[decisions.owner], np.arange(len(slot))
+    )
+    share = np.where(dropped, 1 / np.append(decisions.width, 1)[decisions.owner], 1)
+    while dropped[nearest].any():
+        nearest, share = nearest[nearest], share * share[nearest]
+    return slot[nearest], share
+
+
+def _extremes(tree: Outline, player: int) -> tuple[Ints, Floats, Floats]:
+    """For each terminal, the player's last sequence and least and greatest payoff."""
+    if isinstance(tree, SpotOutline):
+        ends, amounts, plan = [], [], tree.plan
+        for street, stake, rows in zip(
+            plan.streets, stakes(plan), plan.sequences[player], strict=True
+        ):
+            nodes = street.where("fold") + street.where("showdown")
+            ends.append(rows[:, street.before[nodes, player]].ravel())
+            amounts.append(np.tile(np.abs(stake.amounts[nodes]), len(rows)))
+        return np.concatenate(ends), -np.concatenate(amounts), np.concatenate(amounts)
+    if isinstance(tree, TableOutline):
+        rows = np.moveaxis(tree.cells[player], player, 0).reshape(tree.cells.shape[1 + player], -1)
+        return 1 + np.arange(len(rows)), rows.min(axis=1), rows.max(axis=1)
+    if isinstance(tree, PublicTree):
+        limits = np.array([tree.pool.min(axis=(1, 2)), tree.pool.max(axis=(1, 2))])
+        both = limits[:, tree.payoffs[:, player]] * tree.scales[:, player]
+        return tree.sequences[:, player], both.min(axis=0), both.max(axis=0)
+    plain = tree.expanded
+    return plain.sequences[:, player], plain.payoffs[:, player], plain.payoffs[:, player]
+
+
+def _bounds(decisions: Decisions, ends: Ints, least: Floats, most: Floats) -> tuple[Floats, Floats]:
+    def highest_below(values: Floats) -> Floats:
+        found = np.full(decisions.num_sequences, -np.inf)
+        np.maximum.at(found, ends, values)
+        # Each round passes values twice as far up as the one before.
+        above = np.append(decisions.parent, 0)[decisions.owner]
+        while above.any():
+            np.maximum.at(found, above, found.copy())
+            above = above[above]
+        return found
+
+    def by_infoset(found: Floats) -> Floats:
+        highest: Floats = np.append(np.maximum.reduceat(found, decisions.first), 0)
+        return highest[decisions.owner]
+
+    high, low = highest_below(most), highest_below(-least)
+    high[0] = max(most.max(), 0)  # padding reads it
+    column = (-1, *(1,) * (len(decisions.shape) - 1))
+    return high.reshape(column), (by_infoset(high) + by_infoset(low)).reshape(column)

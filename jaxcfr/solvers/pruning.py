@@ -1,0 +1,231 @@
+"""Pruning: leave out what cannot matter for a while, and review it when it might.
+
+Between two reviews the pruned set is fixed, so that `compaction` can lay out just the rest. The
+steps here mask instead, and give the same iterates.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcfr.game import Game
+from jaxcfr.gauges import reach_stages, with_gauges
+from jaxcfr.kernels.stages import Play, Site
+from jaxcfr.kernels.sums import largest
+from jaxcfr.kernels.treeplex import Blocks, down, expectation, maximum, up
+from jaxcfr.solvers.counting import counting, nodes_per_iteration
+from jaxcfr.solvers.ledger import Drowsy, Ledger, Review, catch_up, is_alarmed, weights
+from jaxcfr.solvers.rules import value_at
+from jaxcfr.solvers.settings import Hyperparameter, check_flag, check_hyperparameter
+from jaxcfr.solvers.solver import Solver, require_constant_sum
+from jaxcfr.solvers.state import Learner, Learners, SolverState, over_boards
+from jaxcfr.solvers.sweeps import Clock, Turn, adopt, keep_playing, sweep
+
+# A sequence counts as likely until the run is this many times as long as when it was last played.
+_MEMORY = 10
+# An interval lasts at most this share of the run.
+_INTERVAL = 1 / 64
+# While alarms come faster than the threshold, nothing is pruned for this share of the run.
+_REST = 1 / 8
+
+
+class Pruning(Solver):
+    """Partial, regret-based (Brown and Sandholm, 2015) and best-response pruning (2017).
+
+    Attributes:
+        total: best-response pruning, whose catch-up responds to all iterations and overwrites.
+        threshold: the fewest iterations that an interval should last.
+        caution: an action sleeps if its regret would stay negative through this many intervals
+            like its worst so far.
+    """
+
+    rule: Drowsy
+    total: bool = False
+    threshold: Hyperparameter = 25
+    caution: Hyperparameter = 2
+
+    stores_strategy = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flag("plus", self.rule.plus)
+        check_hyperparameter("threshold", self.threshold, least=1)
+        check_hyperparameter("caution", self.caution, least=0)
+
+    def prepare(self, game: Game) -> Game:
+        if self.rule.sleeps:
+            require_constant_sum(self.name, game)
+        return with_gauges(game)
+
+    def first_tallies(self, game: Game) -> dict[str, jax.Array]:
+        full, zero = nodes_per_iteration(game), jnp.zeros((), int)
+        return {
+            "touched": 0 * full,
+            "full": full,  # nodes in an iteration with no pruning
+            "live": full,  # and in one now
+            "reviews": zero,
+            "reviewed": zero,  # the iteration of the last
+            "due": zero + 1,  # and of the next, if no alarm comes first
+            "credit": 0 * full,  # iterations that intervals have lasted beyond the threshold
+        }
+
+    def clock(self, state: SolverState) -> Clock:
+        # An average that decayed would have to be visited where it is pruned.
+        t = super().clock(state).t
+        return Clock(t, 1, t ** value_at(self.gamma, t))
+
+    def iterate(self, game: Game, state: SolverState) -> SolverState:
+        state = self.doze(game, state)
+        review = functools.partial(self.review, game)
+        after: SolverState = lax.cond(self.is_due(game, state), review, lambda s: s, state)
+        return after
+
+    def doze(self, game: Game, state: SolverState) -> SolverState:
+        """An iteration with no review."""
+        touched = state.tallies["touched"] + state.tallies["live"]
+        state = dataclasses.replace(state, tallies={**state.tallies, "touched": touched})
+        return super().iterate(game, state)
+
+    def is_due(self, game: Game, state: SolverState) -> jax.Array:
+        def alarms(_: Any, learner: Learner) -> list[jax.Array]:
+            assert learner.strategy is not None
+            return list(map(jax.vmap(is_alarmed), learner.memory, learner.strategy))
+
+        found = [
+            over_boards(seat, state.dtype, alarms, learner)
+            for stage, learners in zip(game.stages, state.learners, strict=True)
+            for seat, learner in zip(stage.seats, learners, strict=True)
+        ]
+        late = state.iteration >= state.tallies["due"]
+        return functools.reduce(lambda due, alarm: due | alarm.any(), jax.tree.leaves(found), late)
+
+    def update(self, game: Game, clock: Clock, players: list[int], learners: Learners) -> Learners:
+        def play(site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:
+            played, _ = keep_playing(site, player, learner)
+            plans = site.treeplexes[player].split(played.plan)
+            if player in players:
+                learner = _edit(learner, functools.partial(_note_play, clock.t), plans)
+            if self.rule.sleeps and 1 - player in players:
+                learner = _edit(learner, _note_seen, plans)
+            return played, learner
+
+        def watch(turn: Turn) -> tuple[jax.Array, Learner]:
+            reach = up(turn.treeplex, turn.immediate, turn.played.strategy, expectation)
+            most = game.aids["gauges"].read_most(turn.site, turn.player, clock.t.dtype)
+            return reach.entries, _edit(turn.learner, _note_reach, reach.infosets, most)
+
+        if self.rule.sleeps:
+            _, learners = sweep(reach_stages(game), players, learners, watch)
+        follow = functools.partial(self.follow, clock)
+        return sweep(game.stages, players, learners, follow, play)[1]
+
+    def review(self, game: Game, state: SolverState) -> SolverState:
+        """Catch up on what was pruned, and choose what to prune next."""
+        tallies, learners, t = state.tallies, state.learners, state.iteration.astype(state.dtype)
+        threshold = value_at(self.threshold, t)
+        length = (state.iteration - tallies["reviewed"]).astype(t.dtype)
+        interval = jnp.maximum(t * _INTERVAL, 2 * threshold)
+        rest = jnp.maximum(t * _REST, 8 * threshold)
+        credit = jnp.minimum(tallies["credit"] + length - threshold, rest)
+        rests = credit < 0
+        if self.rule.sleeps:
+            caution = jnp.where(rests, jnp.inf, value_at(self.caution, t))
+            count = t if self.total else length
+            review = Review(self.total, count, jnp.minimum(interval / length, 1), caution)
+            learners = self._catch_up(game, review, learners)
+        live, learners = _choose_likely(game, jnp.where(rests, 0, t / _MEMORY), learners)
+
+        # The iteration that raised the alarm is done again in full, and so is each pass here.
+        work = (2 + self.rule.sleeps) * tallies["full"]
+        ahead = jnp.where(rests, rest, interval)
+        tallies = tallies | {
+            "touched": tallies["touched"] + work,
+            "live": jnp.where(rests, tallies["full"], live),
+            "reviews": tallies["reviews"] + 1,
+            "reviewed": state.iteration,
+            "due": state.iteration + ahead.astype(state.iteration.dtype),
+            "credit": credit,
+        }
+        return SolverState(learners, state.iteration, tallies)
+
+    def _catch_up(self, game: Game, review: Review, learners: Learners) -> Learners:
+        def play(site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:
+            seen = tuple(ledger.debts.seen for ledger in learner.memory)
+            return site.play(player, site.treeplexes[player].normalise(seen)), learner
+
+        def update(turn: Turn) -> tuple[jax.Array, Learner]:
+            values = up(turn.treeplex, turn.immediate, turn.played.strategy, maximum)
+            settle = functools.partial(catch_up, self.rule, review)
+            return values.entries, _edit(turn.learner, settle, values.actions, turn.treeplex.masks)
+
+        return sweep(game.stages, [0, 1], learners, update, play)[1]
+
+
+def _choose_likely(game: Game, since: jax.Array, learners: Learners) -> tuple[jax.Array, Learners]:
+    """Mark what each pass will visit, given what is awake, and count its nodes."""
+
+    def play(own: int, site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:
+        treeplex = site.treeplexes[player]
+        strategy = treeplex.normalise(_weights(learner))
+        awake, likely = [], []
+        for ledger, played, mask in zip(learner.memory, strategy, treeplex.masks, strict=True):
+            awake.append((ledger.awake & mask | (played > 0)).astype(since.dtype))
+            likely.append(awake[-1] * ((played > 0) | (ledger.last >= since)))
+        if player != own:
+            return site.play(player, tuple(likely)), learner
+        entries = site.marks[player]
+        assert entries is not None
+        marks = down(treeplex, tuple(likely), entries)
+        return site.play(player, tuple(awake))._replace(marks=marks), learner
+
+    def update(turn: Turn) -> tuple[jax.Array, Learner]:
+        below = up(turn.treeplex, turn.immediate, turn.played.strategy, expectation)
+        plans = map(turn.treeplex.split, (turn.played.plan, turn.played.marks))
+        learner = _edit(turn.learner, _note_choice, *plans, below.infosets)
+        return below.entries, adopt(turn, _weights(learner), learner.memory, learner.average)
+
+    live, stages = jnp.zeros((), float), counting(reach_stages(game))
+    for own in range(game.num_players):
+        (report,), learners = sweep(stages, [own], learners, update, functools.partial(play, own))
+        live += report.expected
+    for stage, part in zip(game.stages, learners, strict=True):
+        for seat, learner in zip(stage.seats, part, strict=True):
+            for ledger, mask in zip(learner.memory, seat.treeplex.masks, strict=True):
+                live += (ledger.visited * mask.sum(axis=1)).sum()
+    return live, learners
+
+
+def _edit(learner: Learner, change: Callable[..., Ledger], *arrays: Blocks) -> Learner:
+    """The learner with a function of `[action, infoset]` arrays applied to each ledger."""
+    return dataclasses.replace(
+        learner, memory=tuple(map(jax.vmap(change), learner.memory, *arrays))
+    )
+
+
+def _weights(learner: Learner) -> Blocks:
+    return tuple(jax.vmap(weights)(ledger.regrets, ledger.awake) for ledger in learner.memory)
+
+
+def _note_play(t: jax.Array, ledger: Ledger, plan: jax.Array) -> Ledger:
+    return ledger._replace(last=jnp.where(plan > 0, t, ledger.last))
+
+
+def _note_seen(ledger: Ledger, plan: jax.Array) -> Ledger:
+    assert ledger.debts is not None
+    return ledger._replace(debts=ledger.debts._replace(seen=ledger.debts.seen + plan))
+
+
+def _note_reach(ledger: Ledger, reach: jax.Array, most: jax.Array) -> Ledger:
+    assert ledger.debts is not None
+    rise = ledger.debts.rise + jnp.where(ledger.visited, reach, 0) * most
+    return ledger._replace(debts=ledger.debts._replace(rise=rise))
+
+
+def _note_choice(ledger: Ledger, awake: jax.Array, likely: jax.Array, below: jax.Array) -> Ledger:
+    visited = largest(likely > 0) | largest(awake > 0) & (below > 0)
+    return ledger._replace(awake=awake > 0, likely=likely > 0, visited=visited)

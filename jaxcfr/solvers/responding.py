@@ -1,0 +1,118 @@
+"""Methods that put best responses inside CFR: CFR-BR, and best responses at zero reach."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcfr.game import Game
+from jaxcfr.gauges import with_gauges
+from jaxcfr.kernels.stages import Play, Site
+from jaxcfr.kernels.sums import take
+from jaxcfr.kernels.treeplex import down, expectation, maximum, up
+from jaxcfr.solvers.rules import Feedback, Rule
+from jaxcfr.solvers.settings import check_flag, static
+from jaxcfr.solvers.solver import Solver
+from jaxcfr.solvers.state import Learner, Learners, SolverState
+from jaxcfr.solvers.sweeps import Clock, Turn, keep_playing, learn, sweep
+
+
+class BestResponding(Solver):
+    """CFR-BR: the learner always faces an exact best response to its current strategy.
+
+    Johanson, Bard, Burch and Bowling, 2012. The responder splits ties evenly.
+
+    Attributes:
+        seat: the one player who learns, while the other's policy is the mean of its responses.
+            With None each learns, against a responder of its own.
+    """
+
+    seat: int | None = static(None)
+
+    needs_constant_sum = True
+    stores_strategy = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.seat, bool | float) or self.seat not in (None, 0, 1):
+            raise ValueError(f"seat must be 0, 1 or None for both, not {self.seat!r}")
+
+    def nodes_touched(self, game: Game, state: SolverState) -> jax.Array:
+        return len(self.turns(game)) * super().nodes_touched(game, state)
+
+    def turns(self, game: Game) -> list[list[int]]:
+        return [[0], [1]] if self.seat is None else [[self.seat]]
+
+    def update(self, game: Game, clock: Clock, players: list[int], learners: Learners) -> Learners:
+        def respond(turn: Turn) -> tuple[jax.Array, Learner]:
+            values = up(turn.treeplex, turn.immediate, turn.played.strategy, maximum)
+            return values.entries, learn(_Greedy(), clock, turn, values)
+
+        other = 1 - players[0]
+        _, facing = sweep(game.stages, [other], learners, respond)
+        learned = super().update(game, clock, players, facing)
+        if self.seat is not None:
+            return learned
+        return tuple(
+            (old[0], new[1]) if other == 0 else (new[0], old[1])
+            for old, new in zip(learners, learned, strict=True)
+        )
+
+
+class _Greedy(Rule):
+    def update(self, state: Any, feedback: Feedback) -> tuple[jax.Array, Any]:
+        return feedback.values >= feedback.expected, state
+
+
+class ZeroReach(Solver):
+    """CFR with a best response wherever a player's own reach is zero, which no opponent can see.
+
+    Brown and Sandholm, 2015, section 3.
+
+    Attributes:
+        guard: respond only below an action whose regret is at most minus its infoset's range of
+            payoffs, so that this iteration cannot bring the action back.
+    """
+
+    guard: bool = False
+
+    needs_constant_sum = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flag("guard", self.guard)
+
+    def prepare(self, game: Game) -> Game:
+        game = super().prepare(game)
+        return with_gauges(game) if self.guard else game
+
+    def update(self, game: Game, clock: Clock, players: list[int], learners: Learners) -> Learners:
+        def update(turn: Turn) -> tuple[jax.Array, Learner]:
+            treeplex, played = turn.treeplex, turn.played
+            reach = played.plan if played.marks is None else played.marks
+            unreached = tuple(take(reach, block.parent) == 0 for block in treeplex.blocks)
+            values = up(treeplex, turn.immediate, played.strategy, _best_if, unreached)
+            return values.entries, learn(self.rule, clock, turn, values)
+
+        play = functools.partial(_mark_guarded, game) if self.guard else keep_playing
+        return sweep(game.stages, players, learners, update, play)[1]
+
+
+def _best_if(values: jax.Array, strategy: jax.Array, mask: jax.Array, free: jax.Array) -> jax.Array:
+    return jnp.where(free, maximum(values, strategy, mask), expectation(values, strategy, mask))
+
+
+def _mark_guarded(game: Game, site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:
+    """Play on, with marks that are 0 below the actions that pass the guard."""
+    played, _ = keep_playing(site, player, learner)
+    spreads = game.aids["gauges"].read_spread(site, player, played.plan.dtype)
+    kept = tuple(
+        ((probabilities > 0) | (jax.tree.leaves(memory)[0] > -spread)).astype(spread.dtype)
+        for probabilities, memory, spread in zip(
+            played.strategy, learner.memory, spreads, strict=True
+        )
+    )
+    entries = site.marks[player]
+    assert entries is not None
+    return played._replace(marks=down(site.treeplexes[player], kept, entries)), learner
