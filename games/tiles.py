@@ -1,12 +1,11 @@
 """2048: slide tiles so that equal ones merge, while chance adds a 2 or a 4 after each move."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcfr import CHANCE, TERMINAL, ArrayRules
 
@@ -61,7 +60,8 @@ class Tiles(ArrayRules):
         return (empty[:, None] * jnp.array([0.9, 0.1]) / jnp.maximum(empty.sum(), 1)).ravel()
 
     def chance_child(self, state: TilesState, outcome: jax.Array) -> TilesState:
-        here = jnp.arange(state.board.size).reshape(state.board.shape) == outcome >> 1
+        squares = np.arange(state.board.size, dtype=np.uint8).reshape(state.board.shape)
+        here = squares == jnp.uint8(outcome >> 1)
         return TilesState(jnp.where(here, jnp.int8(1 + (outcome & 1)), state.board), state.due - 1)
 
     def payoffs(self, state: TilesState) -> jax.Array:
@@ -69,7 +69,7 @@ class Tiles(ArrayRules):
 
     def evaluate(self, state: TilesState) -> jax.Array:
         """Room keeps a game alive: the share of empty squares, or 16 points for each."""
-        empty = (state.board == 0).sum(dtype=jnp.int16).astype(float)
+        empty = (state.board == 0).sum(dtype=jnp.uint8).astype(float)
         return (16 * empty if self.target is None else empty / state.board.size)[None]
 
     def action_name(self, action: int) -> str:
@@ -106,12 +106,12 @@ def _slide(board: jax.Array) -> tuple[jax.Array, jax.Array]:
     rows = list(board)
     for row in reversed(range(len(rows) - 1)):
         rows[row:] = _pull(rows[row:], rows[row] == 0)
-    scores = []
+    made = []
     for row in range(len(rows) - 1):
         merges = (rows[row] > 0) & (rows[row] == rows[row + 1])
         rows[row:] = [rows[row] + merges, *_pull(rows[row + 1 :], merges)]
-        scores.append(jnp.int32(merges) << rows[row])
-    return jnp.stack(rows), functools.reduce(operator.add, scores).sum()
+        made.append(jnp.where(merges, rows[row], 0))
+    return jnp.stack(rows), (jnp.int32(1) << jnp.stack(made) & -2).sum(dtype=jnp.int32)
 
 
 def _pull(rows: Sequence[jax.Array], where: jax.Array) -> list[jax.Array]:
@@ -126,7 +126,7 @@ def tiles(size: int | Sequence[int] = 4, target: int | None = None) -> Tiles:
         size: the side of the board, or `[rows, columns]`.
         target: the tile to make, such as 2048. The value is then the chance of making it.
     """
-    sides = [whole("size", side, 2, 16) for side in listed("size", size)]
+    sides = [whole("size", side, 2, 15) for side in listed("size", size)]
     if len(sides) > 2:
         raise ValueError(f"size must be one number or [rows, columns], not {size!r}")
     if target is not None and whole("target", target, 4, 2**62).bit_count() != 1:

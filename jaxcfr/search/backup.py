@@ -8,7 +8,10 @@ lowest action; in other games the tie rule can change the other players' values.
 Every function takes NumPy or JAX arrays, and any number of trailing axes of nodes.
 """
 
-from typing import Any
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +20,13 @@ import numpy as np
 from jaxcfr.compiling.rules import CHANCE
 from jaxcfr.kernels.sums import Data
 
+# An array whose first axis is over the children, or a few arrays, which then need no stacking.
+ByChild: TypeAlias = Data | Sequence[Data]
+
 _MAX_UNROLLED = 32
 
 
-def backup(mover: Data, values: Data, weights: Data) -> tuple[Data, Data]:
+def backup(mover: Data, values: ByChild, weights: ByChild) -> tuple[Data, Data]:
     """Each node's value `[player, ...]` and best child `[...]`, which is -1 where there is none.
 
     Args:
@@ -30,39 +36,51 @@ def backup(mover: Data, values: Data, weights: Data) -> tuple[Data, Data]:
             actions. A child of weight zero is ignored, even if its value is not a number.
     """
     xp = _library(mover, values, weights)
-    chosen, best = choose(mover, values, weights > 0)
+    chosen, best = choose(mover, values, weights)
     is_chance = mover == CHANCE
     return xp.where(is_chance, average(values, weights), chosen), xp.where(is_chance, -1, best)
 
 
-def average(values: Data, probabilities: Data) -> Data:
+def average(values: ByChild, probabilities: ByChild) -> Data:
     """`backup` for nodes that are all chance's."""
     xp = _library(values, probabilities)
-    weights = probabilities[:, None]
-    terms = weights * xp.where(weights > 0, values, 0)
-    return sum(terms[1:], terms[0]) if 0 < len(terms) <= _MAX_UNROLLED else terms.sum(0)
+
+    def weighted(value: Any, weight: Any) -> Any:
+        return weight * xp.where(weight > 0, value, 0)
+
+    if not 0 < len(values) <= _MAX_UNROLLED:
+        mean: Data = weighted(xp.asarray(values), xp.asarray(probabilities)[:, None]).sum(0)
+        return mean
+    return functools.reduce(operator.add, map(weighted, values, probabilities))
 
 
-def choose(mover: Data, values: Data, legal: Data) -> tuple[Data, Data]:
+def choose(mover: Data, values: ByChild, legal: ByChild) -> tuple[Data, Data]:
     """`backup` for nodes that are all players'."""
     xp = _library(mover, values, legal)
-    own = values[:, 0]
-    for player in range(1, values.shape[1]):
-        own = xp.where(mover == player, values[:, player], own)
+
+    def movers(by_player: Any) -> Any:
+        own = by_player[0]
+        for player in range(1, len(by_player)):
+            own = xp.where(mover == player, by_player[player], own)
+        return own
+
     if len(values) > _MAX_UNROLLED:
-        top = xp.where(legal, own, -np.inf).max(0)
-        best = xp.argmax(legal & ((own == top) | xp.isnan(own)), 0)
-        value = xp.take_along_axis(values, best[None, None], 0)[0]
-        return xp.where(legal.any(0), value, 0), xp.where(legal.any(0), best, -1)
+        table, allowed = xp.asarray(values), xp.asarray(legal) > 0
+        own = movers(table.swapaxes(0, 1))
+        top = xp.where(allowed, own, -np.inf).max(0)
+        best = xp.argmax(allowed & ((own == top) | xp.isnan(own)), 0)
+        value = xp.take_along_axis(table, best[None, None], 0)[0]
+        return xp.where(allowed.any(0), value, 0), xp.where(allowed.any(0), best, -1)
     # On a CPU, XLA fuses and vectorises a chain of selections, but not an argmax over a short axis.
-    value, top, best = xp.zeros_like(values[0]), own[0], xp.full(own.shape[1:], -1)
-    for child in range(len(values)):
-        better = legal[child] & ((best < 0) | (own[child] > top) | xp.isnan(own[child]))
-        value = xp.where(better, values[child], value)
-        top, best = xp.where(better, own[child], top), xp.where(better, child, best)
+    value, top, best = 0, 0, xp.int32(-1)
+    for child, (candidate, weight) in enumerate(zip(values, legal, strict=True)):
+        own = movers(candidate)
+        better = (weight > 0) & ((best < 0) | (own > top) | xp.isnan(own))
+        value = xp.where(better, candidate, value)
+        top, best = xp.where(better, own, top), xp.where(better, child, best)
     return value, best
 
 
-def _library(*arrays: Data) -> Any:
+def _library(*arrays: ByChild) -> Any:
     # NumPy arrays stay NumPy, since JAX would round float64 to the caller's precision.
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    return jnp if any(isinstance(x, jax.Array) for x in jax.tree.leaves(arrays)) else np

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcfr.kernels.sums import materialise, take
+from jaxcfr.kernels.sums import materialise, take, total
 
 _BITS = 32
 
@@ -41,9 +41,7 @@ class Live(NamedTuple):
         word = take(words, at)
         word, rank = materialise((word, numbers - take(ends, at) + _count(word)))
         per_node = jnp.int32(self.words.shape[1])
-        return materialise(
-            (lax.div(at, per_node), _BITS * lax.rem(at, per_node) + _nth_bit(word, rank))
-        )
+        return materialise((lax.div(at, per_node), _BITS * lax.rem(at, per_node) + nth(word, rank)))
 
 
 def number(words: jax.Array) -> Live:
@@ -59,7 +57,16 @@ def pack(mask: jax.Array, width: int) -> jax.Array:
     rows = jnp.pad(mask, ((0, used * bits - children), (0, 0))).reshape(used, bits, nodes)
     shifted = [rows[:, bit].astype("uint32") << bit for bit in range(bits)]
     words = functools.reduce(operator.or_, shifted, jnp.zeros((used, nodes), "uint32"))
-    return jnp.pad(words, ((0, -(-width // _BITS) - used), (0, 0)))
+    return widen(words, width)
+
+
+def widen(words: jax.Array, width: int) -> jax.Array:
+    return jnp.pad(words, ((0, -(-width // _BITS) - len(words)), (0, 0)))
+
+
+def count(words: jax.Array) -> jax.Array:
+    """`[node]`: how many children each has in `[word, node]`."""
+    return total(_count(words)).astype("int32")
 
 
 def pop(words: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -76,10 +83,10 @@ def _count(words: jax.Array) -> jax.Array:
     return lax.population_count(words).astype("int32")
 
 
-def _nth_bit(word: jax.Array, rank: jax.Array) -> jax.Array:
-    """The position of the set bit that has `rank` set bits below it."""
+def nth(word: jax.Array, rank: jax.Array) -> jax.Array:
+    """The position of the set bit that has `rank` set bits below it, or -1."""
     position = jnp.zeros_like(word)
     for step in (16, 8, 4, 2, 1):
         below = _count(word & ((1 << (position + step)) - 1))
         position += jnp.where(below <= rank, jnp.uint32(step), 0)
-    return position.astype("int32")
+    return jnp.where(rank < _count(word), position.astype("int32"), -1)

@@ -1,27 +1,20 @@
 """The search without pruning: depth first over chunks of nodes, in one loop for any depth."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcfr.kernels.sums import put, take
+from jaxcfr.kernels.sums import take
 from jaxcfr.search import horizon
 from jaxcfr.search.backup import choose
+from jaxcfr.search.children import absorb, next_chunk, next_leaves
 from jaxcfr.search.findings import Fault, Findings
-from jaxcfr.search.frames import (
-    Chunk,
-    Edges,
-    Frame,
-    absorb,
-    next_chunk,
-    next_leaves,
-    open_chunk,
-    root_chunk,
-)
-from jaxcfr.search.lanes import Sizes
+from jaxcfr.search.frames import Chunk, Edges, Frame, open_chunk, root_chunk
+from jaxcfr.search.lanes import Sizes, blank_rows, put_row, row
 from jaxcfr.search.views import View
 
 # Wider chunks leave the cache, and narrower ones pay more for starting each kernel.
@@ -29,14 +22,29 @@ _MAX_LANES = 4096
 _MIN_LANES = 4
 
 
+class _Progress(NamedTuple):
+    turn: jax.Array  # how many of a frame's turns are over
+    values: jax.Array  # [player, lane]: backed up from those
+
+
 class _Walk(NamedTuple):
     pending: Chunk  # to be opened next
-    stack: Frame  # [ply, ...]: the frames above it
-    ply: jax.Array  # how many those are; 0 again when the walk is over
-    values: jax.Array  # [player, lane]: of the last frame that was worked on
+    ply: jax.Array  # how many frames are above it; 0 again when the walk is over
+    frames: Frame  # [ply, ...]
+    progress: _Progress  # [ply, ...]
     action_values: jax.Array  # [root, action, player]
     nodes: jax.Array
     fault: jax.Array
+
+
+class _Climb(NamedTuple):
+    """A frame on the way up, which gives its values to the one above if it is done."""
+
+    ply: jax.Array
+    own: _Progress
+    is_done: jax.Array
+    edges: Edges
+    table: jax.Array
 
 
 def count_lanes(sizes: Sizes, players: int, plies: int, max_bytes: float) -> int:
@@ -69,7 +77,7 @@ def search_dense(
     def search_group(totals: Any, first: jax.Array) -> tuple[Any, Any]:
         chunk = root_chunk(view, roots, first + jnp.arange(lanes, dtype="int32"), depth)
         walk = _walk(view, sizes, chunk, group, *totals, max_nodes, plies)
-        return (walk.nodes, walk.fault), (walk.values.T[:group], walk.action_values)
+        return (walk.nodes, walk.fault), (walk.progress.values[0].T[:group], walk.action_values)
 
     start = jnp.zeros(()), jnp.int32(0)
     (nodes, fault), found = lax.scan(search_group, start, jnp.arange(0, count, group, "int32"))
@@ -89,52 +97,61 @@ def _walk(
     max_nodes: jax.Array,
     plies: int,
 ) -> _Walk:
-    opened = jax.jit(functools.partial(open_chunk, view, sizes))
+    opener = jax.jit(functools.partial(open_chunk, view, sizes))
 
-    def take_in(frame: Frame, edges: Edges, values: jax.Array, table: jax.Array) -> Any:
-        def record(_: Any, table: jax.Array) -> jax.Array:
+    def take_in(
+        frame: Frame, own: _Progress, table: jax.Array, edges: Edges, values: jax.Array
+    ) -> Any:
+        def record(table: jax.Array) -> jax.Array:
             root = take(frame.chunk.root, edges.parent)
-            row = jnp.where((root >= 0) & (edges.weight > 0), root, count)
-            return table.at[row, edges.index].set((edges.rewards + values).T, mode="drop")
+            place = jnp.where((root >= 0) & (edges.weight > 0), root, count)
+            return table.at[place, edges.index].set((edges.rewards + values).T, mode="drop")
 
-        # A loop of one turn or none updates the table in place, where `cond` would copy it.
         at_root = (frame.chunk.depth == roots.depth) & ~frame.is_chance
-        return absorb(frame, edges, values), lax.fori_loop(
-            0, at_root.astype("int32"), record, table
-        )
+        own = _Progress(own.turn + 1, absorb(frame, own.turn, own.values, edges, values))
+        return own, _when(at_root, record, table)
 
     def step(walk: _Walk) -> _Walk:
-        depth = walk.pending.depth
-        top, nodes, fault = opened(walk.pending, (depth == 1) & (roots.depth > 1))
-        has_leaves = (depth == 1) & ~top.is_chance
-        nodes = walk.nodes + nodes + has_leaves * top.live.count
-
-        def evaluate(carry: tuple[Frame, jax.Array]) -> Any:
-            return take_in(carry[0], *next_leaves(view, carry[0]), carry[1])
-
-        def climb(carry: tuple[Frame, jax.Array, jax.Array]) -> Any:
-            child, table, ply = carry
-            parent = jax.tree.map(lambda x: x[ply - 1], walk.stack)
-            return *take_in(parent, child.chunk.edges, child.values, table), ply - 1
-
-        carry = lax.while_loop(
-            lambda carry: has_leaves & ~carry[0].is_done, evaluate, (top, walk.action_values)
+        depth, ply = walk.pending.depth, walk.ply
+        frame, values, nodes, children, fault = opener(
+            walk.pending, (depth == 1) & (roots.depth > 1)
         )
-        top, table, ply = lax.while_loop(
-            lambda carry: carry[0].is_done & (carry[2] > 0), climb, (*carry, walk.ply)
+        has_leaves = (depth == 1) & ~frame.is_chance
+        nodes = walk.nodes + nodes + has_leaves * children
+
+        def evaluate(turn: jax.Array, carry: tuple[_Progress, jax.Array]) -> Any:
+            return take_in(frame, *carry, *next_leaves(view, frame, turn))
+
+        start = _Progress(jnp.int32(0), values), walk.action_values
+        own, table = lax.fori_loop(jnp.int32(0), has_leaves * frame.turns, evaluate, start)
+        is_done = own.turn == frame.turns
+        frames = _when(~is_done, lambda rows: put_row(rows, frame, ply), walk.frames)
+
+        def climb(carry: _Climb) -> _Climb:
+            ply = carry.ply - 1
+            parent, own = row((frames, walk.progress), ply)
+            own, table = take_in(parent, own, carry.table, carry.edges, carry.own.values)
+            return _Climb(ply, own, own.turn == parent.turns, parent.chunk.edges, table)
+
+        ply, own, is_done, _, table = lax.while_loop(
+            lambda carry: carry.is_done & (carry.ply > 0),
+            climb,
+            _Climb(ply, own, is_done, frame.chunk.edges, table),
         )
-        stack = jax.tree.map(lambda rows, row: put(rows, row, ply), walk.stack, top)
-        ply = jnp.where(top.is_done, 0, ply + 1)
+        pending = lax.cond(
+            is_done, lambda: roots, lambda: next_chunk(view, row(frames, ply), own.turn)
+        )
+        progress = put_row(walk.progress, own, ply)
+        ply = jnp.where(is_done, 0, ply + 1)
         faults = [fault, Fault.NODES.where(nodes > max_nodes), Fault.PLIES.where(ply > plies)]
-        pending = lax.cond(top.is_done, lambda: top.chunk, lambda: next_chunk(view, top))
-        return _Walk(pending, stack, ply, top.values, table, nodes, jnp.stack(faults).max())
+        return _Walk(pending, ply, frames, progress, table, nodes, jnp.stack(faults).max())
 
-    frame = jax.eval_shape(opened, roots, jnp.bool_(False))[0]
+    shapes = jax.eval_shape(opener, roots, jnp.bool_(False))
     start = _Walk(
         pending=roots,
-        stack=jax.tree.map(lambda x: jnp.zeros((plies, *x.shape), x.dtype), frame),
         ply=jnp.int32(0),
-        values=roots.edges.rewards,
+        frames=blank_rows(shapes.frame, plies),
+        progress=blank_rows(_Progress(jnp.int32(0), shapes.values), plies),
         action_values=jnp.full((count, sizes.actions, view.players), jnp.nan, float),
         nodes=nodes,
         fault=fault,
@@ -145,3 +162,8 @@ def _walk(
         return (is_first | (walk.ply > 0)) & (walk.fault == 0)
 
     return lax.while_loop(goes_on, lambda carry: (step(carry[0]), False), (start, True))[0]
+
+
+def _when(condition: jax.Array, update: Callable[[Any], Any], arrays: Any) -> Any:
+    """A loop of one turn or none updates arrays in place, where `cond` would copy them."""
+    return lax.while_loop(lambda x: x[0], lambda x: (False, update(x[1])), (condition, arrays))[1]

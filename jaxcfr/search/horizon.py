@@ -13,7 +13,7 @@ from jax import lax
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.kernels.sums import materialise, take, total
 from jaxcfr.search.backup import average, choose
-from jaxcfr.search.compaction import pop
+from jaxcfr.search.compaction import count, pop
 from jaxcfr.search.lanes import Sizes, select
 from jaxcfr.search.lanewise import each
 from jaxcfr.search.views import View
@@ -42,19 +42,19 @@ def last_decision(
     lanes = len(mover)
     is_chance = mover == CHANCE
 
-    def next_outcome(carry: tuple[jax.Array, Horizon]) -> tuple[jax.Array, Horizon]:
+    def next_outcome(_: Any, carry: tuple[jax.Array, Horizon]) -> tuple[jax.Array, Horizon]:
         words, so_far = carry
         outcome, words = pop(words)
         index = materialise(jnp.maximum(outcome, 0))
         weight = take(probabilities.ravel(), index * lanes + jnp.arange(lanes, dtype="int32"))
         children = materialise(select(is_chance, each(view.chance_child)(states, index), states))
         below = _decide(view, children)
-        added = average(below.values[None], jnp.where(outcome < 0, 0, weight)[None])
+        added = average([below.values], [jnp.where(outcome < 0, 0, weight)])
         nodes = jnp.where(outcome < 0, 0, below.nodes + is_chance)
         return words, Horizon(so_far.values + added, so_far.nodes + nodes)
 
     start = Horizon(jnp.zeros((view.players, lanes)), jnp.zeros(lanes, "int32"))
-    return lax.while_loop(lambda carry: carry[0].any(), next_outcome, (words, start))[1]
+    return lax.fori_loop(0, count(words).max(), next_outcome, (words, start))[1]
 
 
 def _decide(view: View, states: Any) -> Horizon:
@@ -68,8 +68,8 @@ def _decide(view: View, states: Any) -> Horizon:
         values: jax.Array = materialise(each(value)(states))
         return values
 
-    best, _ = choose(mover, jnp.stack([after(action) for action in range(len(legal))]), legal)
-    over, count = mover == TERMINAL, total(legal.astype("int32"))
-    is_sound = (mover >= 0) & (mover < view.players) & (count > 0)
-    nodes = jnp.where(over, 0, jnp.where(is_sound, count, -_MAX_OUTCOMES * (_MAX_ACTIONS + 1)))
+    best, _ = choose(mover, [after(action) for action in range(len(legal))], legal)
+    over, moves = mover == TERMINAL, total(legal.astype("int32"))
+    is_sound = (mover >= 0) & (mover < view.players) & (moves > 0)
+    nodes = jnp.where(over, 0, jnp.where(is_sound, moves, -_MAX_OUTCOMES * (_MAX_ACTIONS + 1)))
     return Horizon(jnp.where(over, each(view.payoffs)(states), best), nodes)

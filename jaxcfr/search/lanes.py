@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from jaxcfr.kernels.sums import materialise, take
+from jaxcfr.kernels.sums import materialise, put, take
 from jaxcfr.search.views import View
 
 _FEW_ROWS = 4
@@ -30,6 +31,21 @@ def pick(batch: Any, lanes: jax.Array) -> Any:
 
 def select(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, otherwise)
+
+
+def blank_rows(like: Any, count: int) -> Any:
+    """A stack with room for so many pytrees like this one."""
+    return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), like)
+
+
+def row(rows: Any, index: jax.Array) -> Any:
+    return jax.tree.map(
+        lambda x: lax.dynamic_index_in_dim(x, index, 0, False, allow_negative_indices=False), rows
+    )
+
+
+def put_row(rows: Any, new: Any, index: jax.Array) -> Any:
+    return jax.tree.map(lambda x, part: put(x, part, index), rows, new)
 
 
 class Sizes(NamedTuple):

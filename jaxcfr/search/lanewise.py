@@ -21,8 +21,30 @@ _MAX_UNROLLED = 32
 _REPEATS = 8
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _ELEMENTWISE = frozenset(
-    "add sub mul div rem pow min max and or xor eq ne lt le gt ge select_n clamp "
-    "shift_left shift_right_arithmetic shift_right_logical".split()
+    [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "rem",
+        "pow",
+        "min",
+        "max",
+        "and",
+        "or",
+        "xor",
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "select_n",
+        "clamp",
+        "shift_left",
+        "shift_right_arithmetic",
+        "shift_right_logical",
+    ]
 )
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "reduce_sum": lax.add,

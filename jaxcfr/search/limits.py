@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcfr.search.children import descend, numbered
+from jaxcfr.search.compaction import number
 from jaxcfr.search.dense import count_lanes
 from jaxcfr.search.findings import Fault, Findings
-from jaxcfr.search.frames import next_chunk, open_chunk, root_chunk
+from jaxcfr.search.frames import Chunk, Frame, open_chunk, root_chunk
 from jaxcfr.search.lanes import measure
 from jaxcfr.search.pruning import Pruning
 from jaxcfr.search.pure import search_roots, usual_plies
@@ -86,8 +88,8 @@ def estimate_nodes(view: View, roots: Any, depth: int, plies: int, max_bytes: fl
     chunk = root_chunk(view, roots, draw(count), jnp.int32(depth))
     totals, above, weight = [float(count)], 0.0, max(1, count / lanes)
     for _ in range(plies):
-        frame, nodes, _ = _open(view, sizes, chunk, False)
-        count = int(frame.live.count)
+        frame, _, nodes, children, _ = _open(view, sizes, chunk, False)
+        count = int(children)
         above += weight * int(nodes)
         if not (count and frame.is_chance):
             totals.append(above + weight * count)
@@ -101,4 +103,9 @@ def estimate_nodes(view: View, roots: Any, depth: int, plies: int, max_bytes: fl
 
 
 _open = jax.jit(open_chunk, static_argnames="sizes")
-_next = jax.jit(next_chunk)
+
+
+@jax.jit
+def _next(view: View, frame: Frame, numbers: jax.Array) -> Chunk:
+    compacted = frame._replace(live=number(frame.live.words.T))
+    return descend(view, frame, *numbered(compacted, numbers))
