@@ -1,0 +1,127 @@
+"""All extreme equilibria of many small two-player games at once, in arrays of fixed shape."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcfr.kernels.sums import materialise
+from jaxcfr.normal.minors import CODE_BITS, PAST, index_bits, least, vertices_of
+from jaxcfr.normal.supports import working_type
+
+_CACHED_BASES = 2**15  # times games
+
+
+class Slots(NamedTuple):
+    """Equilibria in a fixed number of slots. The used slots come first, and the rest are zeros."""
+
+    row: jax.Array  # [..., slot, row action]
+    column: jax.Array  # [..., slot, column action]
+    mask: jax.Array  # [..., slot]
+    found: jax.Array  # [...]: how many the game has, even if they do not all fit
+    degenerate: jax.Array  # [...]: whether it is degenerate, or is so to within rounding
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def extreme_equilibria(row: Any, column: Any, size: int | None = None) -> Slots:
+    """Every extreme equilibrium of small games, each once. Works under `jit` and `vmap`.
+
+    Args:
+        row, column: the two players' payoffs, each `[..., row action, column action]`.
+        size: the number of slots. The default holds all equilibria of any game that is not
+            degenerate, and all pure ones of any game.
+    """
+    row, column = jnp.asarray(row), jnp.asarray(column)
+    if row.shape != column.shape or row.ndim < 2 or 0 in row.shape[-2:]:
+        raise ValueError(f"payoffs must be matrices of one shape, not {row.shape}, {column.shape}")
+    rows, columns = row.shape[-2:]
+    if rows + columns + index_bits(rows, columns) > CODE_BITS:
+        raise ValueError(f"a {rows}x{columns} game is too large for extreme_equilibria: use nash")
+    if size is None:
+        size = max(rows * columns, min(_most_vertices(d, rows + columns) for d in (rows, columns)))
+    elif size < 1:
+        raise ValueError(f"size must be at least 1, not {size}")
+    dtype = working_type(row, column)
+
+    # Under `vmap` the games join the batch, which this lays out last and in cached blocks.
+    @jax.custom_batching.custom_vmap
+    def solve(row: jax.Array, column: jax.Array) -> Slots:
+        flat = [table.reshape(-1, rows, columns) for table in (row, column)]
+        whole, blocks = (functools.partial(f, size=size) for f in (_solve_block, _solve_in_blocks))
+        found = lax.platform_dependent(*flat, cpu=blocks, default=whole)
+        return Slots(*(field.reshape(row.shape[:-2] + field.shape[1:]) for field in found))
+
+    @solve.def_vmap
+    def _(count: int, batched: list[bool], *tables: jax.Array) -> tuple[Slots, Any]:
+        pairs = zip(tables, batched, strict=True)
+        found = solve(*(x if is_many else lax.broadcast(x, [count]) for x, is_many in pairs))
+        return found, jax.tree.map(lambda _: True, found)
+
+    slots: Slots = solve(*lax.stop_gradient((row.astype(dtype), column.astype(dtype))))
+    return slots
+
+
+def _solve_in_blocks(row: jax.Array, column: jax.Array, size: int) -> Slots:
+    count, rows, columns = row.shape
+    block = 2 ** max(3, int(math.log2(_CACHED_BASES / max(math.comb(rows + columns, rows), 64))))
+    if count <= block:
+        return _solve_block(row, column, size)
+
+    def fill(index: jax.Array, found: Slots) -> Any:
+        # The last block is moved back to end with the games, and so solves a few again.
+        ours, theirs = (lax.dynamic_slice_in_dim(x, index * block, block) for x in (row, column))
+        write = functools.partial(
+            lax.dynamic_update_slice_in_dim, start_index=index * block, axis=0
+        )
+        return jax.tree.map(write, found, materialise(_solve_block(ours, theirs, size)))
+
+    shapes = jax.eval_shape(functools.partial(_solve_block, size=size), row, column)
+    empty = jax.tree.map(jnp.zeros_like, shapes)
+    found: Slots = lax.fori_loop(0, -(-count // block), fill, empty)
+    return found
+
+
+def _solve_block(row: jax.Array, column: jax.Array, size: int) -> Slots:
+    rows, columns = row.shape[1:]
+    labels = 1 << np.arange(rows + columns)
+    # [reply, action, game]; the labels of the actions come first
+    xs = vertices_of(column.transpose(2, 1, 0), labels)
+    ys = vertices_of(row.transpose(1, 2, 0), np.roll(labels, -rows))
+    chosen, found = _pair_up(xs.codes, ys.codes, size, index_bits(rows, columns))
+    mask = jnp.arange(size) < found[:, None]
+    x, y = (
+        jnp.where(mask[..., None], side.strategies(codes.T), 0)
+        for side, codes in zip((xs, ys), chosen, strict=True)
+    )
+    return Slots(x, y, mask, found, xs.degenerate | ys.degenerate)
+
+
+def _pair_up(xs: jax.Array, ys: jax.Array, size: int, shift: int) -> tuple[jax.Array, jax.Array]:
+    """The `[player, slot, game]` codes of the pairs that lack no label, and how many there are.
+
+    Codes are visited in ascending order. Skipping the basis's bits passes each vertex only once.
+    """
+    low = (1 << shift) - 1
+
+    def advance(state: Any) -> Any:
+        x, y, slots, count = state
+        y = least(jnp.where((ys > y | low) & (ys & x & ~low == 0), ys, PAST))
+        hit = (y < PAST) & (x < PAST)
+        here = hit & (jnp.arange(size, dtype=jnp.int32)[:, None] == count)
+        slots = jnp.where(here, jnp.stack([x, y])[:, None], slots)
+        x = jnp.where(hit, x, least(jnp.where(xs > x | low, xs, PAST)))
+        return x, jnp.where(hit, y, 0), slots, count + hit
+
+    zeros = jnp.zeros_like(xs[0])
+    start = least(xs), zeros, jnp.zeros((2, size, len(zeros)), jnp.int32), zeros
+    return lax.while_loop(lambda state: state[0].min() < PAST, advance, start)[2:]
+
+
+def _most_vertices(dimension: int, facets: int) -> int:
+    """McMullen's upper bound, without the origin."""
+    low, high = dimension // 2, (dimension + 1) // 2
+    return math.comb(facets - high, low) + math.comb(facets - low - 1, high - 1) - 1

@@ -1,0 +1,139 @@
+"""`nash`: from any statement of a game to verified equilibria with their names."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from jaxcfr.normal import methods
+from jaxcfr.normal.conversions import normal_form
+from jaxcfr.normal.enumeration import enumerate_extremes
+from jaxcfr.normal.game import NormalForm
+from jaxcfr.normal.payoffs import pure_equilibria
+from jaxcfr.normal.results import Equilibria, Equilibrium, verified
+from jaxcfr.normal.scaling import Scaled
+from jaxcfr.normal.vertices import TooManyVertices
+
+_TWO_PLAYERS = ("vertices", "supports", "lemke-howson", "linear-program")
+_METHODS = (*_TWO_PLAYERS, "pure", "homotopy", "descent")
+_MAX_VERTICES = 1_000_000
+_MAX_PURE = 1_000_000
+_LISTED_PURE = 1_000  # by a method that promises only some equilibria
+
+
+def nash(
+    game: Any,
+    *others: Any,
+    method: str | None = None,
+    label: int | None = None,
+    seed: int = 0,
+    max_vertices: float | None = None,
+) -> Equilibria:
+    """Find Nash equilibria: by default all extreme ones for two players, and some for more.
+
+    Args:
+        game, others: an array of payoffs per player as in `nash(A, B)`, one matrix for a zero-sum
+            game, a `NormalForm`, a spec, a path or a small tree.
+        method: `vertices`, `supports`, `lemke-howson` or `linear-program` for two players;
+            `pure`, `homotopy` or `descent` for any number.
+        label: where `lemke-howson` starts: a row, or a column numbered after the rows.
+        seed: for the starting points of `homotopy` and `descent`.
+        max_vertices: the most that `vertices` may visit for each player; by default a million.
+
+    Raises:
+        ValueError: if the game is too large for the method. The message names one that works.
+    """
+    table = NormalForm.of(game, *others) if others else normal_form(game)
+    if method is None:
+        method = {1: "pure", 2: "vertices"}.get(table.num_players, "homotopy")
+    max_vertices = _MAX_VERTICES if max_vertices is None else max_vertices
+    _check(table, method, label, max_vertices)
+    scaled = Scaled(table)
+    match method:
+        case "vertices":
+            return _all_extreme(scaled, max_vertices)
+        case "pure":
+            return Equilibria(table, tuple(_pure(table, None)), method, complete=True)
+        case "supports":
+            found = methods.by_supports(scaled)
+        case "lemke-howson":
+            found = methods.by_lemke_howson(scaled, label)
+        case "linear-program":
+            found = methods.by_linear_program(scaled)
+        case "homotopy":
+            found = methods.by_homotopy(scaled, seed, _pure(table, _LISTED_PURE))
+        case _:
+            found = methods.by_descent(scaled, seed)
+    if not found:
+        other = "vertices" if table.num_players == 2 else "homotopy with another seed"
+        raise ValueError(f"the method {method} found no equilibrium of {table.name}: try {other}")
+    return Equilibria(table, tuple(found), method, complete=False)
+
+
+def zero_sum_value(game: Any) -> Fraction | float:
+    """What the first player can secure in a zero-sum game, by HiGHS; a Fraction if it can be."""
+    (equilibrium,) = nash(game, method="linear-program")
+    exact = equilibrium.exact_payoffs
+    return exact[0] if exact else float(equilibrium.payoffs[0])
+
+
+def _check(game: NormalForm, method: str, label: int | None, max_vertices: float) -> None:
+    if method not in _METHODS:
+        raise ValueError(f"unknown method {method!r}: choose from {', '.join(_METHODS)}")
+    if method in _TWO_PLAYERS and game.num_players != 2:
+        raise ValueError(
+            f"the method {method} needs two players, and {game.name} has {game.num_players}: "
+            "use homotopy, descent or pure"
+        )
+    if game.num_players == 1 and method != "pure":
+        raise ValueError(f"{game.name} has one player, whose best actions the method pure finds")
+    if label is not None and method != "lemke-howson":
+        raise ValueError(f"a label is for the method lemke-howson, not for {method}")
+    if label is not None and label not in range(sum(game.shape)):
+        raise ValueError(f"label must be from 0 to {sum(game.shape) - 1}, not {label!r}")
+    if not max_vertices >= 1:
+        raise ValueError(f"max_vertices must be at least 1, not {max_vertices!r}")
+
+
+def _all_extreme(scaled: Scaled, max_vertices: float) -> Equilibria:
+    game = scaled.game
+    try:
+        weights, degenerate = enumerate_extremes(scaled, max_vertices)
+    except TooManyVertices:
+        method = "lemke-howson" if scaled.zero_sum is None else "linear-program"
+        raise ValueError(
+            f"{game.name} is too large to list every equilibrium: its {game.shape[0]}x"
+            f"{game.shape[1]} table needs more than the limit of {max_vertices:,.0f} vertices. "
+            f"The method {method} finds one equilibrium, and the method pure all pure ones"
+        ) from None
+    found = verified(scaled, weights)
+    return Equilibria(game, tuple(found), "vertices", len(found) == len(weights[0]), degenerate)
+
+
+def _pure(game: NormalForm, first: int | None) -> list[Equilibrium]:
+    """The pure equilibria, or only the first so many."""
+    cells = np.argwhere(pure_equilibria(game.stated))[:first]
+    if len(cells) > _MAX_PURE:
+        raise ValueError(
+            f"{game.name} has {len(cells):,} pure equilibria, and at most {_MAX_PURE:,} are "
+            "listed: jaxcfr.normal.pure_equilibria marks them all in one array"
+        )
+    # Windows on one array with a single 1 give every pure strategy, with no square matrix.
+    weights, strategies = (
+        [
+            np.lib.stride_tricks.sliding_window_view(
+                np.eye(1, 2 * size - 1, size - 1, dtype)[0], size
+            )[::-1]
+            for size in game.shape
+        ]
+        for dtype in (int, float)
+    )
+    return [
+        Equilibrium(
+            game,
+            tuple(own[action] for own, action in zip(strategies, cell, strict=True)),
+            game.payoffs[:, *cell],
+            tuple(own[action] for own, action in zip(weights, cell, strict=True)),
+        )
+        for cell in cells.tolist()
+    ]

@@ -1,0 +1,129 @@
+"""The vertices of many small best-response polytopes at once, with no pivoting or solving.
+
+A basis of the column player's polytope is a pair of supports (I, J) of one size. By Cramer's rule
+its probabilities, and the shortfalls of the rows outside I, are determinants of the form
+|A[I', J'] 1| up to sign. Each of these costs a few products by Laplace expansion, and is shared by
+many bases. Only their signs decide which bases are vertices and which labels they hold.
+"""
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcfr.kernels.sums import largest, materialise, take, total
+from jaxcfr.normal.tableaux import Indices
+
+CODE_BITS = 30  # a vertex is coded as the labels it lacks, then the number of its basis
+PAST = 2**CODE_BITS  # above every code
+
+
+class _Plan(NamedTuple):
+    """Where each term lies. Minors count from 1, so that a negative number can negate one."""
+
+    entry: list[Indices]  # per size, [term, minor]: in the flattened matrix
+    smaller: list[Indices]  # per size, [term, minor]: among the minors of the size before
+    minor: Indices  # [basic variable, basis], signed
+    variable: Indices  # [basic variable, basis]: an action, or a reply after the actions
+    weight: Indices  # [basis, action], signed
+
+
+@functools.cache
+def _plan(replies: int, actions: int) -> _Plan:
+    def pairs(tall: int, wide: int) -> list[tuple[tuple[int, ...], ...]]:
+        parts = (itertools.combinations(range(n), k) for n, k in ((replies, tall), (actions, wide)))
+        return list(itertools.product(*parts))
+
+    def without(members: tuple[int, ...], place: int) -> tuple[int, ...]:
+        return members[:place] + members[place + 1 :]
+
+    levels = [pairs(size + 1, size) for size in range(min(replies - 1, actions) + 1)]
+    number = {pair: place + 1 for place, pair in enumerate(itertools.chain(*levels))}
+    entry, smaller = [], []
+    for before, level in itertools.pairwise(levels):
+        # The ones are the last column, and the expansion goes along the first.
+        entry.append(np.array([[i * actions + J[0] for i in rows] for rows, J in level]).T)
+        terms = [[number[without(R, t), J[1:]] for t in range(len(R))] for R, J in level]
+        smaller.append(np.array(terms).T - number[before[0]])
+
+    bases = []
+    for size in range(1, min(replies, actions) + 1):
+        for tight, support in pairs(size, size):
+            basis = [
+                (j, (-1) ** t * number[tight, without(support, t)]) for t, j in enumerate(support)
+            ]
+            for reply in sorted(set(range(replies)) - set(tight)):
+                taller = tuple(sorted((*tight, reply)))
+                sign = -((-1) ** taller.index(reply))
+                basis.append((actions + reply, sign * number[taller, support]))
+            bases.append(basis)
+    variable, minor = np.array(bases).T
+    weight = np.zeros((len(bases), actions + replies), int)
+    np.put_along_axis(weight, variable.T, minor.T, 1)
+    return _Plan(entry, smaller, minor, variable, weight[:, :actions])
+
+
+class CodedVertices(NamedTuple):
+    minors: jax.Array  # [minor, game], exactly 0 where rounding hides the sign
+    codes: jax.Array  # [basis, game]: `PAST` unless the basis is feasible
+    degenerate: jax.Array  # [game]
+    weight: Indices  # as in `_Plan`
+
+    def strategies(self, codes: jax.Array) -> jax.Array:
+        """`[game, slot, action]` for some `[game, slot]` codes."""
+        bases, games = self.codes.shape
+        basis = codes & (1 << (bases - 1).bit_length()) - 1
+        places = take(jnp.asarray(np.abs(self.weight) * games, jnp.int32), basis)
+        places += jnp.arange(games, dtype=jnp.int32)[:, None, None]
+        weights = materialise(jnp.abs(take(self.minors.ravel(), places)))
+        sums = total(weights, axis=2)[..., None]
+        return weights / jnp.where(sums == 0, 1, sums)
+
+
+def vertices_of(payoffs: jax.Array, labels: Indices) -> CodedVertices:
+    """One player's vertices, from the other's `[reply, action, game]` payoffs."""
+    replies, actions, games = payoffs.shape
+    plan, payoffs = _plan(replies, actions), materialise(payoffs)
+    high, low = largest(payoffs), -largest(-payoffs)
+    span, reach = materialise((largest(high - low), largest(jnp.maximum(high, -low))))
+    # A power of two scales without rounding, so a game of small integers is solved exactly.
+    scale = materialise(jnp.ldexp(jnp.ones_like(span), -jnp.frexp(span)[1]))
+    matrix = materialise((payoffs - (high / 2 + low / 2)) * scale).reshape(-1, games)
+    # Scaling and shifting has rounded the payoffs of the caller, unless they are whole.
+    whole = largest(largest(jnp.abs(payoffs - payoffs.round()))) == 0
+    noise = materialise(np.finfo(span.dtype).eps * (1 + jnp.where(whole, 0, reach * scale)))
+
+    levels, error = [jnp.ones((replies, games), span.dtype)], noise
+    for size, (entry, smaller) in enumerate(zip(plan.entry, plan.smaller, strict=True), 1):
+        terms = [take(matrix, e) * take(levels[-1], s) for e, s in zip(entry, smaller, strict=True)]
+        level = sum(terms[2::2], terms[0]) - sum(terms[3::2], terms[1])
+        # A determinant's error is its entries' times its cofactors, or what those have inherited.
+        error = jnp.maximum(size * noise * jnp.abs(levels[-1]).max(0), error / 2)
+        levels.append(materialise(jnp.where(jnp.abs(level) <= materialise(error), 0, level)))
+    minors = materialise(jnp.concatenate([jnp.zeros_like(span)[None], *levels]))
+
+    shift = index_bits(replies, actions)
+    positive = negative = jnp.zeros((), jnp.int32)
+    for minor, variable in zip(plan.minor, plan.variable, strict=True):
+        value = take(minors, np.abs(minor)) * np.sign(minor)[:, None].astype(span.dtype)
+        bit = (labels[variable] << shift)[:, None].astype(np.int32)
+        positive, negative = positive | bit * (value > 0), negative | bit * (value < 0)
+    lacks, used = positive | negative, int(labels[:actions].sum()) << shift
+    feasible = ((positive == 0) | (negative == 0)) & (lacks & used != 0)
+    basis = jnp.arange(plan.minor.shape[1], dtype=jnp.int32)[:, None]
+    codes = materialise(jnp.where(feasible, lacks | basis, PAST))
+    fewest = least(jnp.where(codes < PAST, lax.population_count(codes >> shift), replies))
+    return CodedVertices(minors, codes, fewest < replies, plan.weight)
+
+
+def least(codes: jax.Array) -> jax.Array:
+    return materialise(codes.min(0))
+
+
+def index_bits(rows: int, columns: int) -> int:
+    return (math.comb(rows + columns, rows) - 2).bit_length()

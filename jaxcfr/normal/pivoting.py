@@ -1,0 +1,96 @@
+"""One equilibrium of a two-player game by complementary pivoting (Lemke and Howson, 1964)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcfr.normal.supports import Candidate, unit_matrices
+
+_NONE = -1  # as the entering label: the path has ended
+
+
+class _Tableau(NamedTuple):
+    entries: jax.Array  # [row, column]: the basic variables' rates, then their values
+    basic: jax.Array  # [row]: their labels
+    nonbasic: jax.Array  # [column]
+
+    def column(self, label: Any) -> jax.Array:
+        """A variable's column in the full tableau."""
+        here = self.nonbasic == label
+        return jnp.where(here.any(), self.entries[:, here.argmax()], self.basic == label)
+
+
+@jax.jit
+def lemke_howson(row: Any, column: Any, label: Any = 0, max_pivots: Any = 100_000) -> Candidate:
+    """Follow the path from one missing label to an equilibrium. Works under `jit` and `vmap`.
+
+    Ties in the ratio test are broken lexicographically, so a degenerate game cannot cycle.
+
+    Args:
+        row, column: the two players' payoffs, each `[row action, column action]`.
+        label: the action to start from. The column player's are numbered after the row player's.
+        max_pivots: where to give up. The result's `mask` is then false.
+    """
+    row, column = unit_matrices(row, column)
+    rows, columns = row.shape
+    actions = jnp.split(jnp.arange(rows + columns, dtype=jnp.int32), [rows])
+    start = tuple(
+        _Tableau(jnp.pad(1 + matrix, ((0, 0), (0, 1)), constant_values=1), replies, own)
+        for matrix, own, replies in zip((column.T, row), actions, actions[::-1], strict=True)
+    )
+
+    def advance(state: Any) -> Any:
+        tableaux, entering, turn, pivots = state
+        changed = []
+        for side, tableau in enumerate(tableaux):
+            active = (turn == side) & (entering != _NONE)
+            new, leaving = _pivot(tableau, entering, start[side].basic, active)
+            changed.append(new)
+            entering = jnp.where(active, jnp.where(leaving == label, _NONE, leaving), entering)
+            turn, pivots = jnp.where(active, 1 - side, turn), pivots + active
+        return tuple(changed), entering, turn, pivots
+
+    label = jnp.asarray(label, jnp.int32)
+    state = start, label, (label >= rows).astype(jnp.int32), jnp.int32(0)
+    end, *_ = lax.while_loop(lambda s: (s[1] != _NONE) & (s[3] < max_pivots), advance, state)
+    weights = [
+        jnp.where(tableau.basic == own[:, None], tableau.entries[:, -1], 0).sum(1)
+        for tableau, own in zip(end, actions, strict=True)
+    ]
+    return Candidate.checked(row, column, weights)
+
+
+def _pivot(
+    tableau: _Tableau, entering: jax.Array, slacks: jax.Array, active: jax.Array
+) -> tuple[_Tableau, jax.Array]:
+    """Bring a label into the basis, unless not `active`, and say which label left."""
+    entries, basic, nonbasic = tableau
+    place = (nonbasic == entering).argmax()
+    down = entries[:, place]
+    noise = float(np.finfo(entries.dtype).eps) ** 0.7
+
+    def least(values: jax.Array, tied: jax.Array) -> jax.Array:
+        ratios = jnp.where(tied, values / down, jnp.inf)
+        # Entries are compared, not ratios, since rounding error is of one size in all of those.
+        return jnp.logical_and(tied, values - ratios.min() * down <= noise * jnp.abs(values).max())
+
+    tied = least(entries[:, -1], down > noise * jnp.abs(down).max())
+    tied, _ = lax.while_loop(
+        lambda s: active & (s[0].sum() > 1) & (s[1] < len(slacks)),
+        lambda s: (least(tableau.column(slacks[s[1]]), s[0]), s[1] + 1),
+        (tied, 0),
+    )
+    leaving = jnp.where(tied, down, -jnp.inf).argmax()
+    is_row = (jnp.arange(len(basic)) == leaving) & active
+    is_column = (jnp.arange(entries.shape[1]) == place) & active
+    across = jnp.where(active, jnp.where(is_column, 1, entries[leaving]) / down[leaving], 0)
+    rest = jnp.where(is_column, 0, entries) - down[:, None] * across
+    new = _Tableau(
+        jnp.where(is_row[:, None], across, rest),
+        jnp.where(is_row, entering, basic),
+        jnp.where(is_column[:-1], basic[leaving], nonbasic),
+    )
+    return new, basic[leaving]

@@ -1,0 +1,188 @@
+"""Every vertex of a best-response polytope, exactly, at nearly the speed of floats.
+
+The walk goes breadth first from the origin, with all the tableaux of a level in one array. Each
+tableau carries a bound on its rounding error. Where that leaves a ratio test in doubt, as any tie
+does, the tableau is made again in integers and the lexicographic rule decides.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from jaxcfr.normal.scaling import Flags, Floats, Whole
+from jaxcfr.normal.tableaux import Indices, leaving_rows, narrowed, tableaux_at
+
+Sets: TypeAlias = npt.NDArray[Any]  # of labels, as bits: uint64, or Python's integers if over 64
+
+_ROUNDOFF = np.finfo(np.float64).eps / 2
+_CACHED_ENTRIES = 2**17
+_UNBUFFERED = 64  # NumPy copies a broadcast operand whose rows are shorter than its buffer
+
+
+class TooManyVertices(Exception):
+    """The walk has passed its limit."""
+
+
+class Vertices(NamedTuple):
+    """A polytope's vertices, without the origin."""
+
+    labels: Sets  # [vertex], ascending: the variables that are 0 there
+    basis: Indices  # [vertex]: one of its bases
+    points: Floats  # [row, basis]: the basic variables' values
+    basic: Sets  # [row, basis]: their labels
+
+    def values(self, chosen: Indices, variables: Sets) -> Floats:
+        """`[vertex, variable]` for some vertices."""
+        bases = self.basis[chosen]
+        is_basic = self.basic[:, bases, None] == variables
+        values: Floats = np.einsum("rv,rvx->vx", self.points[:, bases], is_basic)
+        return values
+
+
+class _Level(NamedTuple):
+    entries: Floats  # [row, column, basis]
+    basic: Sets  # [row, basis]
+    nonbasic: Sets  # [column, basis]
+    drift: Floats  # [basis]: the entries are exact for a matrix that is off by at most this
+    key: Sets  # [basis]: all the nonbasic labels
+
+    def part(self, bases: slice) -> "_Level":
+        return _Level(*(field[..., bases] for field in self))
+
+
+class Polytope:
+    """The strategies of one player, scaled so that the other's best payoff is at most 1."""
+
+    def __init__(self, payoffs: Whole, labels: Sets) -> None:
+        """Take the other's `[reply, action]` payoffs from 0 up, and a bit for each variable."""
+        self.labels = labels
+        self._scale = max(payoffs.max(), 1)
+        # Entries from 1 to 2 keep every variable between 0 and 1, which the error bound needs.
+        self.matrix = narrowed(payoffs + self._scale)
+        self._floats = ((payoffs + self._scale) / self._scale).astype(np.float64)
+
+    def zeros(self, sets: Sets) -> Flags:
+        """`[variable, set]`: which variables each set of labels holds."""
+        flags: Flags = (sets & self.labels[:, None]) != 0
+        return flags
+
+    # Overflow and NaN only put a tableau in doubt. Leaving the scope also restores the buffer.
+    @np.errstate(all="ignore")
+    def vertices(self, limit: float) -> Vertices:
+        """Walk over the vertices, through at most `limit` bases."""
+        np.setbufsize(_UNBUFFERED)
+        rows, columns = self.matrix.shape
+        origin = np.column_stack([self._floats, np.ones(rows)])[..., None]
+        nonbasic, basic = np.split(self.labels[:, None].copy(), [columns])
+        level = _Level(origin, basic, nonbasic, np.array([2 * _ROUNDOFF]), nonbasic.sum(0))
+        row = column = np.zeros(0, np.intp)
+        previous, found, count = level.key[:0], [], 0
+        while size := len(level.key):
+            leaving, labels = self._edges(level, row, column)
+            found.append((labels, level.entries[:, -1].copy(), level.basic))
+            lost = level.basic.take(leaving * size + np.arange(size))
+            ends = (level.key ^ level.nonbasic ^ lost).ravel()
+            # An edge leads at most one level back.
+            edges = np.sort(_new(ends, np.concatenate([previous, level.key])))
+            if (count := count + len(edges)) > limit:
+                raise TooManyVertices
+            (column, parent), row = np.divmod(edges, size), leaving.take(edges)
+            copies = (field.take(parent, -1) for field in level[:-1])
+            previous, level = level.key, _Level._make([*copies, ends[edges]])
+        labels, points, basic = (np.concatenate(x[1:], -1) for x in zip(*found, strict=True))
+        distinct = _new(labels, labels[:0])
+        return Vertices(labels[distinct], distinct, points, basic)
+
+    def _edges(self, level: _Level, row: Indices, column: Indices) -> tuple[Indices, Sets]:
+        """Pivot copies of the parents into a level, and test each while it is in the cache.
+
+        Returns:
+            The row that leaves for each `[column, basis]`, and the labels of each basis's vertex.
+        """
+        size = len(level.key)
+        pieces = -(-level.entries.size // _CACHED_ENTRIES)
+        chunk = max(-(-size // pieces), 2 * _UNBUFFERED)
+        leaving, sure = np.empty(level.nonbasic.shape, np.intp), np.empty(size, bool)
+        for part in (slice(at, at + chunk) for at in range(0, size, chunk)):
+            bases = level.part(part)
+            if len(row):
+                _pivot(bases, row[part], column[part])
+            leaving[:, part], sure[part] = _ratio_test(bases.entries, bases.drift)
+        labels, doubtful = level.key.copy(), np.flatnonzero(~sure)
+        for some in (doubtful[at : at + chunk] for at in range(0, len(doubtful), chunk)):
+            leaving[:, some], labels[some] = self._settle(level, some)
+        return leaving, labels
+
+    def _settle(self, level: _Level, some: Indices) -> tuple[Indices, Sets]:
+        """`_edges` in integers for some bases, whose floats then start afresh."""
+        exact = tableaux_at(self.matrix, self.zeros(level.key[some]))
+        entries, determinant, basic, nonbasic = exact
+        # The floats' coordinates are the integers' times the scale; the last unit is the values'.
+        units = np.ones(len(self.labels) + 1, object if entries.dtype == object else float)
+        units[: len(nonbasic)] = self._scale
+        above = entries * units[basic][:, None]
+        below = units[np.vstack([nonbasic, np.full(len(some), -1)])] * determinant
+        if above.dtype == object:
+            # Python refuses a quotient too large for a float. One this large stays in doubt.
+            above = above.clip(-below << 256, below << 256)
+        level.entries[..., some] = fresh = (above / below).astype(np.float64)
+        level.drift[some] = _rounding(fresh)[1]
+        level.basic[:, some], level.nonbasic[:, some] = self.labels[basic], self.labels[nonbasic]
+        vanishing = (self.labels[basic] * (entries[:, -1] == 0)).sum(0)
+        return leaving_rows(exact), level.key[some] | vanishing
+
+
+def _pivot(bases: _Level, row: Indices, column: Indices) -> None:
+    entries, basic, nonbasic, *_ = bases
+    each = np.arange(len(row))
+    across, down = entries[row, :, each].T.copy(), entries[:, column, each].copy()
+    centre = across[column, each]
+    across[column, each] = 1
+    across /= centre
+    entries[:, column, each] = 0
+    entries -= down[:, None] * across
+    entries[row, :, each] = across.T
+    basic[row, each], nonbasic[column, each] = nonbasic[column, each], basic[row, each]
+
+
+def _rounding(entries: Floats) -> tuple[Floats, Floats]:
+    """The rows' lengths, and the drift that the pivots to and from each tableau can cause."""
+    lengths = np.sqrt(np.einsum("rcb,rcb->rb", entries, entries))
+    # An error in a tableau moves the matrix by that error times a row of the basis matrix.
+    return lengths, 8 * _ROUNDOFF * (1 + 2 * min(entries.shape[:2])) * lengths.max(0)
+
+
+def _ratio_test(entries: Floats, drift: Floats) -> tuple[Indices, Flags]:
+    """The leaving rows, and whether rounding cannot have changed any. Adds to `drift`."""
+    rows, width, _ = entries.shape
+    lengths, more = _rounding(entries)
+    drift += more
+    inverse = 1 / entries[:, -1]
+    rates = entries[:, :-1] * inverse[:, None]
+    # An entry is off by the drift times the absolute sums of its row and its column, to first
+    # order. As no variable passes 1, a column's entries are at most its fastest rate.
+    error = 4 * (rows + 1) * drift * ((1 + width**0.5 * lengths) * inverse).max(0)
+    near = (rates >= rates.max(0) * (1 - error)).view(np.uint8)
+    narrow = np.min_scalar_type(rows)
+    leaving = (near * np.arange(rows, dtype=narrow)[:, None, None]).max(0)
+    alone = (near.sum(0, dtype=narrow) == 1).all(0)
+    return leaving, alone & (error < 0.01) & (inverse.min(0) > 0)
+
+
+def _new(keys: Sets, known: Sets) -> Indices:
+    """Where each key that is not known first occurs, in ascending order of key."""
+    packed = np.concatenate([known, keys])
+    shift = len(packed).bit_length()
+    if int(packed.max()).bit_length() + shift > 64:
+        places = np.unique(packed, return_index=True)[1]
+    else:
+        # One plain sort of keys with their places is several times faster than an argsort.
+        packed <<= shift
+        packed |= np.arange(len(packed), dtype=packed.dtype)
+        packed.sort()
+        ordered = packed >> shift
+        first = packed.compress(np.append(True, ordered[1:] != ordered[:-1]))
+        places = (first & (1 << shift) - 1).astype(np.intp)
+    new: Indices = places.compress(places >= len(known)) - len(known)
+    return new

@@ -1,0 +1,79 @@
+import itertools
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from bimatrices import CASES, brute_force, tied_games
+
+from jaxcfr import normal
+from jaxcfr.normal import dominance
+
+
+def case(name):
+    return CASES[name]["row"], CASES[name]["column"]
+
+
+def test_the_steps_come_in_order():
+    game, steps = normal.eliminate(case("iterated dominance"))
+    assert [(step.player, step.action, *step.by) for step in steps] == [
+        ("Column", "3", "2"),
+        ("Row", "2", "1"),
+        ("Column", "1", "2"),
+    ]
+    assert game.actions == (("1",), ("2",))
+    assert str(steps[0]) == "Column drops 3, strictly dominated by 2"
+
+
+def test_weak_dominance_is_asked_for():
+    assert not normal.eliminate(case("weak dominance")).steps
+    game, steps = normal.eliminate(case("weak dominance"), weak=True)
+    assert game.actions == (("1",), ("1",))
+    assert [step.strict for step in steps] == [False, True]
+    assert not normal.dominated(np.zeros((3, 3)), weak=True)
+
+
+def test_a_mixture_dominates_where_no_action_does():
+    game = [[3, 0], [1, 1], [0, 3]], np.zeros((3, 2), int)
+    assert not normal.dominated(game, mixed=False)
+    (step,) = normal.dominated(game)
+    assert (step.action, step.by) == ("2", {"1": Fraction(1, 2), "3": Fraction(1, 2)})
+
+
+@pytest.mark.parametrize("weak", [False, True])
+@pytest.mark.parametrize("shape", [(6, 3), (4, 2, 2)])
+def test_exact_and_highs_agree_and_each_mixture_dominates(weak, shape, monkeypatch):
+    games = np.random.default_rng(0).integers(0, 5, (25, len(shape), *shape))
+    exact = [normal.dominated(game, weak=weak) for game in games]
+    for game, steps in zip(map(normal.normal_form, games), exact, strict=True):
+        for step in steps:
+            player = game.players.index(step.player)
+            own = dict(
+                zip(game.actions[player], np.moveaxis(game.exact[player], player, 0), strict=True)
+            )
+            edge = sum(own[name] * share for name, share in step.by.items()) - own[step.action]
+            assert sum(step.by.values()) == 1
+            assert edge.min() > 0 if step.strict else weak and edge.min() == 0 < edge.max()
+    assert any(len(step.by) > 1 for step in itertools.chain(*exact))
+
+    monkeypatch.setattr(dominance, "_EXACT_CELLS", 0)
+    for game, steps in zip(games, exact, strict=True):
+        found = normal.dominated(game, weak=weak)
+        assert [(s.player, s.action) for s in found] == [(s.player, s.action) for s in steps]
+
+
+def test_strict_elimination_keeps_every_equilibrium():
+    for game in tied_games(0, 20, (4, 3), 9):
+        left = normal.eliminate(game).game
+        assert not normal.dominated(left)
+        assert len(normal.nash(left)) == len(brute_force(*game)[0])
+
+
+@pytest.mark.parametrize("weak", [False, True])
+def test_the_mask_of_pure_dominance(weak):
+    for game in tied_games(0, 20, (4, 2)):
+        found = normal.dominated(game, weak=weak, mixed=False)
+        for player, name in enumerate(["Row", "Column"]):
+            flags = normal.dominates(game, player, weak).any(0)
+            assert [s.action for s in found if s.player == name] == [
+                str(action + 1) for action in np.flatnonzero(flags)
+            ]

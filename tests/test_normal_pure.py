@@ -1,0 +1,147 @@
+"""The functions of normal-form games that work under `jit` and `vmap`."""
+
+import itertools
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from bimatrices import CASES, listed, rounded, tied_games
+from test_transformations import gpu_hazards
+
+import jaxcfr
+from jaxcfr import normal
+
+
+def test_expectations_match_a_sum_over_profiles(x64):
+    random = np.random.default_rng(0)
+    game = random.integers(0, 3, (3, 2, 3, 4))
+    strategies = [random.dirichlet(np.ones(size)) for size in game.shape[1:]]
+    values = np.zeros((3, 4))
+    stable = np.ones(game.shape[1:], bool)
+    for cell, player in itertools.product(np.ndindex(game.shape[1:]), range(3)):
+        chance = np.prod([strategies[p][cell[p]] for p in range(3) if p != player])
+        values[player, cell[player]] += chance * game[player][cell]
+        options = game[player][(*cell[:player], slice(None), *cell[player + 1 :])]
+        stable[cell] &= game[player][cell] == options.max()
+    expected = [own @ values[p, : len(own)] for p, own in enumerate(strategies)]
+
+    def everything(game, strategies):
+        return (
+            normal.expected_payoffs(game, strategies),
+            normal.regrets(game, strategies),
+            normal.best_responses(game, strategies, 2),
+            normal.pure_equilibria(game),
+            normal.is_nash(game, strategies),
+        )
+
+    for function in (everything, jax.jit(everything)):
+        payoffs, regrets, best, pure, is_nash = map(np.asarray, function(game, strategies))
+        assert payoffs == pytest.approx(expected)
+        assert regrets == pytest.approx(values.max(1) - expected)
+        assert np.flatnonzero(best).tolist() == [values[2].argmax()]
+        assert (pure == stable).all() and not is_nash
+    assert gpu_hazards(everything, game, strategies) == set()
+
+
+def test_the_nash_check_allows_rounding_and_nothing_else():
+    game = np.array([[1, 0], [0, 2]]), -np.array([[1, 0], [0, 2]])
+    for third in (1 / 3, np.float32(1 / 3), Fraction(1, 3)):
+        assert normal.is_nash(game, [[2 * third, third]] * 2)
+    assert not normal.is_nash(game, [[0.667, 0.333]] * 2)
+    assert normal.is_nash(game, [[0.667, 0.333]] * 2, tolerance=1e-2)
+    assert not normal.is_nash(game, [[2, 1]] * 2)
+    assert not normal.is_nash(np.zeros((2, 2, 2)), [[1.5, -0.5]] * 2)
+    with pytest.raises(ValueError, match=r"\(A, -A\)"):
+        normal.regrets(game[0], [[1, 0]] * 2)
+    with pytest.raises(ValueError, match="lengths"):
+        normal.regrets(game, [[1, 0, 0]] * 2)
+
+
+def filled(slots, index):
+    return rounded(zip(*(own[index][slots.mask[index]] for own in slots[:2]), strict=True))
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((4, 4), "f4"), ((3, 5), "f8")])
+def test_a_batch_of_degenerate_games_is_solved_as_nash_solves_them(shape, dtype):
+    games = np.concatenate([tied_games(levels, 130, shape, levels) for levels in (2, 3, 5, 10)])
+    moved = games * 0.1 + 0.3
+    solve = jax.jit(jax.vmap(lambda game: normal.extreme_equilibria(*game, size=64)))
+    with jax.enable_x64(dtype == "f8"):
+        both = [jax.device_get(solve(x.astype(dtype))) for x in (games, moved)]
+    for index in range(len(games) - 1, 0, -3):
+        expected = normal.nash(games[index])
+        for slots in both:
+            assert filled(slots, index) == rounded(expected)
+            assert slots.found[index] == len(expected)
+            assert slots.degenerate[index] == expected.degenerate
+    assert not both[0].row[~both[0].mask].any()
+
+
+def test_batches_nest_and_slots_may_run_out():
+    rows = np.array([[[[1, 0]]], [[[0, 0]]]])
+    solve = jax.vmap(lambda row: normal.extreme_equilibria(row, np.zeros((1, 1, 2)), size=1))
+    slots = solve(rows)
+    assert slots.found.tolist() == [[2], [2]]
+    assert slots.mask.shape == (2, 1, 1) and slots.mask.all()
+    with pytest.raises(ValueError, match="use nash"):
+        normal.extreme_equilibria(*np.zeros((2, 12, 12)))
+    assert gpu_hazards(normal.extreme_equilibria, *jnp.ones((2, 9, 3, 3))) == set()
+
+
+def test_given_supports_and_their_gradient(x64):
+    game = jnp.array([[0.0, 2], [1, 0]]), jnp.array([[0.0, 1], [2, 0]])
+    supports = jnp.array([[1, 1, 1, 1], [1, 0, 0, 1], [1, 0, 1, 0], [1, 1, 1, 0], [0, 0, 0, 0]])
+    found = jax.vmap(lambda flags: normal.equilibrium_on(*game, flags[:2], flags[2:]))(supports)
+    assert found.mask.tolist() == [True, True, False, False, False]
+    assert found.row[0].tolist() == pytest.approx([2 / 3, 1 / 3])
+    assert not found.row[2:].any()
+
+    def share(prize):
+        return normal.equilibrium_on(game[0].at[0, 1].set(prize), game[1], [1, 1], [1, 1]).column[0]
+
+    assert float(jax.jit(jax.grad(share))(2.0)) == pytest.approx(1 / 9)
+
+
+def test_support_enumeration_lists_each_equilibrium_once():
+    case = CASES["three equilibria"]
+    found = normal.support_enumeration(*jnp.array([case["row"], case["column"]]))
+    assert filled(jax.device_get(found), ...) == rounded(listed(case))
+
+
+def test_lemke_howson_never_cycles_on_ties():
+    games = tied_games(0, 300, (5, 6)).astype("f4")
+    from_labels = jax.vmap(lambda game, k: normal.lemke_howson(*game, k, 200), (None, 0))
+    found = jax.device_get(jax.jit(jax.vmap(from_labels, (0, None)))(games, np.arange(11)))
+    assert found.mask.all()
+    for game, row, column in zip(games, found.row, found.column, strict=True):
+        assert normal.is_nash(game, (row, column), 1e-4).all()
+
+
+def test_lemke_howson_gives_up_cleanly():
+    game = jnp.eye(2), -jnp.eye(2)
+    assert not normal.lemke_howson(*game, max_pivots=1).mask
+    assert gpu_hazards(normal.lemke_howson, *game) == set()
+
+
+@pytest.mark.parametrize("optimiser", [None, optax.lbfgs()])
+def test_descent_finds_an_uneven_mix(optimiser):
+    found = normal.exploitability_descent([[1, 0], [0, 2]], optimiser, 400)
+    assert np.array(found.strategies) == pytest.approx(np.array([[2 / 3, 1 / 3]] * 2), abs=2e-3)
+    assert found.nash_conv == found.history.min() < 2e-3
+    assert found.history.shape == (401,)
+
+
+def test_descent_on_a_tree(kuhn):
+    found = normal.exploitability_descent(kuhn)
+    assert jaxcfr.nash_conv(kuhn, found.strategies) == pytest.approx(found.nash_conv)
+    assert found.nash_conv < 5e-3
+
+
+def test_descent_under_vmap():
+    tables = jax.random.normal(jax.random.key(0), (4, 3, 3))
+    optimiser = optax.adam(optax.cosine_decay_schedule(0.2, 500))
+    found = jax.vmap(lambda table: normal.descend((table, -table), optimiser, 500))(tables)
+    assert found.nash_conv.max() < 0.02
