@@ -49,7 +49,7 @@ class Batched:
             raise ValueError(f"num_players must be a positive integer, not {players!r}")
         with jax.enable_x64(True):
             fields, kind = jax.tree.flatten(rules)
-            self.rules = kind.unflatten(jax.device_put(fields))
+            self.rules = jax.tree.unflatten(kind, jax.device_put(fields))
             shapes = tuple(
                 jax.ShapeDtypeStruct(x.shape, x.dtype) for x in jax.tree.leaves(self.rules)
             )
@@ -109,7 +109,7 @@ class Batched:
 
     def one(self, states: Leaves, index: Any) -> Any:
         """One state of a batch, as the rules know it."""
-        return jax.tree.structure(self.state).unflatten([leaf[index] for leaf in states])
+        return jax.tree.unflatten(jax.tree.structure(self.state), [leaf[index] for leaf in states])
 
     def show(self, states: Leaves, index: Any) -> str:
         return repr(jax.tree.map(lambda leaf: leaf.tolist(), self.one(states, index)))

@@ -84,7 +84,8 @@ class Recorder:
         """The sequence of the first action at each of some states."""
         masks = packed([legal])
         if self._table is None:
-            infoset = self._keys.count + (fresh := np.arange(len(keys)))
+            fresh: Ints = np.arange(len(keys))
+            infoset = self._keys.count + fresh
         else:
             infoset, fresh = self._table.add(packed([keys]))
         self._keys.append(keys.take(fresh, axis=0))

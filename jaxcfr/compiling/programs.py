@@ -34,13 +34,13 @@ def programs(kind: Any, shapes: tuple[Any, ...]) -> tuple[Any, int, Any, Any]:
     state = jax.eval_shape(_initial, rules)
     leaves, structure = jax.tree.flatten(state)
     # Under `jit`, each is traced once for both its shapes and its batches.
-    options = jax.jit(lambda rules, state: _options(rules, structure.unflatten(state)))
+    options = jax.jit(lambda rules, state: _options(rules, jax.tree.unflatten(structure, state)))
     row = jax.tree.leaves((leaves, options.eval_shape(rules, leaves)))
     fitting = _CHUNK_BYTES // max(1, sum(leaf.size * leaf.dtype.itemsize for leaf in row))
     chunk = min(_MAX_CHUNK, 1 << max(4, fitting.bit_length()))
 
     def advance(rules: ArrayRules, state: list[jax.Array], mover: Any, move: Any) -> Any:
-        return _advance(rules, structure.unflatten(state), mover, move)
+        return _advance(rules, jax.tree.unflatten(structure, state), mover, move)
 
     def lowered(function: Callable[..., Any], *inputs: Any) -> Any:
         batched = jax.vmap(function, (None, *(0,) * len(inputs)))
@@ -112,9 +112,10 @@ def _like(state: Any, child: Any, method: str) -> Any:
             )
         return leaf.astype(before.dtype)
 
-    if jax.tree.structure(child) != jax.tree.structure(state):
+    wanted: Any = jax.tree.structure(state)
+    if wanted != jax.tree.structure(child):
         raise ValueError(
-            f"{method} must give a state like the initial one, {jax.tree.structure(state)}, "
+            f"{method} must give a state like the initial one, {wanted}, "
             f"not {jax.tree.structure(child)}"
         )
     return jax.tree.map(conform, state, child)
