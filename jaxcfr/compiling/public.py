@@ -93,7 +93,7 @@ class _Node(NamedTuple):
         return repr(self.state)
 
 
-class _Pool:
+class Pool:
     """Stores each distinct matrix once."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -138,7 +138,7 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
     if not all(0 < len(set(names)) == len(names) for names in hands):
         raise ValueError("each player needs at least one hand, and hands need distinct names")
     _check_cells("pairs of hands", len(hands[0]) * len(hands[1]))
-    pool = _Pool(tuple(map(len, hands)))
+    pool = Pool(tuple(map(len, hands)))
     deal = pool.full("pair_weights()", root.pair_weights(), root)
     if deal.min() < 0 or not deal.any():
         raise ValueError(
@@ -225,7 +225,7 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
 def _list_public(
     root: PublicState, name: str, histories: int, shape: tuple[int, ...]
 ) -> PublicHistories:
-    plain, pool = python_rules(root), _Pool(shape)
+    plain, pool = python_rules(root), Pool(shape)
     # The walk carries each matrix as its place here. It gives 1 where chance did not move.
     scaled = [pool.add_scaled(np.ones(shape))] * 2
 

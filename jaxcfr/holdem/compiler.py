@@ -28,6 +28,11 @@ def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layo
     plan = Plan(spot)
     room = _check_memory(plan, _memory() if max_bytes is None else max_bytes)
     outline = SpotOutline.of(plan, fits_float64=room >= 2)
+    return outline, spot_layout(outline)
+
+
+def spot_layout(outline: SpotOutline) -> Layout:
+    plan = outline.plan
     slots = [np.zeros(decisions.num_sequences, int) for decisions in outline.players]
     offsets = [0, 0]
     stages = []
@@ -55,7 +60,7 @@ def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layo
             seats.append(seat if index else _without_board_axis(seat, payoff))
         stages.append(Stage(tuple(seats), _deal(plan, index, players)))
     numberings = (numbering(d, slot, None) for d, slot in zip(outline.players, slots, strict=True))
-    return outline, Layout(tuple(stages), tuple(numberings))
+    return Layout(tuple(stages), tuple(numberings))
 
 
 def _memory() -> float:
@@ -84,7 +89,7 @@ def _check_memory(plan: Plan, max_bytes: float) -> float:
 
 def _equities(plan: Plan, street: StreetPlan) -> list[Ints | None]:
     """Per player `[board, other's hand, hand]`, if the street has all-ins with cards to come."""
-    if street is plan.streets[-1] or not street.where("showdown"):
+    if len(street.boards[0].cards) == 5 or not street.where("showdown"):
         return [None, None]
     first, second = plan.ranges
     leads = np.zeros((len(street.boards), first.size, second.size), np.int16)
@@ -104,7 +109,7 @@ def _payoff(
     equity: Ints | None,
 ) -> CardPayoff:
     own, other = (players[p].slot[street.before[:, p]] for p in (player, 1 - player))
-    folds, showdowns = street.where("fold"), street.where("showdown")
+    folds, showdowns = street.folds, street.where("showdown")
     at_folds, at_showdowns = np.unique(other[folds]), np.unique(other[showdowns])
     both = np.intersect1d(at_folds, at_showdowns)
     sources = np.concatenate([np.setdiff1d(at_folds, both), both, np.setdiff1d(at_showdowns, both)])

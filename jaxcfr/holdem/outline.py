@@ -34,7 +34,7 @@ class Stakes(NamedTuple):
 def stakes(plan: Plan) -> list[Stakes]:
     first, second = plan.ranges
     pairs = compatible(first.hands, second.hands)
-    chance = 1 / (first.weights[: len(pairs)] @ pairs @ second.weights[: pairs.shape[1]])
+    chance = plan.mass / (first.weights[: len(pairs)] @ pairs @ second.weights[: pairs.shape[1]])
     found = []
     for street in plan.streets:
         unseen = 48 - (dealt := len(street.boards[0].cards))
@@ -57,8 +57,8 @@ class SpotOutline(Outline):
         locks = _locks(plan)
         return cls(
             name=plan.spot.name or f"hold'em on {''.join(map(card_name, plan.spot.cards))}",
-            players=tuple(_decisions(plan, player, locks[player]) for player in (0, 1)),
-            histories=sum(len(street.nodes) * len(street.boards) for street in plan.streets),
+            players=tuple(spot_decisions(plan, player, locks[player]) for player in (0, 1)),
+            histories=plan.num_nodes,
             num_action_ids=len(plan.action_ids),
             list_histories=functools.partial(public_histories, plan),
             plan=plan,
@@ -85,8 +85,8 @@ class SpotOutline(Outline):
                 a, b = ((r.weights * r.live([board])[0])[: len(r.hands)] for r in plan.ranges)
                 chance = stake.chance * np.outer(a, b) * pairs
                 edge = lead(board.cards, first.hands, second.hands) / stake.runouts
-                for kind, share in (("fold", np.ones(())), ("showdown", edge)):
-                    for node in street.where(kind):
+                for nodes, share in ((street.folds, np.ones(())), (street.where("showdown"), edge)):
+                    for node in nodes:
                         x, y = (
                             plan.sequences[p][index][number, street.before[node, p]] for p in (0, 1)
                         )
@@ -170,7 +170,7 @@ def _locks(plan: Plan) -> list[dict[int, Floats]]:
     return locks
 
 
-def _decisions(plan: Plan, player: int, locks: dict[int, Floats]) -> RangeDecisions:
+def spot_decisions(plan: Plan, player: int, locks: dict[int, Floats]) -> RangeDecisions:
     """The player's decisions on every board, each named by its line of play."""
     hands = plan.ranges[player]
     infosets, actions, parents, ids, possible = [], [], [], [np.array([-1])], []

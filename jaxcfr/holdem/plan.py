@@ -89,13 +89,26 @@ class StreetPlan:
     def where(self, kind: str) -> list[int]:
         return [index for index, node in enumerate(self.nodes) if node.kind == kind]
 
+    @property
+    def folds(self) -> list[int]:
+        """Those where a player folds: a re-solving gadget's own terminals name nobody."""
+        return [index for index in self.where("fold") if self.nodes[index].player >= 0]
+
 
 class Plan:
-    def __init__(self, spot: Spot) -> None:
-        self.spot = spot
-        self.ranges = [Range.of(weights) for weights in spot.weights]
+    """A whole spot, or a part with its own ranges, streets and total `mass` of chance."""
+
+    def __init__(
+        self,
+        spot: Spot,
+        ranges: list[Range] | None = None,
+        streets: list[tuple[Street, list[Board]]] | None = None,
+        mass: float = 1.0,
+    ) -> None:
+        self.spot, self.mass = spot, mass
+        self.ranges = ranges or [Range.of(weights) for weights in spot.weights]
         self.action_ids: dict[str, int] = {}
-        pairs = zip(betting_tree(spot), list_boards(spot), strict=True)
+        pairs = streets or zip(betting_tree(spot), list_boards(spot), strict=True)
         self.streets = [self._street(street, boards) for street, boards in pairs]
         self.num_symmetries = len(self.streets[0].boards[0].symmetries)
 
@@ -142,6 +155,10 @@ class Plan:
                 offset += count
         return numbers
 
+    @property
+    def num_nodes(self) -> int:
+        return sum(len(street.nodes) * len(street.boards) for street in self.streets)
+
     def node(self, step: Step) -> Node:
         return self.streets[step.street].nodes[step.node]
 
@@ -152,16 +169,16 @@ class Plan:
         rows: Ints = self.sequences[node.player][step.street][step.board, local]
         return rows
 
-    def locate(self, words: Sequence[str]) -> Line:
+    def locate(self, words: Sequence[str], may_end_at_deal: bool = False) -> Line:
         """Follow actions and cards to a decision."""
-        at, steps, cards = Step(0, 0, 0), [], self.spot.cards
+        at, steps, cards = Step(0, 0, 0), [], self.streets[0].boards[0].cards
         relabel: Ints = RELABELLINGS[0]
         for count, word in enumerate((*words, "")):
             node = self.node(at)
             where = f"after {' '.join(words[:count])!r}" if count else "at first"
             if node.kind in ("fold", "showdown"):
                 raise ValueError(f"the hand is over {where}: nobody is left to act")
-            if node.kind == "deal":
+            if node.kind == "deal" and (word or not may_end_at_deal):
                 card = find_card(word)
                 if card is None or card in cards:
                     found = f", not {word!r}" if word else ""

@@ -102,6 +102,33 @@ class CardPayoff:
         return materialise(values * (jnp.asarray(self.weights, dtype) * ranking.live))
 
 
+@register_masters
+@dataclasses.dataclass(frozen=True)
+class SidePayoff(CardPayoff):
+    """With a few more terminals, where chance and payoff each have a factor for either hand."""
+
+    side_sources: Data  # [side]: the other's slot
+    side_slots: Data  # [side, slot]: True at the player's
+    side_chance: tuple[Data, Data]  # [side, hand] and [side, other's hand]
+    side_amounts: tuple[Data, Data]
+
+    def paying_one(self) -> CardPayoff:
+        cards = super().paying_one()
+        assert isinstance(cards, SidePayoff)
+        return dataclasses.replace(
+            cards, side_amounts=jax.tree.map(lambda x: 0 * x + 1, self.side_amounts)
+        )
+
+    def __call__(self, others: Sequence[jax.Array], board: Any, dtype: Any) -> jax.Array:
+        own, other = (
+            jnp.asarray(chance, dtype) * jnp.asarray(amounts, dtype)
+            for chance, amounts in zip(self.side_chance, self.side_amounts, strict=True)
+        )
+        met = materialise(jnp.sum(take(others[0], self.side_sources) * other, axis=1))
+        sides = jnp.where(self.side_slots[..., None], (met[:, None] * own)[:, None], 0)
+        return materialise(super().__call__(others, board, dtype) + total(sides))
+
+
 def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
     """`[hand, source]`: the entry for "all", less those for the hand's two cards."""
     # XLA vectorises a gather only in a loop that reads little else.

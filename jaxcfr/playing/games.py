@@ -16,6 +16,8 @@ def as_rules(game: Any) -> CompiledRules:
     Call this on the host. The result holds NumPy arrays, and is a pytree to pass to `jit`.
     """
     compiled = load(game).master
+    if compiled.tree.list_histories is None:
+        raise ValueError(f"{compiled.name} cannot be played out: it has only a sequence form")
     if isinstance(compiled.tree, SpotOutline):
         return SpotRules.of(compiled, compiled.tree.plan)
     if isinstance(compiled.tree, PublicTree):

@@ -1,0 +1,223 @@
+"""A subgame of a hold'em spot: its streets from a line on, in the same stages and operator."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcfr.compiling.decisions import Floats, Ints, RangeDecisions
+from jaxcfr.compiling.expansion import PublicTerminal
+from jaxcfr.game import Game
+from jaxcfr.holdem.betting import Node, Street
+from jaxcfr.holdem.boards import Board
+from jaxcfr.holdem.cards import HANDS, hand_index, hand_name
+from jaxcfr.holdem.compiler import spot_layout
+from jaxcfr.holdem.outline import SpotOutline, spot_decisions, stakes
+from jaxcfr.holdem.plan import Plan, Range, Step
+from jaxcfr.holdem.showdowns import compatible
+from jaxcfr.holdem.spot import parse_line
+from jaxcfr.kernels.cards import CardPayoff, SidePayoff
+from jaxcfr.resolving.cuts import Cut
+from jaxcfr.resolving.designs import Design, Exits
+from jaxcfr.resolving.naming import SubgameName
+
+# The card operator subtracts the hands that are blocked, so a smaller share is rounding noise.
+_LEAST_MET = 1e-9
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class GadgetOutline(SpotOutline):
+    """Its exits are among the folds of the first street, where nobody is named as folding."""
+
+    player: int
+    exits: Exits
+
+    def side_bets(self) -> Iterator[tuple[tuple[int, int], Floats, Floats, Floats]]:
+        """Per exit: the sequences, chance by own hand and by the rival's, and what the rival wins."""
+        own = self.plan.ranges[self.player].weights > 0
+        for rival, sequence, chance, won in zip(*self.exits, strict=True):
+            ends = (rival, sequence) if self.player else (sequence, rival)
+            yield ends, own / own.sum(), chance, won
+
+    def _terminals(self) -> Iterator[PublicTerminal]:
+        yield from super()._terminals()
+        first, second = (len(hands.hands) for hands in self.plan.ranges)
+        for ends, own, chance, won in self.side_bets():
+            both = np.broadcast_arrays(np.outer(own, chance), won)
+            pairs, gain = ((x.T if self.player else x)[:first, :second] for x in both)
+            yield PublicTerminal(ends, pairs, (gain, -gain) if self.player else (-gain, gain))
+
+    @functools.cached_property
+    def payoff_checksums(self) -> list[float]:
+        *spot, scale = super().payoff_checksums
+        won = self.exits.won / max(np.abs(self.exits.won).max(initial=0), 1)
+        arrays = [*(hands.weights for hands in self.plan.ranges), won.ravel()]
+        random = np.random.RandomState(0)
+        return [*spot, *(float(x @ random.rand(len(x))) / max(len(x), 1) for x in arrays), scale]
+
+    def defaults(self, target: float | None) -> tuple[str, str]:
+        algorithm, dtype = super().defaults(target)
+        # Where the player claims a level, the errors of all hands add up.
+        return algorithm, "float64" if self.exits.own.any() and self.fits_float64 else dtype
+
+
+class SpotCut(Cut):
+    """It has one entry, and keeps the spot's columns of hands and its merged boards."""
+
+    def __init__(
+        self, outline: SpotOutline, blueprint: Sequence[Any], subgame: SubgameName, player: int
+    ) -> None:
+        if not isinstance(subgame, str):
+            raise ValueError(
+                "name a subgame of a hold'em spot by its line, such as 'check check 7d'"
+            )
+        self.outline, self.player, plan = outline, player, outline.plan
+        line = plan.locate(words := parse_line(subgame), may_end_at_deal=True)
+        self.streets, self.rows = _below(plan, line.end)
+        self.entries = [" ".join(("", *words))]
+        board = plan.streets[line.end.street].boards[line.end.board]
+
+        arrivals, self.weights, stand_ins = [], [], []
+        for p, (hands, decisions) in enumerate(zip(plan.ranges, outline.players, strict=True)):
+            taken = [plan.rows(step)[a] for step, a in line.steps if plan.node(step).player == p]
+            # Merged boards need hands that differ only by merged suits to have the very same bits.
+            stand_ins.append(hands.orbits([board], plan.num_symmetries)[0, 0])
+            arrivals.append(decisions.obeying(blueprint[p], taken).prod(axis=0)[stand_ins[p]])
+            self.weights.append(hands.weights * hands.live([board])[0])
+        self.weights[player] = own = self.weights[player] * arrivals[player]
+        self.arrival = arrivals[1 - player][None]
+        self.comes = np.broadcast_to(own > 0, (len(self.rows[player]), len(own)))
+
+        ours, theirs = plan.ranges[player], plan.ranges[1 - player]
+        met = theirs.padded(own[: len(ours.hands)] @ compatible(ours.hands, theirs.hands))
+        met = np.where(met > _LEAST_MET * own.sum(), met, 0)[stand_ins[1 - player]]
+        chance = stakes(plan)[line.end.street].chance * _copies(plan, line.end)
+        self.reach = (chance * self.weights[1 - player] * met)[None]
+        as_named = np.argsort(line.relabel)[HANDS[theirs.hands]]
+        self.hands = [hand_name(hand) for hand in hand_index(*as_named.T).tolist()]
+
+    def build(self, design: Design, name: str) -> Game:
+        spot_plan, rival = self.outline.plan, 1 - self.player
+        weights = list(self.weights)
+        weights[rival] = weights[rival] * design.scale[0] * (self.reach[0] > 0)
+        ranges = [
+            Range(old.hands, new / new.max())
+            for old, new in zip(spot_plan.ranges, weights, strict=True)
+        ]
+        (first, boards), *later = self.streets
+        streets = [(self._with_front(first, design), boards), *later]
+        plan = Plan(spot_plan.spot, ranges, streets, float((self.reach * design.scale).sum()))
+
+        players = []
+        for p, (rows, old) in enumerate(zip(self.rows, self.outline.players, strict=True)):
+            assert isinstance(old, RangeDecisions)
+            start = plan.sequences[p][-1].max() + 1 - len(rows)
+            locked = np.flatnonzero(np.isin(rows, list(old.locks))).tolist()
+            players.append(spot_decisions(plan, p, {start + i: old.locks[rows[i]] for i in locked}))
+        outline = GadgetOutline(
+            name=name,
+            players=tuple(players),
+            histories=plan.num_nodes,
+            num_action_ids=len(plan.action_ids),
+            plan=plan,
+            fits_float64=self.outline.fits_float64,
+            player=self.player,
+            exits=design.exits,
+        )
+        layout = spot_layout(outline)
+        slots = [numbering.slot for numbering in layout.numberings]
+        stage, *rest = layout.stages
+        seats = tuple(
+            dataclasses.replace(seat, payoff=_with_exits(seat.payoff, outline, slots, p))
+            for p, seat in enumerate(stage.seats)
+        )
+        stages = dataclasses.replace(stage, seats=seats), *rest
+        return Game.compiled(outline, layout._replace(stages=stages))
+
+    def _with_front(self, street: Street, design: Design) -> Street:
+        """The rival's choice at the root, and beside it any choice of the player's."""
+        fronts = [(1 - self.player, actions) for actions in design.rival.values()]
+        fronts += [(self.player, actions) for actions in design.own.values()]
+        root = street.nodes[0]
+        # What is at stake there bounds what any exit pays, which is all that pruning reads of it.
+        most = math.ceil(np.abs(design.exits.won).max(initial=0))
+        side = Node("fold", -1, (most, most), (), (), (), 0)
+        sides = sum(action != "enter" for _, actions in fronts for action in actions)
+        numbers, shift = iter(range(len(fronts), len(fronts) + sides)), len(fronts) + sides
+        nodes = [
+            root._replace(
+                kind="decision",
+                player=player,
+                actions=actions,
+                children=tuple(shift if a == "enter" else next(numbers) for a in actions),
+                line=tuple(design.own) if player == self.player else (),
+            )
+            for player, actions in fronts
+        ]
+        nodes += [side] * sides
+        for node in street.nodes:
+            children = tuple(child + shift for child in node.children)
+            nodes.append(
+                node._replace(children=children, line=("enter", *node.line[len(root.line) :]))
+            )
+        return Street(nodes, [0])
+
+
+def _below(plan: Plan, at: Step) -> tuple[list[tuple[Street, list[Board]]], list[Ints]]:
+    """The streets and boards from a node on, and each player's sequences there."""
+    streets, rows = [], [[np.zeros(0, int)], [np.zeros(0, int)]]
+    roots, boards, parents = [at.node], [at.board], [-1]
+    for index, street in enumerate(plan.streets[at.street :], at.street):
+        kept = list(roots)
+        for node in kept:  # breadth first, so the order stays
+            kept += street.nodes[node].children
+        number = {node: i for i, node in enumerate(kept)}
+        entry = {street.nodes[root].entry: i for i, root in enumerate(roots)}
+        nodes = [
+            node._replace(children=tuple(number[c] for c in node.children), entry=entry[node.entry])
+            for node in (street.nodes[i] for i in kept)
+        ]
+        dealt = [street.boards[b]._replace(parent=p) for b, p in zip(boards, parents, strict=True)]
+        streets.append((Street(nodes, list(range(len(roots)))), dealt))
+        for p in (0, 1):
+            moves = [
+                c for i in kept if street.nodes[i].player == p for c in street.nodes[i].children
+            ]
+            rows[p].append(
+                plan.sequences[p][index][np.ix_(boards, street.before[moves, p])].ravel()
+            )
+
+        roots = [i for i, node in enumerate(street.where("deal")) if node in number]
+        if not roots:
+            break
+        place = {board: i for i, board in enumerate(boards)}
+        following = plan.streets[index + 1].boards
+        boards = [i for i, board in enumerate(following) if board.parent in place]
+        parents = [place[following[i].parent] for i in boards]
+    return streets, [np.concatenate(own) for own in rows]
+
+
+def _copies(plan: Plan, at: Step) -> int:
+    """How many boards a merged one stands for."""
+    copies, index = 1, at.board
+    for street in plan.streets[at.street :: -1]:
+        copies, index = copies * street.boards[index].copies, street.boards[index].parent
+    return copies
+
+
+def _with_exits(payoff: Any, outline: GadgetOutline, slots: list[Any], player: int) -> Any:
+    assert isinstance(payoff, CardPayoff)
+    if not (bets := list(outline.side_bets())):
+        return payoff
+    ends, own, chance, won = map(np.array, zip(*bets, strict=True))
+    is_rival = player != outline.player
+    return SidePayoff(
+        **vars(payoff),
+        side_sources=slots[1 - player][ends[:, 1 - player]],
+        side_slots=np.eye(payoff.rows.shape[1], dtype=bool)[slots[player][ends[:, player]]],
+        side_chance=(chance, own) if is_rival else (own, chance),
+        side_amounts=(won, np.ones_like(own)) if is_rival else (np.ones_like(own), -won),
+    )
