@@ -153,9 +153,9 @@ def _pad_learner(seat: Seat, saved: Portable, blank: Learner) -> Learner:
 def _pad(seat: Seat, by_sequence: npt.NDArray[Any], blanks: Sequence[Any]) -> tuple[Any, ...]:
     views = _views(seat, by_sequence[seat.sequence])
     blocks = []
-    for values, blank, block in zip(views, blanks, seat.treeplex.blocks, strict=True):
+    for values, blank, named in zip(views, blanks, _views(seat, seat.sequence > 0), strict=True):
         full = _with_all_axes(seat, blank)
-        mask = np.reshape(block.mask, block.mask.shape + (1,) * len(seat.treeplex.hands))
+        mask = named.reshape(named.shape + (1,) * len(seat.treeplex.hands))
         # A value per infoset was saved with each action, and a scalar with each infoset too.
         corner = tuple(map(slice, full.shape))
         restored = np.where(np.broadcast_to(mask, values.shape)[corner], values[corner], full)
