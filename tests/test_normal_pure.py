@@ -98,6 +98,8 @@ def test_given_supports_and_their_gradient(x64):
     assert found.mask.tolist() == [True, True, False, False, False]
     assert found.row[0].tolist() == pytest.approx([2 / 3, 1 / 3])
     assert not found.row[2:].any()
+    indifferent = normal.equilibrium_on(0 * game[0], 0 * game[1], [1, 1], [1, 0])
+    assert indifferent.mask and indifferent.row.tolist() == [0.5, 0.5]
 
     def share(prize):
         return normal.equilibrium_on(game[0].at[0, 1].set(prize), game[1], [1, 1], [1, 1]).column[0]
@@ -109,6 +111,7 @@ def test_support_enumeration_lists_each_equilibrium_once():
     case = CASES["three equilibria"]
     found = normal.support_enumeration(*jnp.array([case["row"], case["column"]]))
     assert filled(jax.device_get(found), ...) == rounded(listed(case))
+    assert gpu_hazards(normal.support_enumeration, *jnp.ones((2, 2, 2))) == set()
 
 
 def test_lemke_howson_never_cycles_on_ties():
@@ -138,6 +141,8 @@ def test_descent_on_a_tree(kuhn):
     found = normal.exploitability_descent(kuhn)
     assert jaxcfr.nash_conv(kuhn, found.strategies) == pytest.approx(found.nash_conv)
     assert found.nash_conv < 5e-3
+    with pytest.raises(ValueError, match="one of optax"):
+        normal.exploitability_descent(kuhn, optax.adam)
 
 
 def test_descent_under_vmap():

@@ -41,7 +41,7 @@ def _print_payoffs(game: NormalForm) -> None:
     if game.payoffs[0].size > _SHOWN_CELLS or game.shape[-1] > _SHOWN_COLUMNS:
         typer.echo(f"The {'x'.join(map(str, game.shape))} table is too large to show.")
         return
-    numbers = game.payoffs if game.stated.dtype != object or game.exact is None else game.exact
+    numbers = game.payoffs if game.stated.dtype == float or game.exact is None else game.exact
     typer.echo()
     rows = [[*[""] * (game.num_players - 1), *game.actions[-1]]]
     for cell in np.ndindex(game.shape[:-1]):

@@ -48,6 +48,8 @@ def exploitability_descent(
     """
     if not isinstance(steps, int | np.integer) or steps < 1:
         raise ValueError(f"steps must be a whole number of at least 1, not {steps!r}")
+    if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
+        raise ValueError(f"optimiser must be one of optax, like optax.adam(0.1), not {optimiser!r}")
     stated = statement(game)
     played: Any
     if isinstance(stated.rules, NormalForm):

@@ -33,7 +33,9 @@ def by_supports(scaled: Scaled) -> list[Equilibrium]:
 
     with jax.enable_x64(True):
         rows, columns, mask = jax.device_get(support_enumeration(*scaled.unit))
-    return list(_settled(scaled, zip(rows[mask], columns[mask], strict=True)))
+    found = _settled(scaled, zip(rows[mask], columns[mask], strict=True))
+    # In a degenerate game, the exact solution on some supports may be that of smaller ones.
+    return list({np.concatenate(one.strategies).tobytes(): one for one in found}.values())
 
 
 def by_lemke_howson(scaled: Scaled, label: int | None) -> list[Equilibrium]:

@@ -13,6 +13,8 @@ from jaxcfr.normal.game import NormalForm
 from jaxcfr.normal.payoffs import TOLERANCE, average, expected_payoffs, regrets
 from jaxcfr.normal.scaling import Floats, Scaled
 
+_READABLE = 10**20
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Equilibrium:
@@ -143,7 +145,10 @@ def verified(scaled: Scaled, weights: Sequence[npt.NDArray[Any]]) -> list[Equili
 
 
 def number_text(number: Any) -> str:
-    return str(number) if isinstance(number, Fraction) else f"{number + 0:.6g}"
+    """A fraction as it is, unless it is too long to read."""
+    if isinstance(number, Fraction) and abs(number.numerator) * number.denominator < _READABLE:
+        return str(number)
+    return f"{float(number) + 0:.6g}"
 
 
 def mixture_text(shares: Mapping[str, Any]) -> str:

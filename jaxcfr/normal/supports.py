@@ -1,6 +1,5 @@
 """Equilibria of two-player games from their supports, as JAX functions with fixed shapes."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcfr.kernels.sums import total
 from jaxcfr.normal.payoffs import regrets, tables_of
 from jaxcfr.normal.scaling import Flags
 
@@ -69,7 +69,7 @@ def equilibrium_on(row: Any, column: Any, row_support: Any, column_support: Any)
     flags = jnp.asarray(row_support), jnp.asarray(column_support)
     if (shapes := tuple(own.shape for own in flags)) != tuple((size,) for size in row.shape):
         raise ValueError(f"supports need a flag per action, {row.shape}, not the shapes {shapes}")
-    return _on_supports(row, column, flags[0] != 0, flags[1] != 0, square=False)
+    return _on_supports(row, column, flags[0] != 0, flags[1] != 0)
 
 
 @jax.jit
@@ -80,9 +80,10 @@ def support_enumeration(row: Any, column: Any) -> Candidate:
     and right on all games.
     """
     row, column = unit_matrices(row, column)
-    solve = functools.partial(_on_supports, row, column, square=True)
     found: Candidate = jax.lax.map(
-        lambda flags: solve(*flags), support_pairs(*row.shape), batch_size=_AT_ONCE
+        lambda flags: _on_supports(row, column, *flags),
+        support_pairs(*row.shape),
+        batch_size=_AT_ONCE,
     )
     return found
 
@@ -110,24 +111,32 @@ def _subsets(count: int, size: int) -> Flags:
 
 
 def _on_supports(
-    row: jax.Array, column: jax.Array, ours: jax.Array, theirs: jax.Array, square: bool
+    row: jax.Array, column: jax.Array, ours: jax.Array, theirs: jax.Array
 ) -> Candidate:
-    x, y = _levelling(column.T, theirs, ours, square), _levelling(row, ours, theirs, square)
+    x, y = _levelling(column.T, theirs, ours), _levelling(row, ours, theirs)
     tolerance = _tolerance(row)
     full = ((x > tolerance * x.max()) == ours).all() & ((y > tolerance * y.max()) == theirs).all()
     return Candidate.checked(row, column, [x, y], full)
 
 
-def _levelling(matrix: jax.Array, replies: jax.Array, own: jax.Array, square: bool) -> jax.Array:
-    """Weights on the own actions that give each of the replies a payoff of 1."""
+def _levelling(matrix: jax.Array, replies: jax.Array, own: jax.Array) -> jax.Array:
+    """The least weights on the own actions that give each of the replies a payoff of 1.
+
+    Gram-Schmidt on the equations needs no pivots, and passes over those that add nothing.
+    """
     system = jnp.where(replies[:, None] & own, 1 + matrix, 0)
-    if not square:
-        return jnp.where(own, jnp.linalg.lstsq(system, replies.astype(matrix.dtype))[0], 0)
-    # Each action in use gets the equation of the reply with the same rank.
-    partner = jnp.argsort(~replies)[jnp.cumsum(own) - 1]
-    system = jnp.where(own[:, None], system[partner], jnp.eye(len(own), dtype=matrix.dtype))
-    weights = jnp.linalg.solve(system, own.astype(matrix.dtype))
-    return jnp.where(own & jnp.isfinite(weights), weights, 0)
+
+    def satisfy(carry: Any, reply: jax.Array) -> Any:
+        weights, remainders = carry
+        direction = remainders[reply]
+        is_new = jnp.abs(direction).max() > _tolerance(matrix)
+        dual = jnp.where(is_new, direction, 0) / jnp.where(is_new, total(direction**2), 1)
+        weights += (1 - total(system[reply] * weights)) * dual
+        return (weights, remainders - total(remainders * dual, 1)[:, None] * direction), None
+
+    start = jnp.zeros_like(system[0]), system
+    weights: jax.Array = jax.lax.scan(satisfy, start, jnp.arange(len(system)))[0][0]
+    return weights
 
 
 def _tolerance(array: jax.Array) -> float:
