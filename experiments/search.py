@@ -23,7 +23,6 @@ from suite import print_markdown, three_digits
 from jaxcfr import CHANCE, ArrayRules
 from jaxcfr.search import expectimax
 
-_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _ENOUGH = 0.5  # seconds of repeats
 
 
@@ -63,7 +62,7 @@ class Hashed(ArrayRules):
         return jnp.stack([value, -value])
 
 
-def _mix(code: jax.Array, move: jax.Array) -> jax.Array:
+def _mix(code: jax.Array, move: jax.Array) -> Any:
     code = (code + jnp.uint32(move + 1)) * jnp.uint32(0x9E3779B1)
     return (code ^ code >> 15) * jnp.uint32(0x85EBCA6B)
 
@@ -84,7 +83,7 @@ def ours(
     roots = jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *states)
     start = time.perf_counter()
     function = functools.partial(expectimax, rules, depth=depth, **options)
-    compiled = jax.jit(function, compiler_options=_ONE_CORE).lower(roots).compile()
+    compiled = jax.jit(function).lower(roots).compile()
     compiling = time.perf_counter() - start
     found = compiled(roots)
     found.check()
@@ -202,7 +201,7 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     header = ["search", "peer", "roots", "nodes a root", "JIT, s", "ms a root", "peer's", "ratio"]
     rows = (PEERS[name]() for name in cases if name in PEERS)
-    print_markdown(f"Dense search on one core, JAX {jax.__version__}", header, rows)
+    print_markdown(f"Dense search, JAX {jax.__version__}", header, rows)
     header = ["search", "dense", "alpha-beta", "Star1", "Star2"]
     print_markdown("One root: ms (nodes)", header, pruning_rows([c for c in cases if c in PRUNED]))
 

@@ -116,7 +116,8 @@ def _slide(board: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def _pull(rows: Sequence[jax.Array], where: jax.Array) -> list[jax.Array]:
     """The rows, moved up over the first in some columns."""
-    return [jnp.where(where, below, row) for row, below in zip(rows, [*rows[1:], 0], strict=True)]
+    lower = [*rows[1:], jnp.zeros_like(rows[0])]
+    return [jnp.where(where, below, row) for row, below in zip(rows, lower, strict=True)]
 
 
 def tiles(size: int | Sequence[int] = 4, target: int | None = None) -> Tiles:

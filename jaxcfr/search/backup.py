@@ -50,8 +50,9 @@ def average(values: ByChild, probabilities: ByChild) -> Data:
 
     if not 0 < len(values) <= _MAX_UNROLLED:
         mean: Data = weighted(xp.asarray(values), xp.asarray(probabilities)[:, None]).sum(0)
-        return mean
-    return functools.reduce(operator.add, map(weighted, values, probabilities))
+    else:
+        mean = functools.reduce(operator.add, map(weighted, values, probabilities))
+    return mean
 
 
 def choose(mover: Data, values: ByChild, legal: ByChild) -> tuple[Data, Data]:

@@ -1,6 +1,7 @@
 """The children of a frame: making the next chunk of them, and backing up their values."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ from jaxcfr.search.lanes import pick, select
 from jaxcfr.search.lanewise import each
 from jaxcfr.search.views import View
 
+_T = TypeVar("_T")
+
 
 def next_chunk(view: View, frame: Frame, turn: jax.Array) -> Chunk:
     """The children of this turn."""
@@ -22,19 +25,19 @@ def next_chunk(view: View, frame: Frame, turn: jax.Array) -> Chunk:
 
 
 def descend(view: View, frame: Frame, edges: Edges, parents: Any) -> Chunk:
-    """The children at the ends of some edges, given each one's parent: its state, mover and root."""
+    """The children at the ends of some edges, given their parents' states, movers and roots."""
     (states, mover, root), depth = parents, frame.chunk.depth
 
     def by_chance() -> Chunk:
         waits = mover >= 0
-        odds = take(frame.probabilities.ravel(), edges.index * len(mover) + edges.parent)
-        children = select(waits, states, each(view.chance_child)(states, edges.index))
+        odds = take(frame.probabilities.ravel(), edges.move * len(mover) + edges.parent)
+        children = select(waits, states, each(view.chance_child)(states, edges.move))
         return Chunk(
             children, jnp.where(waits, root, -1), depth, edges._replace(weight=edges.weight * odds)
         )
 
     def by_players() -> Chunk:
-        children, rewards = each(view.move)(states, edges.index)
+        children, rewards = each(view.move)(states, edges.move)
         return Chunk(children, jnp.full_like(root, -1), depth - 1, edges._replace(rewards=rewards))
 
     chunk: Chunk = lax.cond(frame.is_chance, by_chance, by_players)
@@ -44,15 +47,15 @@ def descend(view: View, frame: Frame, edges: Edges, parents: Any) -> Chunk:
 def next_leaves(view: View, frame: Frame, turn: jax.Array) -> tuple[Edges, jax.Array]:
     """The children of this turn and their values, where players have the last decision."""
     edges, (states, _, _) = _parents(frame, turn)
-    children, rewards = materialise(each(view.move)(states, edges.index))
+    children, rewards = materialise(each(view.move)(states, edges.move))
     return edges._replace(rewards=rewards), each(view.leaf)(children)
 
 
 def numbered(frame: Frame, numbers: jax.Array) -> tuple[Edges, Any]:
     """The edges to some compacted children, and their parents. A number too high is padding."""
-    parent, index = frame.live.find(jnp.minimum(numbers, frame.live.count - 1))
+    parent, index = frame.live.find(jnp.minimum(numbers, frame.live.size - 1))
     parents = pick((frame.chunk.states, frame.mover, frame.chunk.root), parent)
-    return _edges(frame, parent, index, numbers < frame.live.count), parents
+    return _edges(frame, parent, index, numbers < frame.live.size), parents
 
 
 def absorb(
@@ -74,7 +77,7 @@ def absorb(
         merged = _merge(mover, so_far, first < 0, pick(runs, jnp.clip(end - 1, 0, lanes - 1)))
         return jnp.where(jnp.maximum(first, 0) < jnp.minimum(end, lanes), merged, so_far)
 
-    return jnp.asarray(_either(frame, aligned, compacted))
+    return _either(frame, aligned, compacted)
 
 
 def _parents(frame: Frame, turn: jax.Array) -> tuple[Edges, Any]:
@@ -88,9 +91,10 @@ def _parents(frame: Frame, turn: jax.Array) -> tuple[Edges, Any]:
     return _either(frame, aligned, lambda: numbered(frame, turn * len(lane) + lane))
 
 
-def _either(frame: Frame, aligned: Any, compacted: Any) -> Any:
+def _either(frame: Frame, aligned: Callable[[], _T], compacted: Callable[[], _T]) -> _T:
     is_narrow = frame.live.words.shape[1] == 1
-    return lax.cond(frame.is_aligned, aligned, compacted) if is_narrow else compacted()
+    result: _T = lax.cond(frame.is_aligned, aligned, compacted) if is_narrow else compacted()
+    return result
 
 
 def _edges(frame: Frame, parent: jax.Array, index: jax.Array, is_real: jax.Array) -> Edges:

@@ -24,7 +24,7 @@ class Live(NamedTuple):
     ends: jax.Array  # [node, word]: how many live children there are up to this word's end
 
     @property
-    def count(self) -> jax.Array:
+    def size(self) -> jax.Array:
         return self.ends[-1, -1]
 
     def spans(self) -> tuple[jax.Array, jax.Array]:
@@ -32,7 +32,7 @@ class Live(NamedTuple):
         return self.ends[:, 0] - _count(self.words[:, 0]), self.ends[:, -1]
 
     def find(self, numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The node and the child that each number below `count` stands for."""
+        """The node and the child that each number below `size` stands for."""
         words, ends = self.words.ravel(), self.ends.ravel()
         at = jnp.zeros_like(numbers)
         for step in reversed(range((ends.size - 1).bit_length())):

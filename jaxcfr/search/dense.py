@@ -17,8 +17,8 @@ from jaxcfr.search.frames import Chunk, Edges, Frame, open_chunk, root_chunk
 from jaxcfr.search.lanes import Sizes, blank_rows, put_row, row
 from jaxcfr.search.views import View
 
-# Wider chunks leave the cache, and narrower ones pay more for starting each kernel.
-_MAX_LANES = 4096
+# On a CPU, wider chunks leave the cache, and narrower ones pay more for starting each kernel.
+_CPU_LANES, _DEVICE_LANES = 1024, 2**17
 _MIN_LANES = 4
 
 
@@ -58,7 +58,8 @@ def count_lanes(sizes: Sizes, players: int, plies: int, max_bytes: float) -> int
         raise ValueError(
             f"this search needs max_bytes of at least {_MIN_LANES * lane:,}, not {max_bytes:,.0f}"
         )
-    return min(_MAX_LANES, 1 << (int(max_bytes // lane).bit_length() - 1))
+    most = _CPU_LANES if jax.default_backend() == "cpu" else _DEVICE_LANES
+    return min(most, 1 << (int(max_bytes // lane).bit_length() - 1))
 
 
 def search_dense(
@@ -74,7 +75,7 @@ def search_dense(
     count = len(jax.tree.leaves(roots)[0])
     group = min(count, lanes)
 
-    def search_group(totals: Any, first: jax.Array) -> tuple[Any, Any]:
+    def search_group(totals: tuple[jax.Array, jax.Array], first: jax.Array) -> tuple[Any, Any]:
         chunk = root_chunk(view, roots, first + jnp.arange(lanes, dtype="int32"), depth)
         walk = _walk(view, sizes, chunk, group, *totals, max_nodes, plies)
         return (walk.nodes, walk.fault), (walk.progress.values[0].T[:group], walk.action_values)
@@ -105,7 +106,7 @@ def _walk(
         def record(table: jax.Array) -> jax.Array:
             root = take(frame.chunk.root, edges.parent)
             place = jnp.where((root >= 0) & (edges.weight > 0), root, count)
-            return table.at[place, edges.index].set((edges.rewards + values).T, mode="drop")
+            return table.at[place, edges.move].set((edges.rewards + values).T, mode="drop")
 
         at_root = (frame.chunk.depth == roots.depth) & ~frame.is_chance
         own = _Progress(own.turn + 1, absorb(frame, own.turn, own.values, edges, values))
@@ -157,7 +158,7 @@ def _walk(
         fault=fault,
     )
 
-    def goes_on(carry: tuple[_Walk, jax.Array]) -> jax.Array:
+    def goes_on(carry: tuple[_Walk, Any]) -> Any:
         walk, is_first = carry
         return (is_first | (walk.ply > 0)) & (walk.fault == 0)
 
@@ -166,4 +167,6 @@ def _walk(
 
 def _when(condition: jax.Array, update: Callable[[Any], Any], arrays: Any) -> Any:
     """A loop of one turn or none updates arrays in place, where `cond` would copy them."""
-    return lax.while_loop(lambda x: x[0], lambda x: (False, update(x[1])), (condition, arrays))[1]
+    return lax.while_loop(
+        lambda x: x[0], lambda x: (jnp.bool_(False), update(x[1])), (condition, arrays)
+    )[1]

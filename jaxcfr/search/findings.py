@@ -25,7 +25,7 @@ class Fault(enum.IntEnum):
 
     def where(self, condition: jax.Array) -> jax.Array:
         """This fault if the condition holds anywhere, or else none."""
-        return jnp.any(condition) * jnp.int32(self.value)
+        return jnp.any(condition).astype("int32") * self.value
 
     def check(self) -> None:
         if self:
@@ -34,8 +34,7 @@ class Fault(enum.IntEnum):
 
 _CAUSES = {
     Fault.NODES: "the search is too large: it passed max_nodes. Search less deep, or raise that",
-    Fault.PLIES: "a line of play has more moves, chance's included, than max_plies. Raise that, "
-    "unless chance can move for ever",
+    Fault.PLIES: "chance moves more often in a row than max_chances",
     Fault.BOUNDS: "an evaluation or a payoff, with the rewards before it, lies outside the bounds "
     "that pruning was given. Widen the bounds, or clip the evaluation",
     Fault.ZERO_SUM: "pruning needs two players' payoffs, rewards and evaluations to sum to zero, "

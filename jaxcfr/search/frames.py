@@ -26,7 +26,7 @@ class Edges(NamedTuple):
     """How each node of a chunk hangs from the chunk above."""
 
     parent: jax.Array  # [lane]: its lane there
-    index: jax.Array  # [lane]: the action or outcome
+    move: jax.Array  # [lane]: the action or outcome
     weight: jax.Array  # [lane]: its probability, 1 under a player, and 0 for padding
     rewards: jax.Array  # [player, lane]
 

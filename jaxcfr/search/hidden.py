@@ -12,7 +12,15 @@ import numpy.typing as npt
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.defaults import MAX_DEPTH
 from jaxcfr.search.findings import is_bad_chance
-from jaxcfr.search.lookahead import MAX_REPEATS, Floats, Lookahead, Options, average_search, stacked
+from jaxcfr.search.lookahead import (
+    MAX_REPEATS,
+    Floats,
+    Lookahead,
+    Options,
+    appearance,
+    average_search,
+    stacked,
+)
 from jaxcfr.search.pure import check_count, checked_roots, checked_view
 from jaxcfr.specs import call
 from jaxcfr.statements import statement
@@ -54,7 +62,7 @@ def search_hidden(
         elif draws is None:
             belief = _belief(len(states), probabilities)
             roots, weights = (
-                stacked([states[i] for i in np.flatnonzero(belief)]),
+                stacked([states[i] for i in np.flatnonzero(belief).tolist()]),
                 belief[belief > 0],
             )
         else:
@@ -82,14 +90,9 @@ def _belief(count: int, probabilities: npt.ArrayLike | None) -> Floats:
 
 
 def _check_alike(rules: ArrayRules, roots: Any) -> None:
-    movers, legal, infosets = _appearance(rules, roots)
+    movers, legal, infosets = appearance(rules, roots)
     if np.min(movers) < 0:
         raise ValueError("a player must be to move in every possible state")
     for name, rows in (("mover", movers), ("legal actions", legal), ("infoset", infosets)):
         if rows is not None and np.any(np.asarray(rows) != np.asarray(rows)[0]):
             raise ValueError(f"the possible states must have the same {name}")
-
-
-@jax.jit
-def _appearance(rules: ArrayRules, roots: Any) -> Any:
-    return jax.vmap(lambda s: (rules.player(s), rules.legal(s), rules.infoset(s)))(roots)

@@ -38,7 +38,7 @@ def suits(sizes: Sizes) -> bool:
 def last_decision(
     view: View, states: Any, mover: jax.Array, words: jax.Array, probabilities: jax.Array
 ) -> Horizon:
-    """Search one decision deep. `words` are the packed outcomes, of which a player's lane has one."""
+    """Search one decision deep. `words` are the packed outcomes; a player's lane has one."""
     lanes = len(mover)
     is_chance = mover == CHANCE
 
@@ -54,14 +54,15 @@ def last_decision(
         return words, Horizon(so_far.values + added, so_far.nodes + nodes)
 
     start = Horizon(jnp.zeros((view.players, lanes)), jnp.zeros(lanes, "int32"))
-    return lax.fori_loop(0, count(words).max(), next_outcome, (words, start))[1]
+    end: Horizon = lax.fori_loop(0, count(words).max(), next_outcome, (words, start))[1]
+    return end
 
 
 def _decide(view: View, states: Any) -> Horizon:
     mover, legal = materialise((each(view.player)(states), each(view.legal)(states)))
 
     def after(action: int) -> jax.Array:
-        def value(state: Any) -> jax.Array:
+        def value(state: Any) -> Any:
             child, rewards = view.move(state, jnp.int32(action))
             return rewards + view.leaf(child)
 

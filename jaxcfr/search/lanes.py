@@ -1,4 +1,4 @@
-"""Batches of states with the batch as their last axis, and the memory that one lane of them takes."""
+"""Batches of states with the lanes as their last axis, stacks of them, and their memory."""
 
 import math
 from collections.abc import Callable

@@ -70,7 +70,7 @@ def each(function: Callable[..., Any]) -> Callable[..., Any]:
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), arguments)
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
         results = _run(traced, [_Value(array, True) for array in arrays], lanes)
-        return jax.tree.structure(shapes).unflatten([_spread(x, lanes) for x in results])
+        return jax.tree.unflatten(jax.tree.structure(shapes), [_spread(x, lanes) for x in results])
 
     return batched
 

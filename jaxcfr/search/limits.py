@@ -14,11 +14,11 @@ from jaxcfr.search.findings import Fault, Findings
 from jaxcfr.search.frames import Chunk, Frame, open_chunk, root_chunk
 from jaxcfr.search.lanes import measure
 from jaxcfr.search.pruning import Pruning
-from jaxcfr.search.pure import search_roots, usual_plies
+from jaxcfr.search.pure import count_plies, search_roots
 from jaxcfr.search.views import View
 
 _MAX_NODES, _MAX_PRUNED_NODES = 1e10, 1e8
-_TRIAL_NODES, _PRUNED_TRIAL_NODES = 5e6, 2e5  # a search this small is not worth an estimate
+_TRIAL_NODES, _PRUNED_TRIAL_NODES = 2e6, 5e4  # a search this small is not worth an estimate
 _FIRST_PLIES, _MAX_PLIES = 64, 4096
 _HUGE = 1e30
 _LANES = 512
@@ -37,7 +37,7 @@ def search_within_limits(
         (_MAX_PRUNED_NODES, _PRUNED_TRIAL_NODES) if pruning else (_MAX_NODES, _TRIAL_NODES)
     )
     limit = usual if max_nodes is None else max_nodes
-    plies, most_plies = min(usual_plies(depth), _FIRST_PLIES), max(usual_plies(depth), _MAX_PLIES)
+    plies, most_plies = min(count_plies(depth), _FIRST_PLIES), max(count_plies(depth), _MAX_PLIES)
 
     def run(depth: int, budget: float) -> Findings:
         nonlocal plies
@@ -49,29 +49,41 @@ def search_within_limits(
                 return found
             if plies == most_plies:
                 raise ValueError(
-                    f"a line of play is over {plies:,} moves long: can chance move for ever?"
+                    f"the search is over {plies:,} moves deep: can chance move for ever?"
                 )
             plies = min(8 * plies, most_plies)
 
-    found = run(depth, min(limit, trial))
-    if found.fault == Fault.NODES and trial < limit < math.inf:
+    def size() -> float:
         totals = estimate_nodes(view, roots, depth, most_plies, max_bytes)
-        size = totals[-1]
-        if pruning and size > limit:
-            # Pruning leaves about a fixed power of the nodes, which a shallower search measures.
-            shallow = max(d for d, nodes in enumerate(totals) if d <= 1 or nodes <= 100 * trial)
-            visited = float(run(shallow, 5 * trial).nodes)
-            size **= math.log(visited) / math.log(max(visited, totals[shallow], 2))
-        if size > 1.25 * limit:
-            amount = "more than" if totals[-1] >= _HUGE else "about"
+        power = 1.0
+        # Pruning leaves about a fixed power of the nodes, which shallower searches measure.
+        for shallow in range(1, len(totals) if pruning and totals[-1] > limit else 0):
+            if (found := run(shallow, trial)).fault:
+                break
+            power = math.log(found.nodes) / math.log(max(float(found.nodes), totals[shallow], 2))
+        return _HUGE if totals[-1] >= _HUGE else float(totals[-1] ** power)
+
+    is_small = limit <= trial or _rough_bound(view, roots, depth) <= limit
+    found = run(depth, limit if is_small else trial)
+    if found.fault == Fault.NODES and not is_small:
+        if (nodes := size()) > 1.25 * limit:
+            amount = f"more than {_HUGE:.0e}" if nodes >= _HUGE else f"about {nodes:.0e}"
             raise ValueError(
-                f"the search is too large: it would visit {amount} {min(size, _HUGE):.0e} nodes, and max_nodes "
-                f"is {limit:.3g}. Search less deep, sample chance, or raise max_nodes"
+                f"the search is too large: it would visit {amount} nodes, and max_nodes is "
+                f"{limit:.3g}. Search less deep, sample chance, or raise max_nodes"
             )
-    if found.fault == Fault.NODES and trial < limit:
         found = run(depth, limit)
     found.check()
     return found
+
+
+def _rough_bound(view: View, roots: Any, depth: int) -> float:
+    """The leaves if every action were legal and chance moved once before each."""
+    state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), roots)
+    width = len(jax.eval_shape(View.legal, view, state)) * len(
+        jax.eval_shape(View.chance, view, state)
+    )
+    return float(len(jax.tree.leaves(roots)[0]) * min(width**depth, _HUGE))
 
 
 def estimate_nodes(view: View, roots: Any, depth: int, plies: int, max_bytes: float) -> list[float]:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
+from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.defaults import MAX_DEPTH
 from jaxcfr.search.backup import choose
 from jaxcfr.search.limits import search_within_limits
@@ -65,9 +66,9 @@ def search(game: Any, depth: int, root: Any = None, **options: Any) -> Lookahead
     Args:
         game: a spec such as `"pig(goal=50)"`, or array rules.
         root: the state to search, by default the initial one.
-        options: those of `expectimax`, except `key` and `max_plies`, and these. `seed` fixes the
-            draws that `samples` asks for. `repeats` (8) independent searches are then averaged, and
-            their spread gives the standard error. `max_nodes` is 1e10 by default, or 1e8 with pruning.
+        options: those of `expectimax`, but for `key` and `max_chances`. With `samples`, `repeats`
+            (8) independent searches are drawn from `seed` (0) and averaged, and their spread gives
+            the standard error. `max_nodes` is 1e10 by default, or 1e8 with pruning.
 
     Raises:
         ValueError: if the game hides information, its rules are inconsistent, a value lies outside
@@ -78,12 +79,18 @@ def search(game: Any, depth: int, root: Any = None, **options: Any) -> Lookahead
     with jax.enable_x64(True):
         view = checked_view(rules, given.evaluate, given.params, given.samples)
         roots = checked_roots(rules, stacked([rules.initial() if root is None else root]))
-        if jax.eval_shape(jax.vmap(rules.infoset), roots) is not None:
+        if jax.eval_shape(appearance, rules, roots)[2] is not None:
             raise ValueError(
                 f"{name} has hidden information, which a search would see. Solve it with CFR, or "
                 "pass the states that the mover thinks possible to search_hidden"
             )
         return average_search(view, roots, np.ones(1), depth, given)
+
+
+@jax.jit
+def appearance(rules: ArrayRules, roots: Any) -> Any:
+    """The mover, the legal actions and the infoset of each root."""
+    return jax.vmap(lambda s: (rules.player(s), rules.legal(s), rules.infoset(s)))(roots)
 
 
 def stacked(states: Sequence[Any]) -> Any:

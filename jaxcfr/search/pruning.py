@@ -15,7 +15,7 @@ from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.kernels.sums import put
 from jaxcfr.search.backup import average, choose
 from jaxcfr.search.findings import TOLERANCE, Fault, Findings, is_bad_chance, is_bad_mover
-from jaxcfr.search.lanes import Sizes
+from jaxcfr.search.lanes import Sizes, blank_rows, put_row, row
 from jaxcfr.search.views import View
 
 _LOW, _HIGH = 0, 1
@@ -77,8 +77,10 @@ def search_pruned(
         found = value * signs, jnp.int32(action), jnp.where(is_exact[:, None], table, jnp.nan)
         return (totals[0] + walk.nodes, walk.fault), found
 
-    (nodes, fault), found = lax.scan(search_root, (jnp.zeros(()), jnp.int32(0)), roots)
-    return Findings(*found, nodes, fault)
+    (nodes, fault), (values, action, table) = lax.scan(
+        search_root, (jnp.zeros(()), jnp.int32(0)), roots
+    )
+    return Findings(values, action, table, nodes, fault)
 
 
 def _walk(
@@ -91,7 +93,7 @@ def _walk(
     fault: jax.Array,
     plies: int,
 ) -> _Walk:
-    def is_done(node: _Node, ply: jax.Array) -> jax.Array:
+    def is_done(node: _Node, ply: jax.Array) -> Any:
         (low, high), (alpha, beta) = _interval(node, pruning), node.window
         is_cut = (low >= beta) | (high <= alpha) | (low >= high)
         has_probed = node.is_probe & ((node.mover == CHANCE) | jnp.isfinite(node.searched[_LOW]))
@@ -102,9 +104,9 @@ def _walk(
         is_exact = (ply == 0) & pruning.every_action & (top.mover >= 0)
         child, fault = _child(view, sizes, pruning, top, is_exact)
         is_again = (top.mover == CHANCE) & pruning.probes & ~top.is_probing
-        nodes = walk.nodes + jnp.uint32(~is_again)
+        nodes = walk.nodes + ~is_again
         faults = [fault, Fault.NODES.where(nodes > max_nodes), Fault.PLIES.where(ply >= plies)]
-        stack = jax.tree.map(lambda rows, row: put(rows, row, ply), walk.stack, top)
+        stack = put_row(walk.stack, top, ply)
         walk = _Walk(child, stack, ply + 1, walk.actions, nodes, jnp.stack(faults).max())
         return lax.while_loop(
             lambda walk: (walk.ply > 0) & is_done(walk.top, walk.ply), climb, walk
@@ -112,7 +114,7 @@ def _walk(
 
     def climb(walk: _Walk) -> _Walk:
         ply, child = walk.ply - 1, walk.top
-        parent = jax.tree.map(lambda rows: rows[ply], walk.stack)
+        parent = row(walk.stack, ply)
         interval = _interval(child, pruning)
         at_root = (ply == 0) & (parent.mover >= 0)
         entry = jnp.where(at_root, interval + child.reward, walk.actions[parent.child])
@@ -124,9 +126,9 @@ def _walk(
         )
 
     top, at_root = _open(view, sizes, pruning, root, depth)
-    stack = jax.tree.map(lambda x: jnp.zeros((plies, *x.shape), x.dtype), top)
+    stack = blank_rows(top, plies)
     actions = jnp.full((sizes.actions, 2), jnp.nan, float)
-    walk = _Walk(top, stack, jnp.int32(0), actions, jnp.uint32(1), jnp.maximum(fault, at_root))
+    walk = _Walk(top, stack, jnp.int32(0), actions, jnp.ones((), int), jnp.maximum(fault, at_root))
     walk = lax.while_loop(lambda w: (w.fault == 0) & ~is_done(w.top, w.ply), descend, walk)
     return walk._replace(
         fault=jnp.maximum(walk.fault, _check(_interval(walk.top, pruning), pruning))

@@ -17,11 +17,12 @@ from jaxcfr.search.dense import count_lanes, search_dense
 from jaxcfr.search.findings import Fault, Findings
 from jaxcfr.search.lanes import measure
 from jaxcfr.search.pruning import Pruning, search_pruned
-from jaxcfr.search.views import View
+from jaxcfr.search.views import View, check_structure
 from jaxcfr.specs import unknown
 
 PRUNINGS = ("alpha-beta", "star1", "star2")
 MAX_BYTES = 2**28
+MAX_CHANCES = 2
 _MAX_SAMPLES = 100_000
 
 
@@ -37,7 +38,7 @@ def expectimax(
     every_action: bool = False,
     samples: int | None = None,
     key: jax.Array | None = None,
-    max_plies: int | None = None,
+    max_chances: int = MAX_CHANCES,
     max_nodes: float = math.inf,
     max_bytes: float = MAX_BYTES,
 ) -> Findings:
@@ -59,15 +60,14 @@ def expectimax(
         every_action: whether pruning must find each action's value, and not only the best.
         samples: how many outcomes to draw, with replacement, in place of all those of chance.
         key: the random key for those draws.
-        max_plies: the longest line of play to make room for, chance's moves included. By default
-            chance may move twice before each decision.
+        max_chances: how many moves of chance in a row to make room for.
         max_nodes: how many nodes to stop after, with a fault.
         max_bytes: the most working memory to use, apart from the roots and the result.
     """
     check_count("depth", depth, 0, MAX_DEPTH)
     view = checked_view(rules, evaluate, params, samples)
-    plies = usual_plies(depth) if max_plies is None else max_plies
-    check_count("max_plies", plies, 1, 4 * MAX_DEPTH)
+    check_count("max_chances", max_chances, 0, MAX_DEPTH)
+    plies = count_plies(depth, max_chances)
     prunes = checked_pruning(rules, pruning, bounds, every_action)
     keyed = with_keys(view, checked_roots(rules, roots), key)
     return search_roots(view, keyed, depth, prunes, plies, max_nodes, max_bytes)
@@ -124,9 +124,9 @@ def _search(
     )
 
 
-def usual_plies(depth: int) -> int:
-    """Room for two moves of chance before each decision, rounded up to share compilations."""
-    return 8 * math.ceil((3 * depth + 2) / 8)
+def count_plies(depth: int, chances: int = MAX_CHANCES) -> int:
+    """The height of the stack, rounded up so that several depths share a compilation."""
+    return 8 * max(1, math.ceil((chances + 1) * depth / 8))
 
 
 def check_count(name: str, value: Any, least: int, most: int) -> None:
@@ -158,11 +158,7 @@ def checked_view(rules: Any, evaluate: Any, params: Any, samples: int | None) ->
 def checked_roots(rules: ArrayRules, roots: Any) -> Any:
     """The roots in the dtypes of the initial state."""
     state = jax.eval_shape(type(rules).initial, rules)
-    if jax.tree.structure(roots) != jax.tree.structure(state):
-        raise ValueError(
-            f"a root must be a state like the initial one, {jax.tree.structure(state)}, "
-            f"not {jax.tree.structure(roots)}"
-        )
+    check_structure("a root", roots, state)
     roots = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), roots, state)
     count = max(len(jnp.atleast_1d(x)) for x in jax.tree.leaves(roots))
     if not count:

@@ -1,4 +1,4 @@
-"""Array rules as a search sees them: checked, with its evaluation, and perhaps with sampled chance."""
+"""Array rules as a search sees them: checked, with its evaluation, and chance perhaps sampled."""
 
 from typing import Any
 
@@ -101,12 +101,14 @@ def _shaped(name: str, value: Any, dtype: Any, shape: tuple[int, ...] | None) ->
     return array.astype(jax.dtypes.canonicalize_dtype(dtype))
 
 
+def check_structure(name: str, given: Any, state: Any) -> None:
+    found: object = jax.tree.structure(given)
+    if found != (wanted := jax.tree.structure(state)):
+        raise ValueError(f"{name} must be a state like the initial one, {wanted}, not {found}")
+
+
 def _like(name: str, child: Any, state: Any) -> Any:
-    if jax.tree.structure(child) != jax.tree.structure(state):
-        raise ValueError(
-            f"{name} must keep the structure of the state, {jax.tree.structure(state)}, "
-            f"but gives {jax.tree.structure(child)}"
-        )
+    check_structure(f"what {name} gives", child, state)
 
     def cast(new: Any, old: jax.Array) -> jax.Array:
         if jnp.issubdtype(jnp.result_type(new), jnp.floating) > jnp.issubdtype(
