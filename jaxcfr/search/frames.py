@@ -11,15 +11,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
-from jaxcfr.kernels.sums import materialise
+from jaxcfr.kernels.sums import materialise, take
 from jaxcfr.search import horizon
 from jaxcfr.search.compaction import Live, count, number, pack, widen
 from jaxcfr.search.findings import Fault, is_bad_chance, is_bad_mover
-from jaxcfr.search.lanes import Sizes, pick
+from jaxcfr.search.lanes import Sizes
 from jaxcfr.search.lanewise import each
 from jaxcfr.search.views import View
 
-_ALIGNED_SHARE = 0.85
+_ALIGNED_SHARE = 0.85  # compacting must cut the turns to under this share to pay for its gathers
 
 
 class Edges(NamedTuple):
@@ -63,8 +63,8 @@ class Opened(NamedTuple):
 def root_chunk(view: View, roots: Any, chosen: jax.Array, depth: jax.Array) -> Chunk:
     """Some of the roots `[root, ...]`, with padding where a number is past the last."""
     count, lane = len(jax.tree.leaves(roots)[0]), jnp.arange(len(chosen), dtype="int32")
-    states = pick(
-        jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), roots), jnp.minimum(chosen, count - 1)
+    states = jax.tree.map(
+        lambda x: jnp.moveaxis(take(x, jnp.minimum(chosen, count - 1)), 0, -1), roots
     )
     edges = Edges(lane, lane, (chosen < count).astype(float), jnp.zeros((view.players, len(lane))))
     return Chunk(states, lane, depth, edges)

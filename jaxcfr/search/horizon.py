@@ -72,5 +72,6 @@ def _decide(view: View, states: Any) -> Horizon:
     best, _ = choose(mover, [after(action) for action in range(len(legal))], legal)
     over, moves = mover == TERMINAL, total(legal.astype("int32"))
     is_sound = (mover >= 0) & (mover < view.players) & (moves > 0)
+    # The mark of an unsound lane outweighs all the nodes that its siblings can add.
     nodes = jnp.where(over, 0, jnp.where(is_sound, moves, -_MAX_OUTCOMES * (_MAX_ACTIONS + 1)))
     return Horizon(jnp.where(over, each(view.payoffs)(states), best), nodes)

@@ -18,7 +18,7 @@ from jax.extend.core import JaxprEqn, Literal
 from jaxcfr.kernels.sums import materialise
 
 _MAX_UNROLLED = 32
-_REPEATS = 8
+_REPEATS = 8  # from this many elements to one, a kernel of its own is worth starting
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _ELEMENTWISE = frozenset(
     [
@@ -104,6 +104,7 @@ def _batched(step: JaxprEqn, inputs: Sequence[_Value], lanes: int) -> Any:
     if name in _ELEMENTWISE:
         return _bind(step, *(jnp.broadcast_to(_once(x, shape, lanes), shape) for x in inputs))
     if name in ("concatenate", "stack"):
+        # A long concatenation that is fused into its reader stops that from vectorising.
         joined = _bind(step, *(_spread(x, lanes) for x in inputs))
         return materialise(joined) if math.prod(shape) >= _REPEATS * lanes else joined
     if name == "broadcast_in_dim":

@@ -13,9 +13,9 @@ from jaxcfr.search.dense import count_lanes
 from jaxcfr.search.findings import Fault, Findings
 from jaxcfr.search.frames import Chunk, Frame, open_chunk, root_chunk
 from jaxcfr.search.lanes import measure
-from jaxcfr.search.pruning import Pruning
 from jaxcfr.search.pure import count_plies, search_roots
 from jaxcfr.search.views import View
+from jaxcfr.search.windows import Pruning
 
 _MAX_NODES, _MAX_PRUNED_NODES = 1e10, 1e8
 _TRIAL_NODES, _PRUNED_TRIAL_NODES = 2e6, 5e4  # a search this small is not worth an estimate

@@ -16,8 +16,9 @@ from jaxcfr.defaults import MAX_DEPTH
 from jaxcfr.search.dense import count_lanes, search_dense
 from jaxcfr.search.findings import Fault, Findings
 from jaxcfr.search.lanes import measure
-from jaxcfr.search.pruning import Pruning, search_pruned
+from jaxcfr.search.pruning import search_pruned
 from jaxcfr.search.views import View, check_structure
+from jaxcfr.search.windows import Pruning
 from jaxcfr.specs import unknown
 
 PRUNINGS = ("alpha-beta", "star1", "star2")
