@@ -30,12 +30,17 @@ class Street(NamedTuple):
 
 def betting_tree(spot: Spot) -> list[Street]:
     """The streets from the spot's own to the river."""
+    return streets_from(spot, 0, _opening(0, 0), 0)
+
+
+def streets_from(spot: Spot, skipped: int, root: Node, start: int) -> list[Street]:
+    """The streets that follow a node, on a street where each player began with `start` paid."""
     tree: list[Street] = []
-    starts = [0]  # what each player has paid at each entry
+    roots, starts = [root._replace(entry=0)], [start]
     count = line_items = 0
-    for street in spot.streets:
+    for street in spot.streets[skipped:]:
         nodes = []
-        for node in _nodes(spot, street, starts):
+        for node in _nodes(spot, street, roots, starts):
             nodes.append(node)
             count += len(node.children) + (not node.line)
             line_items += len(node.line)
@@ -47,11 +52,17 @@ def betting_tree(spot: Spot) -> list[Street]:
                 )
         tree.append(Street(nodes, list(range(len(starts)))))
         starts = [node.paid[0] for node in nodes if node.kind == "deal"]
+        if not (roots := [_opening(paid, entry) for entry, paid in enumerate(starts)]):
+            break
     return tree
 
 
-def _nodes(spot: Spot, street: str, starts: list[int]) -> Iterator[Node]:
-    queue = deque(Node("decision", 0, (paid, paid), (), (), (), e) for e, paid in enumerate(starts))
+def _opening(paid: int, entry: int) -> Node:
+    return Node("decision", 0, (paid, paid), (), (), (), entry)
+
+
+def _nodes(spot: Spot, street: str, roots: list[Node], starts: list[int]) -> Iterator[Node]:
+    queue = deque(roots)
     numbered = len(queue)
     while queue:
         node = queue.popleft()

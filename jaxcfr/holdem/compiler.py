@@ -26,8 +26,7 @@ _COPIES = 3
 
 def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layout]:
     plan = Plan(spot)
-    room = _check_memory(plan, _memory() if max_bytes is None else max_bytes)
-    outline = SpotOutline.of(plan, fits_float64=room >= 2)
+    outline = SpotOutline.of(plan, fits_float64=check_memory(plan, max_bytes) >= 2)
     return outline, spot_layout(outline)
 
 
@@ -73,9 +72,9 @@ def _memory() -> float:
     return float((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", min(limits)))
 
 
-def _check_memory(plan: Plan, max_bytes: float) -> float:
+def check_memory(plan: Plan, max_bytes: float | None = None) -> float:
     """How many times the spot fits; it must fit once."""
-    info = plan.info()
+    info, max_bytes = plan.info(), _memory() if max_bytes is None else max_bytes
     if not _COPIES * info["bytes"] <= max_bytes:
         first, second = info["hands"]
         raise ValueError(

@@ -20,7 +20,7 @@ NEGLIGIBLE = 1e-100
 
 
 class Cut(abc.ABC):
-    """The words are those of `designs`. A player's array in a gadget ends with their `rows`."""
+    """The words are those of `designs`. A player's array in a gadget ends with the subgame."""
 
     player: int
     rows: list[Ints]  # per player: the subgame's sequences in the whole game
@@ -33,6 +33,11 @@ class Cut(abc.ABC):
     @abc.abstractmethod
     def build(self, design: Design, name: str) -> Game:
         """The zero-sum gadget, in the rival's payoffs."""
+
+    @property
+    def lengths(self) -> list[int]:
+        """How many sequences each player has in the subgame."""
+        return [len(rows) for rows in self.rows]
 
     def ordered(self, own: Any, rival: Any) -> tuple[Any, Any]:
         return (rival, own) if self.player else (own, rival)
@@ -89,14 +94,15 @@ class _SequenceCut(Cut):
         players, sequences = [], []
         ids: dict[str, int] = {}
         for p, front in enumerate(self.ordered(design.own, design.rival)):
-            old, inside = self.players[p], np.flatnonzero(self.inside[p])
+            old, inside = self.players[p], np.flatnonzero(self.inside[p]).tolist()
             number = np.zeros(old.num_sequences, int)
-            number[self.rows[p]] = 1 + sum(map(len, front.values())) + np.arange(len(self.rows[p]))
+            first = 1 + sum(len(actions) for _, actions in front)
+            number[self.rows[p]] = first + np.arange(len(self.rows[p]))
             if p != self.player:
                 number[self.entered] = design.doors
-            actions = [*front.values(), *(old.actions[i] for i in inside)]
+            actions = [*(actions for _, actions in front), *(old.actions[i] for i in inside)]
             fields: dict[str, Any] = {
-                "infosets": [f"{title} (gadget)" for title in front]
+                "infosets": [f"{title} (gadget)" for title, _ in front]
                 + [old.infosets[i] for i in inside],
                 "actions": actions,
                 "parent": np.append(np.zeros(len(front), int), number[old.parent[inside]]),

@@ -5,13 +5,13 @@ the subgame. Arrays have a last axis of the rival's hands, of length 1 in a game
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from jaxcfr.compiling.decisions import Floats, Ints
 
-LEVEL = "(level)"
+Front: TypeAlias = list[tuple[str, tuple[str, ...]]]  # the names of infosets and their actions
 
 
 class Exits(NamedTuple):
@@ -26,8 +26,8 @@ class Exits(NamedTuple):
 class Design(NamedTuple):
     """Each player's new infosets come first in the gadget, and follow the empty sequence."""
 
-    rival: dict[str, tuple[str, ...]]  # infoset: actions
-    own: dict[str, tuple[str, ...]]
+    rival: Front
+    own: Front
     doors: Ints  # [entry]: the rival's sequence that leads in
     scale: Floats  # [entry, hand]: what chance is multiplied by inside
     exits: Exits
@@ -42,7 +42,7 @@ def choice(entries: Sequence[str], reach: Floats, alternatives: Floats) -> Desig
     """
     doors, scale = 2 + 2 * np.arange(len(entries)), np.full(reach.shape, 1 / reach.sum())
     exits = Exits(doors - 1, 0 * doors, reach * scale, alternatives)
-    return Design(dict.fromkeys(entries, ("take", "enter")), {}, doors, scale, exits)
+    return Design([(entry, ("take", "enter")) for entry in entries], [], doors, scale, exits)
 
 
 def unsafe(entries: Sequence[str], reach: Floats, arrival: Floats) -> Design:
@@ -50,7 +50,7 @@ def unsafe(entries: Sequence[str], reach: Floats, arrival: Floats) -> Design:
     doors, nothing = 1 + np.arange(len(entries)), np.zeros((0, reach.shape[1]))
     exits = Exits(doors[:0], doors[:0], nothing, nothing)
     scale = arrival / (reach * arrival).sum()
-    return Design(dict.fromkeys(entries, ("enter",)), {}, doors, scale, exits)
+    return Design([(entry, ("enter",)) for entry in entries], [], doors, scale, exits)
 
 
 def pick(entries: Sequence[str], reach: Floats, alternatives: Floats) -> Design:
@@ -59,7 +59,7 @@ def pick(entries: Sequence[str], reach: Floats, alternatives: Floats) -> Design:
     doors = np.zeros(len(entries), int)
     doors[open_] = 1 + np.arange(len(open_))
     exits = Exits(doors[open_], 0 * open_, np.ones((len(open_), 1)), -alternatives[open_])
-    return Design({"(entry)": tuple(entries[i] for i in open_)}, {}, doors, _inverse(reach), exits)
+    return Design([("entry", tuple(entries[i] for i in open_))], [], doors, _inverse(reach), exits)
 
 
 def bid(
@@ -79,7 +79,7 @@ def bid(
         chance=np.vstack([open_, somebody] * 2),
         won=np.vstack([x for t in levels for x in (t - alternatives, np.full_like(somebody, -t))]),
     )
-    return design._replace(own={LEVEL: ("low", "high")}, scale=_inverse(reach), exits=exits)
+    return design._replace(own=[(" level", ("low", "high"))], scale=_inverse(reach), exits=exits)
 
 
 def _inverse(reach: Floats) -> Floats:

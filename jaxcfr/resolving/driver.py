@@ -1,13 +1,21 @@
 """`resolve`: build a gadget, solve it, and put the answer into the blueprint."""
 
 import dataclasses
+import functools
 from typing import Any
 
+import numpy as np
+
+from jaxcfr.files.atomic import PathLike
+from jaxcfr.files.checkpoint import Checkpoint, describe, write_checkpoint
+from jaxcfr.holdem.sizes import Sizes
 from jaxcfr.policy import Policy
 from jaxcfr.resolving.gadgets import Gadget, gadget
 from jaxcfr.resolving.naming import SubgameName
 from jaxcfr.running.driver import solve
 from jaxcfr.running.result import Result
+from jaxcfr.solvers.algorithms import cfr_plus
+from jaxcfr.solvers.portable import PortableLearner
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -15,28 +23,38 @@ class Resolution:
     """A re-solved subgame. Its figures are exact best responses, however far the run got.
 
     Attributes:
-        policy: the blueprint, with the player's part of the subgame replaced.
-        margins: for each of the other player's ways in, how much less they can now win there.
-        risk: the most that a best response in the whole game can have gained; 0 if no margin is
-            below 0.
         result: the run on `gadget.game`.
     """
 
-    policy: Policy
-    margins: dict[str, float]
-    risk: float
-    result: Result
     gadget: Gadget
+    result: Result
 
-    @classmethod
-    def of(cls, built: Gadget, result: Result) -> "Resolution":
-        solved = result.policy
-        return cls(built.splice(solved), built.margins(solved), built.risk(solved), result, built)
+    @functools.cached_property
+    def policy(self) -> Policy:
+        """The blueprint, with the player's part of the subgame replaced."""
+        return self.gadget.splice(self.result.policy)
+
+    @functools.cached_property
+    def margins(self) -> dict[str, float]:
+        """For each of the other player's ways in, how much less they can now win there."""
+        return self.gadget.margins(self.result.policy)
 
     @property
     def margin(self) -> float:
         """The least of the margins."""
         return min(self.margins.values())
+
+    @functools.cached_property
+    def risk(self) -> float:
+        """The most that a best response in the whole game has gained: 0 if no margin is below 0."""
+        return self.gadget.risk(self.result.policy)
+
+    def save(self, path: PathLike) -> None:
+        """Write `policy` as a checkpoint of the whole game, with no iterations and no regrets."""
+        arrays = map(np.asarray, self.policy.probabilities)
+        learners = [PortableLearner(x, x, [np.broadcast_to(0.0, x.shape)]) for x in arrays]
+        start = Checkpoint(describe(cfr_plus()), "float64", 0, learners, np.zeros((0, 4)), {})
+        write_checkpoint(path, self.policy.tree, start)
 
     def __repr__(self) -> str:
         return (
@@ -53,6 +71,9 @@ def resolve(
     method: str = "resolve",
     algorithm: Any = None,
     iterations: int | None = None,
+    *,
+    bets: "Sizes | None" = None,
+    raises: "Sizes | None" = None,
     **options: Any,
 ) -> Resolution:
     """Solve one subgame again for one player, in a game of two players and constant sum.
@@ -66,6 +87,7 @@ def resolve(
             and `"max-margin"` (Moravcik et al. 2016) makes the least as large as it can be.
             `"unsafe"` trusts the other player to keep to the blueprint, and promises nothing.
         algorithm, iterations, options: for `solve`, so a `target` is the gadget's exploitability.
+        bets, raises: in a hold'em spot, other sizes for the subgame.
     """
-    built = gadget(game, blueprint, subgame, player, method)
-    return Resolution.of(built, solve(built.game, algorithm, iterations, **options))
+    built = gadget(game, blueprint, subgame, player, method, bets=bets, raises=raises)
+    return Resolution(built, solve(built.game, algorithm, iterations, **options))

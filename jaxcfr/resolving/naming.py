@@ -89,9 +89,10 @@ def _chosen(decisions: Decisions, test: Callable[[str], bool]) -> Bools:
     by_hand[decisions.possible] = passed
     some: Bools = np.any(by_hand, axis=1)
     for infoset, hand in np.argwhere(some[:, None] & decisions.possible & ~by_hand)[:1].tolist():
+        named, left = (decisions.name(infoset, h) for h in (by_hand[infoset].argmax(), hand))
         raise ValueError(
-            f"the subgame is not closed: it has {decisions.name(infoset, by_hand[infoset].argmax())!r}"
-            f" but not {decisions.name(infoset, hand)!r}, and the other player does not see the hand"
+            f"the subgame is not closed: it has {named!r} but not {left!r}, "
+            "and the other player does not see the hand"
         )
     return some
 

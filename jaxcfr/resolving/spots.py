@@ -1,67 +1,30 @@
 """A subgame of a hold'em spot: its streets from a line on, in the same stages and operator."""
 
+import copy
 import dataclasses
-import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxcfr.compiling.decisions import Floats, Ints, RangeDecisions
-from jaxcfr.compiling.expansion import PublicTerminal
 from jaxcfr.game import Game
-from jaxcfr.holdem.betting import Node, Street
+from jaxcfr.holdem.betting import Node, Street, streets_from
 from jaxcfr.holdem.boards import Board
 from jaxcfr.holdem.cards import HANDS, hand_index, hand_name
-from jaxcfr.holdem.compiler import spot_layout
+from jaxcfr.holdem.compiler import check_memory
 from jaxcfr.holdem.outline import SpotOutline, spot_decisions, stakes
 from jaxcfr.holdem.plan import Plan, Range, Step
 from jaxcfr.holdem.showdowns import compatible
 from jaxcfr.holdem.spot import parse_line
-from jaxcfr.kernels.cards import CardPayoff, SidePayoff
 from jaxcfr.resolving.cuts import Cut
-from jaxcfr.resolving.designs import Design, Exits
+from jaxcfr.resolving.designs import Design
 from jaxcfr.resolving.naming import SubgameName
+from jaxcfr.resolving.spot_gadgets import GadgetOutline, gadget_layout
 
 # The card operator subtracts the hands that are blocked, so a smaller share is rounding noise.
 _LEAST_MET = 1e-9
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class GadgetOutline(SpotOutline):
-    """Its exits are among the folds of the first street, where nobody is named as folding."""
-
-    player: int
-    exits: Exits
-
-    def side_bets(self) -> Iterator[tuple[tuple[int, int], Floats, Floats, Floats]]:
-        """Per exit: the sequences, chance by own hand and by the rival's, and what the rival wins."""
-        own = self.plan.ranges[self.player].weights > 0
-        for rival, sequence, chance, won in zip(*self.exits, strict=True):
-            ends = (rival, sequence) if self.player else (sequence, rival)
-            yield ends, own / own.sum(), chance, won
-
-    def _terminals(self) -> Iterator[PublicTerminal]:
-        yield from super()._terminals()
-        first, second = (len(hands.hands) for hands in self.plan.ranges)
-        for ends, own, chance, won in self.side_bets():
-            both = np.broadcast_arrays(np.outer(own, chance), won)
-            pairs, gain = ((x.T if self.player else x)[:first, :second] for x in both)
-            yield PublicTerminal(ends, pairs, (gain, -gain) if self.player else (-gain, gain))
-
-    @functools.cached_property
-    def payoff_checksums(self) -> list[float]:
-        *spot, scale = super().payoff_checksums
-        won = self.exits.won / max(np.abs(self.exits.won).max(initial=0), 1)
-        arrays = [*(hands.weights for hands in self.plan.ranges), won.ravel()]
-        random = np.random.RandomState(0)
-        return [*spot, *(float(x @ random.rand(len(x))) / max(len(x), 1) for x in arrays), scale]
-
-    def defaults(self, target: float | None) -> tuple[str, str]:
-        algorithm, dtype = super().defaults(target)
-        # Where the player claims a level, the errors of all hands add up.
-        return algorithm, "float64" if self.exits.own.any() and self.fits_float64 else dtype
 
 
 class SpotCut(Cut):
@@ -76,7 +39,8 @@ class SpotCut(Cut):
             )
         self.outline, self.player, plan = outline, player, outline.plan
         line = plan.locate(words := parse_line(subgame), may_end_at_deal=True)
-        self.streets, self.rows = _below(plan, line.end)
+        self.start, (self.streets, self.rows) = line.end, _below(plan, line.end)
+        self.spot = plan.spot
         self.entries = [" ".join(("", *words))]
         board = plan.streets[line.end.street].boards[line.end.board]
 
@@ -99,6 +63,31 @@ class SpotCut(Cut):
         as_named = np.argsort(line.relabel)[HANDS[theirs.hands]]
         self.hands = [hand_name(hand) for hand in hand_index(*as_named.T).tolist()]
 
+    @property
+    def lengths(self) -> list[int]:
+        return [
+            sum(len(n.actions) * len(b) for s, b in self.streets for n in s.nodes if n.player == p)
+            for p in (0, 1)
+        ]
+
+    def resized(self, sizes: dict[str, Any]) -> "SpotCut":
+        """The same subgame with other `bets` or `raises`, so that `rows` no longer apply."""
+        if any(self._locks(player, 0) for player in (0, 1)):
+            raise ValueError("the subgame has locks, which would not fit other bet sizes")
+        nodes = self.outline.plan.streets[self.start.street].nodes
+        root, cut = nodes[self.start.node], copy.copy(self)
+        cut.spot = dataclasses.replace(self.spot, **sizes)
+        streets = streets_from(cut.spot, self.start.street, root, nodes[root.entry].paid[0])
+        cut.streets = [(new, old[1]) for new, old in zip(streets, self.streets, strict=True)]
+        return cut
+
+    def _locks(self, player: int, first: int) -> dict[int, Floats]:
+        """The locks inside, where the subgame's sequences are numbered from `first`."""
+        decisions, rows = self.outline.players[player], self.rows[player]
+        assert isinstance(decisions, RangeDecisions)
+        locked = np.flatnonzero(np.isin(rows, list(decisions.locks))).tolist()
+        return {first + place: decisions.locks[rows[place]] for place in locked}
+
     def build(self, design: Design, name: str) -> Game:
         spot_plan, rival = self.outline.plan, 1 - self.player
         weights = list(self.weights)
@@ -109,38 +98,30 @@ class SpotCut(Cut):
         ]
         (first, boards), *later = self.streets
         streets = [(self._with_front(first, design), boards), *later]
-        plan = Plan(spot_plan.spot, ranges, streets, float((self.reach * design.scale).sum()))
+        plan = Plan(self.spot, ranges, streets, float((self.reach * design.scale).sum()))
 
-        players = []
-        for p, (rows, old) in enumerate(zip(self.rows, self.outline.players, strict=True)):
-            assert isinstance(old, RangeDecisions)
-            start = plan.sequences[p][-1].max() + 1 - len(rows)
-            locked = np.flatnonzero(np.isin(rows, list(old.locks))).tolist()
-            players.append(spot_decisions(plan, p, {start + i: old.locks[rows[i]] for i in locked}))
+        # A subgame with the spot's own sizes fits wherever the spot did.
+        fits = self.outline.fits_float64 if self.spot is spot_plan.spot else check_memory(plan) >= 2
+        players = [
+            spot_decisions(plan, p, self._locks(p, plan.sequences[p][-1].max() + 1 - length))
+            for p, length in enumerate(self.lengths)
+        ]
         outline = GadgetOutline(
             name=name,
             players=tuple(players),
             histories=plan.num_nodes,
             num_action_ids=len(plan.action_ids),
             plan=plan,
-            fits_float64=self.outline.fits_float64,
+            fits_float64=fits,
             player=self.player,
             exits=design.exits,
         )
-        layout = spot_layout(outline)
-        slots = [numbering.slot for numbering in layout.numberings]
-        stage, *rest = layout.stages
-        seats = tuple(
-            dataclasses.replace(seat, payoff=_with_exits(seat.payoff, outline, slots, p))
-            for p, seat in enumerate(stage.seats)
-        )
-        stages = dataclasses.replace(stage, seats=seats), *rest
-        return Game.compiled(outline, layout._replace(stages=stages))
+        return Game.compiled(outline, gadget_layout(outline))
 
     def _with_front(self, street: Street, design: Design) -> Street:
         """The rival's choice at the root, and beside it any choice of the player's."""
-        fronts = [(1 - self.player, actions) for actions in design.rival.values()]
-        fronts += [(self.player, actions) for actions in design.own.values()]
+        fronts = [(1 - self.player, actions) for _, actions in design.rival]
+        fronts += [(self.player, actions) for _, actions in design.own]
         root = street.nodes[0]
         # What is at stake there bounds what any exit pays, which is all that pruning reads of it.
         most = math.ceil(np.abs(design.exits.won).max(initial=0))
@@ -153,7 +134,7 @@ class SpotCut(Cut):
                 player=player,
                 actions=actions,
                 children=tuple(shift if a == "enter" else next(numbers) for a in actions),
-                line=tuple(design.own) if player == self.player else (),
+                line=("level",) if player == self.player else (),
             )
             for player, actions in fronts
         ]
@@ -186,9 +167,7 @@ def _below(plan: Plan, at: Step) -> tuple[list[tuple[Street, list[Board]]], list
             moves = [
                 c for i in kept if street.nodes[i].player == p for c in street.nodes[i].children
             ]
-            rows[p].append(
-                plan.sequences[p][index][np.ix_(boards, street.before[moves, p])].ravel()
-            )
+            rows[p].append(plan.sequences[p][index][boards][:, street.before[moves, p]].ravel())
 
         roots = [i for i, node in enumerate(street.where("deal")) if node in number]
         if not roots:
@@ -206,18 +185,3 @@ def _copies(plan: Plan, at: Step) -> int:
     for street in plan.streets[at.street :: -1]:
         copies, index = copies * street.boards[index].copies, street.boards[index].parent
     return copies
-
-
-def _with_exits(payoff: Any, outline: GadgetOutline, slots: list[Any], player: int) -> Any:
-    assert isinstance(payoff, CardPayoff)
-    if not (bets := list(outline.side_bets())):
-        return payoff
-    ends, own, chance, won = map(np.array, zip(*bets, strict=True))
-    is_rival = player != outline.player
-    return SidePayoff(
-        **vars(payoff),
-        side_sources=slots[1 - player][ends[:, 1 - player]],
-        side_slots=np.eye(payoff.rows.shape[1], dtype=bool)[slots[player][ends[:, player]]],
-        side_chance=(chance, own) if is_rival else (own, chance),
-        side_amounts=(won, np.ones_like(own)) if is_rival else (np.ones_like(own), -won),
-    )

@@ -1,0 +1,83 @@
+"""`jaxcfr match`."""
+
+import enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxcfr.cli.options import Json, MaxBytes, MaxHistories, Spec
+from jaxcfr.cli.terminal import report, shown
+
+if TYPE_CHECKING:
+    from jaxcfr import Game, Policy
+
+Side = Annotated[str, typer.Argument(help="A checkpoint, a JSON policy, or uniform.")]
+
+
+class Known(enum.StrEnum):
+    a = "a"
+    b = "b"
+    both = "both"
+
+
+def match(
+    game: Spec,
+    a: Side,
+    b: Side,
+    hands: Annotated[int, typer.Option(help="How many to simulate.")] = 100_000,
+    seed: Annotated[int, typer.Option(help="The same seed plays the same hands.")] = 0,
+    duplicate: Annotated[bool, typer.Option(help="Give every seat the same deals.")] = True,
+    aivat: Annotated[
+        Known | None, typer.Option(help="Take out luck, using this side's strategy.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="How AIVAT expects the other side to play.")
+    ] = None,
+    confidence: Annotated[float, typer.Option(help="Of the interval.")] = 0.95,
+    max_histories: MaxHistories = None,
+    max_bytes: MaxBytes = None,
+    as_json: Json = False,
+) -> None:
+    """Play A against B in every seat: A's exact lead per hand, and a simulated match."""
+    from jaxcfr.cli.loading import load_game
+    from jaxcfr.matches import driver
+
+    options: dict[str, Any] = {
+        "hands": hands,
+        "seed": seed,
+        "duplicate": duplicate,
+        "aivat": aivat and aivat.value,
+        "confidence": confidence,
+    }
+    driver.check_options(**options)
+    compiled = load_game(game, max_histories, max_bytes)
+    first, second = named_policy(compiled, a), named_policy(compiled, b)
+    guess = None if model is None else named_policy(compiled, model)
+    played = driver.match(compiled, first, second, model=guess, **options)
+    record = {
+        "game": compiled.name,
+        "exact": played.exact,
+        "by_seat": list(played.by_seat),
+        "hands": played.hands,
+        "mean": played.mean,
+        "interval": list(played.interval),
+        "confidence": played.confidence,
+        "p_value": played.p_value,
+        "significant": played.significant,
+        "hands_needed": played.hands_needed,
+        "deviation": played.deviation,
+        "deviations": played.deviations,
+    }
+    if not as_json:
+        del record["deviation"]
+        record["hands_needed"] = played.hands_needed or "none would do: there is no lead"
+        record["deviations"] = ", ".join(f"{k} {shown(x)}" for k, x in played.deviations.items())
+    report(record, as_json)
+
+
+def named_policy(game: "Game", name: str) -> "Policy":
+    """The policy in a file, or uniform play."""
+    from jaxcfr.cli.loading import read_policy
+
+    return read_policy(game, None if name == "uniform" else Path(name), current=False)

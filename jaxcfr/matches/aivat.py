@@ -1,0 +1,106 @@
+"""AIVAT (Burch, Schmid, Moravcik, Morrill and Bowling 2018) as tables to add up along a hand.
+
+AIVAT takes from a payoff the luck of each known move: H after it, less the mean of H over its
+alternatives. Here H is exact for a reference profile, in which a known side plays as it does and
+the other side as a model does. The sum then telescopes, and leaves the reference's own value plus
+what each move of the other side gained on the model. If that side is known too, its gain at a
+decision is the mean over its strategy.
+
+With two players and constant sum, H is the other side's counterfactual value over its reach, which
+averages over every hand that the known player could hold. Otherwise H is per history.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcfr.compiling.decisions import Floats
+from jaxcfr.compiling.rules import TERMINAL
+from jaxcfr.evaluation.pure import action_values, expected_values
+from jaxcfr.game import Game
+from jaxcfr.gauges import reach_stages, with_gauges
+from jaxcfr.policy import Policy
+
+
+class Gains(NamedTuple):
+    """An estimate of one seat's lead: `base`, plus the entry of every action that was taken."""
+
+    base: float
+    by_sequence: Floats | None  # over the players' flattened policy arrays, end to end
+    by_node: Floats | None  # over the histories: of the action that leads there
+
+
+def gains(
+    game: Game,
+    seat: int,
+    reference: Sequence[Any],
+    modelled: list[int],
+    known: Sequence[Any] | None,
+) -> Gains:
+    """The tables for one seating. Arrays are those of a policy, with any locks applied.
+
+    Args:
+        seat: whose lead is estimated.
+        modelled: the seats where `reference` is only a model.
+        known: how they really play, if that is known.
+    """
+    if game.tree.is_constant_sum:
+        return _by_infoset(game, seat, reference, modelled[0], known)
+    return _by_history(game, seat, reference, modelled, known)
+
+
+def lead(payoffs: Any, seat: Any) -> Any:
+    """A seat's payoff less the mean of all, from a first axis of players."""
+    return payoffs[seat] - sum(payoffs) / len(payoffs)
+
+
+def _by_infoset(
+    game: Game, seat: int, reference: Sequence[Any], other: int, known: Sequence[Any] | None
+) -> Gains:
+    policy, decisions = Policy(tuple(reference), game.origin), game.tree.players[other]
+    paying_one = dataclasses.replace(game, stages=tuple(reach_stages(with_gauges(game))))
+    with jax.enable_x64(True):
+        base = lead(np.asarray(expected_values(game, policy)), seat)
+        values, reach = (np.array(action_values(g, policy, other)) for g in (game, paying_one))
+    values /= np.where(reach > 0, reach, np.inf)
+
+    def mean(strategy: Any) -> Floats:
+        means: Floats = np.zeros_like(values)
+        means[1:] = decisions.infoset_sums(values * strategy)[decisions.owner[1:]]
+        return means
+
+    gained = (values if known is None else mean(known[other])) - mean(reference[other])
+    arrays = [np.zeros(np.size(array)) for array in reference]
+    arrays[other] = gained.ravel() * (1 if other == seat else -1)
+    return Gains(float(base), np.concatenate(arrays), None)
+
+
+def _by_history(
+    game: Game,
+    seat: int,
+    reference: Sequence[Any],
+    modelled: list[int],
+    known: Sequence[Any] | None,
+) -> Gains:
+    table = game.tree.history_table
+    parent = table.parent.clip(0)
+    mover = np.append(TERMINAL, table.mover[parent[1:]])  # who led to each node
+    sequence = table.index[parent] + np.arange(len(table)) - table.first_child[parent]
+
+    def odds(profile: Sequence[Any]) -> Floats:
+        found = np.array(table.probability, float)
+        for player, array in enumerate(profile):
+            found[mover == player] = array[sequence[mover == player]]
+        return found
+
+    values, ends, played = np.zeros(len(table)), table.mover == TERMINAL, odds(reference)
+    values[ends] = lead(game.tree.expanded.payoffs.T, seat)[table.index[ends]]
+    for start, end in reversed(list(zip(table.levels[1:], table.levels[2:], strict=False))):
+        np.add.at(values, parent[start:end], played[start:end] * values[start:end])
+    after = values
+    if known is not None:
+        after = np.bincount(parent[1:], (odds(known) * values)[1:], len(table))[parent]
+    return Gains(float(values[0]), None, np.isin(mover, modelled) * (after - values[parent]))
