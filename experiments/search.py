@@ -81,13 +81,12 @@ def ours(
 ) -> tuple[Any, float, float]:
     """The findings, the seconds for each root, and the seconds to compile."""
     roots = jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *states)
+    run = functools.partial(expectimax, rules, roots, depth, **options)
     start = time.perf_counter()
-    function = functools.partial(expectimax, rules, depth=depth, **options)
-    compiled = jax.jit(function).lower(roots).compile()
-    compiling = time.perf_counter() - start
-    found = compiled(roots)
+    found = run()
     found.check()
-    return found, least_time(lambda: compiled(roots)) / len(states), compiling
+    first, later = time.perf_counter() - start, least_time(run)
+    return found, later / len(states), first - later
 
 
 def openspiel_positions(name: str, count: int, moves: int) -> list[Any]:
@@ -129,12 +128,12 @@ def backgammon_position(theirs: Any) -> Any:
 
 
 def against_openspiel(
-    name: str, rules: ArrayRules, convert: Callable[[Any], Any], depth: int, timed: int
+    name: str, rules: ArrayRules, convert: Callable[[Any], Any], depth: int, count: int
 ) -> list[str]:
     from open_spiel.python.algorithms.minimax import expectiminimax
 
-    states = openspiel_positions(name, timed, 12)
-    peer = least_time(lambda: [expectiminimax(s, depth, lambda _: 0.0, 0) for s in states]) / timed
+    states = openspiel_positions(name, count, 12)
+    peer = least_time(lambda: [expectiminimax(s, depth, lambda _: 0.0, 0) for s in states]) / count
     return row(f"{name}, {depth} deep", "OpenSpiel", peer, rules, list(map(convert, states)), depth)
 
 
@@ -176,7 +175,7 @@ def pruning_rows(names: list[str]) -> Iterator[list[str]]:
 
 
 PEERS: dict[str, Callable[[], list[str]]] = {
-    "pig": lambda: against_openspiel("pig", pig(), pig_position, 7, 8),
+    "pig": lambda: against_openspiel("pig", pig(), pig_position, 7, 32),
     "backgammon": lambda: against_openspiel("backgammon", backgammon(), backgammon_position, 2, 32),
     "2048": lambda: against_numba(4, 3, 256),
     "2048-deep": lambda: against_numba(4, 5, 1),

@@ -18,7 +18,9 @@ from jaxcfr.search.lanes import Sizes, blank_rows, put_row, row
 from jaxcfr.search.views import View
 
 # On a CPU, wider chunks leave the cache, and narrower ones pay more for starting each kernel.
-_CPU_LANES, _DEVICE_LANES = 1024, 2**17
+# In a caller's `jit`, XLA would split heavy rules' kernels between cores unless they are short.
+_LIGHT_LANES, _HEAVY_LANES, _DEVICE_LANES = 1024, 256, 2**17
+_HEAVY_BYTES = 4096
 _MIN_LANES = 4
 
 
@@ -47,7 +49,9 @@ class _Climb(NamedTuple):
     table: jax.Array
 
 
-def count_lanes(sizes: Sizes, players: int, plies: int, max_bytes: float) -> int:
+def count_lanes(
+    sizes: Sizes, players: int, plies: int, max_bytes: float, is_nested: bool = False
+) -> int:
     """The widest chunk that keeps the working memory under the cap, reckoned in float64."""
     words = -(-max(sizes.actions, sizes.outcomes) // 32)
     frame = sizes.state_bytes + 8 * (3 + sizes.outcomes + words + 2 * players)
@@ -58,7 +62,8 @@ def count_lanes(sizes: Sizes, players: int, plies: int, max_bytes: float) -> int
         raise ValueError(
             f"this search needs max_bytes of at least {_MIN_LANES * lane:,}, not {max_bytes:,.0f}"
         )
-    most = _CPU_LANES if jax.default_backend() == "cpu" else _DEVICE_LANES
+    on_cpu = _HEAVY_LANES if is_nested and sizes.work_bytes > _HEAVY_BYTES else _LIGHT_LANES
+    most = on_cpu if jax.default_backend() == "cpu" else _DEVICE_LANES
     return min(most, 1 << (int(max_bytes // lane).bit_length() - 1))
 
 

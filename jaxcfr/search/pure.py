@@ -1,6 +1,5 @@
 """`expectimax`: depth-limited search of a batch of states, as a pure function."""
 
-import functools
 import math
 from collections.abc import Callable
 from numbers import Integral
@@ -89,11 +88,13 @@ def search_roots(
         raise ValueError(f"max_bytes must be a positive number, not {max_bytes!r}")
     # The depth is traced, so that searches with room for as many plies share a compilation.
     limits = jnp.int32(depth) if depth else None, jnp.asarray(max_nodes, float)
-    findings: Findings = _search(view, roots, *limits, pruning, plies, max_bytes)
+    # Only the outermost `jit` may set options, and inside another even this sum is traced.
+    is_nested = isinstance(jnp.add(0, 0), jax.core.Tracer)
+    run = _NESTED if is_nested else _OUTERMOST
+    findings: Findings = run(view, roots, *limits, pruning, plies, max_bytes, is_nested)
     return findings
 
 
-@functools.partial(jax.jit, static_argnames=("plies", "max_bytes"))
 def _search(
     view: View,
     roots: Any,
@@ -102,9 +103,10 @@ def _search(
     pruning: Pruning | None,
     plies: int,
     max_bytes: float,
+    is_nested: bool,
 ) -> Findings:
     sizes = measure(view, jax.tree.map(lambda x: x[0], roots))
-    lanes = count_lanes(sizes, view.players, plies, max_bytes)
+    lanes = count_lanes(sizes, view.players, plies, max_bytes, is_nested)
     if depth is None:
         values = lax.map(view.leaf, roots, batch_size=lanes)
         table = jnp.full((len(values), sizes.actions, view.players), jnp.nan, float)
@@ -123,6 +125,15 @@ def _search(
         found.nodes,
         fault,
     )
+
+
+_NESTED = jax.jit(_search, static_argnames=("plies", "max_bytes", "is_nested"))
+# A chunk's kernels take microseconds, so splitting each between cores only slows them.
+_OUTERMOST = jax.jit(
+    _search,
+    static_argnames=("plies", "max_bytes", "is_nested"),
+    compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
+)
 
 
 def count_plies(depth: int, chances: int = MAX_CHANCES) -> int:
