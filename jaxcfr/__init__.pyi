@@ -25,6 +25,8 @@ from .policy import uniform_policy as uniform_policy
 from .running.driver import solve as solve
 from .running.result import Interrupted as Interrupted
 from .running.result import Result as Result
+from .running.treeless import TreelessResult as TreelessResult
+from .sampling.policy import SampledPolicy as SampledPolicy
 from .solvers.algorithms import brp as brp
 from .solvers.algorithms import cfr as cfr
 from .solvers.algorithms import cfr_br as cfr_br
@@ -33,6 +35,9 @@ from .solvers.algorithms import constant_dcfr as constant_dcfr
 from .solvers.algorithms import dcfr as dcfr
 from .solvers.algorithms import dcfr_plus as dcfr_plus
 from .solvers.algorithms import linear_cfr as linear_cfr
+from .solvers.algorithms import mccfr_chance as mccfr_chance
+from .solvers.algorithms import mccfr_external as mccfr_external
+from .solvers.algorithms import mccfr_outcome as mccfr_outcome
 from .solvers.algorithms import partial_pruning as partial_pruning
 from .solvers.algorithms import pcfr_plus as pcfr_plus
 from .solvers.algorithms import pdcfr_plus as pdcfr_plus

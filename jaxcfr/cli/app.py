@@ -57,6 +57,11 @@ def solve(
         str | None, typer.Option(help="float64, or float32 as is usual for hold'em.")
     ] = None,
     check_every: Annotated[int | None, typer.Option(help="Iterations between checks.")] = None,
+    seed: Annotated[int | None, typer.Option(help="That of sampling.  [default: 0]")] = None,
+    tree: Annotated[
+        bool | None,
+        typer.Option(help="Compile array rules before sampling them.  [default: if they fit]"),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Save a checkpoint to this file.")] = None,
     save_every: Annotated[float, typer.Option(help="Seconds between saves.")] = SAVE_EVERY,
     resume: Annotated[Path | None, typer.Option(help="Go on from this checkpoint.")] = None,
@@ -82,6 +87,8 @@ def solve(
         "time_limit": time_limit,
         "dtype": dtype,
         "check_every": check_every,
+        "seed": seed,
+        "tree": tree,
     }
     if exact:
         solving.solve_exactly(job, options)
@@ -184,7 +191,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a policy by infoset, or a hold'em range at one line of play."""
-    from jaxcfr.cli import showing, spots
+    from jaxcfr.cli import showing, spots, treeless
     from jaxcfr.cli.loading import load_game, read_policy, refuse
     from jaxcfr.holdem.spot import Spot
 
@@ -201,6 +208,9 @@ def show(
         {"line": line, "metric": metric, "hands": hands, "export": export},
         f"is for hold'em spots, and {game} is not one",
     )
+    if policy is not None and treeless.holds_table(policy):
+        treeless.show(stated, policy, current, player, infoset or "", limit, as_json)
+        return
     compiled = load_game(stated, max_histories, max_bytes)
     rows = showing.infoset_rows(
         compiled, read_policy(compiled, policy, current), policy, player, infoset or ""

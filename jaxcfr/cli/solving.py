@@ -13,12 +13,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import jaxcfr
-from jaxcfr.cli.loading import load_game
+from jaxcfr.cli import treeless
+from jaxcfr.cli.loading import load_game, refuse
 from jaxcfr.cli.terminal import measurements, report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
 from jaxcfr.files.atomic import check_writable
 from jaxcfr.files.plot import check_plot_path
 from jaxcfr.files.policies import check_export_path, is_checkpoint
+from jaxcfr.running import starting
 from jaxcfr.running.driver import check_options
 from jaxcfr.running.stopping import in_payoff_units
 
@@ -55,10 +57,13 @@ class Job:
     def build(self) -> tuple[jaxcfr.Game, float]:
         """The compiled game, and the seconds that it took."""
         start = time.perf_counter()
-        game = load_game(self.game, self.max_histories, self.max_bytes)
+        return self.compile(self.game), time.perf_counter() - start
+
+    def compile(self, stated: Any) -> jaxcfr.Game:
+        game = load_game(stated, self.max_histories, self.max_bytes)
         if self.export is not None:
             _check_nameable(game, self.export)
-        return game, time.perf_counter() - start
+        return game
 
 
 def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
@@ -70,14 +75,26 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("building the game", total=None)
-        game, build_seconds = job.build()
+        start = time.perf_counter()
+        choices = options["algorithm"], job.resume, options["tree"]
+        game = starting.build(job.game, *choices, job.compile)
+        build_seconds = time.perf_counter() - start
         bar.update(task, description="compiling")
-        options["target"] = in_payoff_units(options["target"], game.tree)
+        options["tree"] = isinstance(game, jaxcfr.Game)
+        if isinstance(game, jaxcfr.Game):
+            options["target"] = in_payoff_units(options["target"], game.tree)
+        else:
+            refuse({"plot": job.plot}, f"needs exploitability, and {game.name} has no tree")
+            refuse({"max-bytes": job.max_bytes}, "is for hold'em spots; a table takes max_infosets")
         first: list[tuple[int, float]] = []
 
-        def update(now: jaxcfr.Result) -> None:
+        def update(now: Any) -> None:
             first[:] = first or [(now.iterations, now.exploitability)]
-            text = f"iteration {now.iterations:,}  exploitability {now.exploitability:.3e}"
+            text = f"iteration {now.iterations:,}  " + (
+                f"exploitability {now.exploitability:.3e}"
+                if options["tree"]
+                else f"infosets {now.infosets:,}"
+            )
             bar.update(
                 task, description=text, total=1, completed=_fraction(*first[0], now, options)
             )
@@ -95,15 +112,18 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
         "game": game.name,
         "algorithm": result.solver.name,
         "iterations": result.iterations,
-        **measurements(game, result),
+        **(measurements(game, result) if options["tree"] else treeless.estimates(result)),
         "converged": result.converged,
         "reason": result.reason,
         "seconds": {**result.seconds, "build": build_seconds},
     }
+    if "touched" in result._state.tallies:
+        record["nodes_touched"] = result.nodes_touched
     if job.as_json:
-        record["history"] = [check._asdict() for check in result.history]
-    elif options["target"] is None:
-        del record["converged"]
+        record["history"] = [check._asdict() for check in result.history if options["tree"]]
+    else:
+        unsaid = ["converged"] if options["target"] is None else []
+        record = {key: x for key, x in record.items() if x is not None and key not in unsaid}
     if job.export is not None:
         jaxcfr.export_policy(result.policy, job.export)
     if job.plot is not None:

@@ -1,9 +1,10 @@
 """Checkpoints: a NumPy archive of arrays and one JSON record. docs/files.md gives the format."""
 
 import dataclasses
+import itertools
 import json
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.files.atomic import PathLike, replacing
+from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers import rules
 from jaxcfr.solvers.ledger import Drowsy
 from jaxcfr.solvers.portable import Portable, PortableLearner
@@ -20,7 +22,7 @@ from jaxcfr.solvers.pruning import Pruning
 from jaxcfr.solvers.responding import BestResponding, ZeroReach
 from jaxcfr.solvers.solver import Solver
 
-_FORMAT = "jaxcfr-checkpoint"
+_FORMAT, TABLE_FORMAT = "jaxcfr-checkpoint", "jaxcfr-treeless-checkpoint"
 _VERSION = 1
 _FUNCTION = "<function>"
 
@@ -30,6 +32,7 @@ _METHODS: dict[str, type[Solver]] = {
     "cfr-br": BestResponding,
     "zero-reach": ZeroReach,
     "pruning": Pruning,
+    "monte-carlo": MonteCarlo,
 }
 _RULES: dict[str, type[rules.Rule]] = {
     "regret-matching": rules.RegretMatching,
@@ -54,23 +57,21 @@ class Checkpoint:
     history: Floats  # [check, (iteration, exploitability, nash_conv, seconds)]
     tallies: dict[str, Any]  # as in `SolverState`
 
-    def continuing(self, given: Solver | None) -> Solver:
-        """The solver to go on with: the one given, if it is the same, or else the saved one."""
-        saved = self.solver
-        if given is not None:
-            if {**describe(given), "name": ""} != {**saved, "name": ""}:
-                raise ValueError(
-                    f"the run to resume used {_spec(saved)}, not {_spec(describe(given))}"
-                )
-            return given
-        texts = (*saved["options"].values(), *saved["settings"].values())
-        if saved["method"] not in _METHODS or saved["rule"] not in _RULES or _FUNCTION in texts:
-            raise ValueError(
-                f"the run to resume used {saved['name']} with a rule or schedule of your own, "
-                "which a file cannot hold: pass the same solver as algorithm="
-            )
-        rule = _RULES[saved["rule"]](**_read(saved["settings"]))
-        return _METHODS[saved["method"]](rule, name=saved["name"], **_read(saved["options"]))
+
+def continuing(saved: dict[str, Any], given: Solver | None) -> Solver:
+    """The solver to go on with: the one given, if it is the same, or else the saved one."""
+    if given is not None:
+        if {**describe(given), "name": ""} != {**saved, "name": ""}:
+            raise ValueError(f"the run to resume used {_spec(saved)}, not {_spec(describe(given))}")
+        return given
+    texts = (*saved["options"].values(), *saved["settings"].values())
+    if saved["method"] not in _METHODS or saved["rule"] not in _RULES or _FUNCTION in texts:
+        raise ValueError(
+            f"the run to resume used {saved['name']} with a rule or schedule of your own, "
+            "which a file cannot hold: pass the same solver as algorithm="
+        )
+    rule = _RULES[saved["rule"]](**_read(saved["settings"]))
+    return _METHODS[saved["method"]](rule, name=saved["name"], **_read(saved["options"]))
 
 
 def describe(solver: Solver) -> dict[str, Any]:
@@ -90,8 +91,6 @@ def describe(solver: Solver) -> dict[str, Any]:
 
 def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> None:
     record = {
-        "format": _FORMAT,
-        "version": _VERSION,
         "game": tree.name,
         "fingerprint": {"names": tree.names_digest, "payoffs": tree.payoff_checksums},
         "solver": checkpoint.solver,
@@ -102,7 +101,6 @@ def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> N
     }
 
     def arrays() -> Iterator[tuple[str, Any]]:
-        yield "record", np.frombuffer(json.dumps(record).encode(), np.uint8)
         yield "history", checkpoint.history
         yield from ((f"tallies/{name}", tally) for name, tally in checkpoint.tallies.items())
         for player, decisions in enumerate(tree.players):
@@ -113,34 +111,62 @@ def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> N
             for index, memory in enumerate(learner.memory):
                 yield f"player{player}/memory{index}", decisions.to_file(memory)
 
+    write_archive(path, _FORMAT, record, arrays())
+
+
+def write_archive(
+    path: PathLike, kind: str, record: dict[str, Any], arrays: Iterable[tuple[str, Any]]
+) -> None:
+    text = json.dumps({"format": kind, "version": _VERSION, **record})
     # One array at a time, since a state may fill much of the memory.
     with replacing(path, "xb") as file, zipfile.ZipFile(file, "w") as archive:
-        for key, array in arrays():
+        for key, array in itertools.chain([("record", np.frombuffer(text.encode(), "u1"))], arrays):
             with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, array, allow_pickle=False)
 
 
 def read_checkpoint(path: PathLike, tree: Outline) -> Checkpoint:
     """Read a checkpoint, and check that it is whole and belongs to this game."""
-    try:
-        file = Path(path).expanduser().open("rb")
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    damaged = ValueError(f"{path} is truncated, damaged or not a jaxcfr checkpoint")
-    try:
-        with file, np.load(file, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        record = json.loads(arrays["record"].tobytes())
-        version = {_FORMAT: record["version"]}[record["format"]]
-    except Exception as error:  # zipfile, zlib and NumPy raise many kinds on damaged bytes
-        raise damaged from error
-    if version != _VERSION:
-        raise ValueError(f"{path} has format version {version}, and this jaxcfr reads {_VERSION}")
+    record, arrays = read_archive(path, _FORMAT)
     try:
         _check_game(path, record, tree)
         return _unpack(record, arrays, tree)
     except (KeyError, IndexError, TypeError) as error:
-        raise damaged from error
+        raise damaged(path) from error
+
+
+def is_treeless(path: PathLike) -> bool:
+    """Whether a checkpoint is from a run that built no tree."""
+    return bool(read_archive(path, None)[0]["format"] == TABLE_FORMAT)
+
+
+def read_archive(path: PathLike, kind: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The record of a checkpoint, and its arrays if it has this format."""
+    try:
+        file = Path(path).expanduser().open("rb")
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        with file, np.load(file, allow_pickle=False) as archive:
+            record = json.loads(archive["record"].tobytes())
+            arrays = dict(archive) if record["format"] == kind else {}
+        had = {_FORMAT: "a tree", TABLE_FORMAT: "no tree"}[record["format"]]
+        version = record["version"]
+    except Exception as error:  # zipfile, zlib and NumPy raise many kinds on damaged bytes
+        raise damaged(path) from error
+    if version != _VERSION:
+        raise ValueError(f"{path} has format version {version}, and this jaxcfr reads {_VERSION}")
+    if kind not in (None, record["format"]):
+        raise ValueError(f"{path} is from a run that built {had}, and cannot be used here")
+    return record, arrays
+
+
+def damaged(path: PathLike) -> ValueError:
+    return ValueError(f"{path} is truncated, damaged or not a jaxcfr checkpoint")
+
+
+def tallies_in(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {k.partition("/")[2]: x for k, x in arrays.items() if k.startswith("tallies/")}
 
 
 def _check_game(path: PathLike, record: dict[str, Any], tree: Outline) -> None:
@@ -165,9 +191,8 @@ def _unpack(record: dict[str, Any], arrays: dict[str, Any], tree: Outline) -> Ch
         if record["strategy"]:
             strategy = decisions.from_file(arrays.pop(f"player{player}/strategy"))
         learners.append(PortableLearner(average, strategy, memory))
-    tallies = {k.partition("/")[2]: x for k, x in arrays.items() if k.startswith("tallies/")}
-    progress = record["dtype"], record["iterations"], learners, arrays["history"], tallies
-    return Checkpoint(record["solver"], *progress)
+    progress = record["iterations"], learners, arrays["history"], tallies_in(arrays)
+    return Checkpoint(record["solver"], record["dtype"], *progress)
 
 
 def _spec(solver: dict[str, Any]) -> str:

@@ -4,14 +4,19 @@ import csv
 import json
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
+from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.files.atomic import PathLike, check_writable, replacing
-from jaxcfr.files.checkpoint import read_checkpoint
+from jaxcfr.files.checkpoint import is_treeless, read_checkpoint
+from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game
 from jaxcfr.loading import load
 from jaxcfr.policy import Policy
+from jaxcfr.sampling.policy import SampledPolicy
+from jaxcfr.sampling.tables import table_policy
 from jaxcfr.solvers.portable import portable_policy
+from jaxcfr.statements import statement
 
 _FORMAT = "jaxcfr-policy"
 _VERSION = 1
@@ -23,17 +28,14 @@ def check_export_path(path: PathLike) -> None:
     check_writable(path)
 
 
-def export_policy(policy: Policy, path: PathLike) -> None:
+def export_policy(policy: Policy | SampledPolicy, path: PathLike) -> None:
     """Write a policy as JSON or CSV, by the path's suffix."""
     check_export_path(path)
     if Path(path).suffix.lower() == ".json":
-        record = {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "game": policy.tree.name,
-            "fingerprint": {"names": policy.tree.names_digest},
-            "policy": policy.to_dict(),
-        }
+        record: dict[str, Any] = {"format": _FORMAT, "version": _VERSION}
+        if isinstance(policy, Policy):
+            record |= {"game": policy.tree.name, "fingerprint": {"names": policy.tree.names_digest}}
+        record["policy"] = policy.to_dict()
         with replacing(path, "x", encoding="utf-8") as file:
             file.write(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
         return
@@ -49,12 +51,24 @@ def export_policy(policy: Policy, path: PathLike) -> None:
         )
 
 
-def load_policy(game: Game, path: PathLike, *, current: bool = False) -> Policy:
+@overload
+def load_policy(game: Game, path: PathLike, *, current: bool = False) -> Policy: ...
+@overload
+def load_policy(game: object, path: PathLike, *, current: bool = False) -> Any: ...
+def load_policy(game: Any, path: PathLike, *, current: bool = False) -> Policy | SampledPolicy:
     """Read a policy from a checkpoint or a JSON file.
+
+    The checkpoint of a run with no tree gives a `SampledPolicy`, unless the game is compiled.
 
     Args:
         current: take a checkpoint's current policy instead of its average.
     """
+    if is_checkpoint(path) and is_treeless(path):
+        name, rules = (game.name, _rules_of(game)) if isinstance(game, Game) else statement(game)
+        if not isinstance(rules, ArrayRules):
+            raise ValueError(f"{path} is from another game: {name} is not stated as array rules")
+        sampled = table_policy(rules, read_treeless(path, rules, name).table, current)
+        return sampled.to_policy(game) if isinstance(game, Game) else sampled
     game = load(game)
     if is_checkpoint(path):
         return portable_policy(game, read_checkpoint(path, game.tree).learners, current)
@@ -86,6 +100,11 @@ def is_checkpoint(path: PathLike) -> bool:
             return file.read(2) == b"PK"
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _rules_of(game: Game) -> Any:
+    """A game that was compiled from array rules keeps them, to list its histories with."""
+    return next(iter(getattr(game.tree.list_histories, "args", ())), None)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -3,15 +3,14 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from jaxcfr.defaults import SAVE_EVERY
 from jaxcfr.files.atomic import PathLike, check_writable, keep_previous
-from jaxcfr.files.checkpoint import Checkpoint, read_checkpoint
 from jaxcfr.game import Game
-from jaxcfr.loading import load
+from jaxcfr.running import starting
 from jaxcfr.running.engine import Engine
 from jaxcfr.running.result import Check, Interrupted, Result
 from jaxcfr.running.stopping import (
@@ -20,10 +19,22 @@ from jaxcfr.running.stopping import (
     next_check,
     parse_target,
 )
+from jaxcfr.running.treeless import TreelessEngine, TreelessResult
+from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers.algorithms import as_solver
 from jaxcfr.solvers.rules import Rule
-from jaxcfr.solvers.settings import check_number
+from jaxcfr.solvers.settings import check_flag, check_number
 from jaxcfr.solvers.solver import Solver
+from jaxcfr.statements import Statement
+
+
+class _Run(NamedTuple):
+    engine: Engine
+    stopping: Stopping
+    checks: list[Check]
+    # Measures the state, given a function from the exploitability and NashConv to the fields that
+    # every result has.
+    result: Callable[[Callable[[float, float], dict[str, Any]]], Result]
 
 
 def solve(
@@ -38,7 +49,9 @@ def solve(
     check_every: int | None = None,
     checkpoint: PathLike | None = None,
     save_every: float | None = SAVE_EVERY,
-    resume: PathLike | Result | None = None,
+    resume: starting.Resume = None,
+    seed: int | None = None,
+    tree: bool | None = None,
 ) -> Result:
     """Solve a game, and stop at the first limit that is reached.
 
@@ -59,46 +72,49 @@ def solve(
             there already, and is not being resumed, is kept with `.previous` added to its name.
         resume: a checkpoint or an earlier result. Its algorithm and dtype carry on, but
             float32 may become float64.
+        seed: that of a sampling algorithm. The others draw nothing.
+        tree: whether to compile array rules before sampling them; by default, unless they are too
+            large. With no tree the result is a `TreelessResult`, and there can be no target.
 
     Raises:
         Interrupted: on Ctrl-C, after saving. It holds the result so far.
     """
-    check_options(algorithm, iterations, target, time_limit, dtype, check_every, save_every)
+    check_options(
+        algorithm, iterations, target, time_limit, dtype, check_every, save_every, seed, tree
+    )
     if checkpoint is not None:
         check_writable(checkpoint)
     start = time.perf_counter()
-    compiled = load(game).master
+    built = starting.build(game, algorithm, resume, tree)
     build_seconds = time.perf_counter() - start
 
-    target = in_payoff_units(target, compiled.tree)
-    solver, precision, saved = _starting_point(compiled, algorithm, dtype, target, resume)
-    compiled.tree.check_dtype(precision)
-    done = saved.iterations if saved else 0
-    stopping = Stopping(compiled.tree, precision, done, iterations, target, time_limit)
-    engine = Engine(compiled, solver, precision, saved)
-    checks = [Check(int(row[0]), *row[1:]) for row in saved.history.tolist()] if saved else []
-    del saved  # it is as large as the state
+    options = algorithm, seed, dtype, resume, iterations, target, time_limit
+    run = (
+        _with_tree(built.master, *options)
+        if isinstance(built, Game)
+        else _treeless(built, *options)
+    )
+    engine, stopping, checks, _ = run
     earlier_seconds = checks[-1].seconds if checks else 0.0
 
     if checkpoint is not None:
-        keep_previous(checkpoint, unless=None if isinstance(resume, Result) else resume)
+        is_held = isinstance(resume, Result | TreelessResult)
+        keep_previous(checkpoint, unless=None if is_held else cast(PathLike, resume))
 
     def check(reason: str = "") -> Result:
-        measured, iteration = engine.evaluate(), engine.iteration
-        if not checks or checks[-1].iteration < iteration:
-            seconds = earlier_seconds + engine.run_seconds
-            checks.append(Check(iteration, measured.exploitability, measured.nash_conv, seconds))
-        return Result(
-            game=compiled,
-            solver=solver,
-            iterations=iteration,
-            evaluation=measured,
-            converged=stopping.converged(checks[-1]),
-            reason=reason or stopping.reason(checks, engine.run_seconds),
-            seconds={"build": build_seconds, **engine.seconds},
-            _state=engine.lend_state(),
-            _checks=checks,
-        )
+        def record(exploitability: float, nash_conv: float) -> dict[str, Any]:
+            if not checks or checks[-1].iteration < engine.iteration:
+                seconds = earlier_seconds + engine.run_seconds
+                checks.append(Check(engine.iteration, exploitability, nash_conv, seconds))
+            return {
+                "iterations": engine.iteration,
+                "reason": reason or stopping.reason(checks, engine.run_seconds),
+                "seconds": {"build": build_seconds, **engine.seconds},
+                "_state": engine.lend_state(),
+                "_checks": checks,
+            }
+
+        return run.result(record)
 
     def finish(result: Result) -> Result:
         if checkpoint is not None:
@@ -140,6 +156,8 @@ def check_options(
     dtype: Any,
     check_every: Any,
     save_every: Any,
+    seed: Any = None,
+    tree: Any = None,
 ) -> None:
     """Refuse bad options before the game is built."""
     if algorithm is not None:
@@ -149,43 +167,61 @@ def check_options(
     check_number("time_limit", time_limit, least=0)
     check_number("check_every", check_every, least=1, whole=True)
     check_number("save_every", save_every, least=0)
-    _precision(dtype)
+    check_number("seed", seed, least=0, whole=True)
+    if tree is not None:
+        check_flag("tree", tree)
+    starting.precision(dtype)
 
 
-def _precision(dtype: Any) -> str:
-    try:
-        name = str(np.dtype(dtype))
-    except (TypeError, ValueError, SyntaxError):
-        name = ""
-    if name not in ("float32", "float64"):
-        raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
-    return name
+def _with_tree(
+    game: Game, algorithm: Any, seed: Any, dtype: Any, resume: Any, *limits: Any
+) -> _Run:
+    iterations, target, time_limit = limits
+    target = in_payoff_units(target, game.tree)
+    solver, precision, saved = starting.with_tree(game, algorithm, seed, dtype, target, resume)
+    game.tree.check_dtype(precision)
+    done, batch = saved.iterations if saved else 0, None
+    if isinstance(solver, MonteCarlo):
+        batch = solver.batch
+    stopping = Stopping(game.tree, precision, done, iterations, target, time_limit, batch)
+    engine = Engine(game, solver, precision, saved)
+    checks = _checks(saved.history.tolist() if saved else [])
+
+    def result(record: Callable[[float, float], dict[str, Any]]) -> Result:
+        measured = engine.evaluate()
+        fields = record(measured.exploitability, measured.nash_conv)
+        converged = stopping.converged(checks[-1])
+        return Result(game=game, solver=solver, evaluation=measured, converged=converged, **fields)
+
+    return _Run(engine, stopping, checks, result)
 
 
-def _starting_point(
-    game: Game, algorithm: Any, dtype: Any, target: float | None, resume: PathLike | Result | None
-) -> tuple[Solver, str, Checkpoint | None]:
-    given = None if algorithm is None else as_solver(algorithm)
-    if resume is None:
-        usual_algorithm, usual_dtype = game.tree.defaults(target)
-        precision = usual_dtype if dtype is None else _precision(dtype)
-        return given or as_solver(usual_algorithm), precision, None
-    if isinstance(resume, Result):
-        tree, other = game.tree, resume.game.tree
-        if not (tree.same_decisions(other) and tree.has_checksums(other.payoff_checksums)):
-            raise ValueError(
-                f"the result is from another game: {resume.game.name}, not {game.name}"
-            )
-        saved, given = resume.to_checkpoint(), given or resume.solver
-    else:
-        saved = read_checkpoint(resume, game.tree)
-    if dtype is None:
-        # A run in the game's usual float32 moves to float64 when a finer target calls for it.
-        needs_more = game.tree.defaults(target)[1] != game.tree.defaults(None)[1]
-        dtype = "float64" if needs_more else saved.dtype
-    if (saved.dtype, _precision(dtype)) == ("float64", "float32"):
-        raise ValueError("the run to resume used float64, and float32 would lose its digits")
-    return saved.continuing(given), _precision(dtype), saved
+def _treeless(
+    stated: Statement, algorithm: Any, seed: Any, dtype: Any, resume: Any, *limits: Any
+) -> _Run:
+    iterations, target, time_limit = limits
+    if target is not None:
+        raise ValueError(
+            f"{stated.name} is sampled with no tree, so no exploitability can be measured against "
+            "a target: give iterations or a time limit"
+        )
+    solver, table, fingerprint, history = starting.without_tree(
+        stated, algorithm, seed, dtype, resume
+    )
+    precision = str(table.rows.reach.dtype)
+    stopping = Stopping(None, precision, int(table.iteration), iterations, None, time_limit)
+    engine = TreelessEngine(stated.rules, solver, table)
+
+    def result(record: Callable[[float, float], dict[str, Any]]) -> Result:
+        engine.check_finite()
+        fields = record(math.nan, math.nan)
+        return cast(Result, TreelessResult(*stated, solver, _fingerprint=fingerprint, **fields))
+
+    return _Run(engine, stopping, _checks(history), result)
+
+
+def _checks(history: list[list[float]]) -> list[Check]:
+    return [Check(int(row[0]), *row[1:]) for row in history]
 
 
 def _asks_to_stop(

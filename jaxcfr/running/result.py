@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -87,7 +87,7 @@ class Result:
 
     @functools.cached_property
     def nodes_touched(self) -> int:
-        """The sequences and payoff entries that all iterations have visited."""
+        """The sequences and payoff entries that all iterations have visited, or sampled nodes."""
         with jax.enable_x64(True):
             return round(float(self.solver.nodes_touched(self.game, self._state)))
 
@@ -120,9 +120,9 @@ class Result:
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during `solve`. The work so far is in `result`, and in the checkpoint if any."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Any) -> None:
         super().__init__(
             f"stopped at iteration {result.iterations:,}; the work so far is this exception's "
             ".result (at a prompt: sys.last_value.result)"
         )
-        self.result = result
+        self.result: Result = result  # or a `TreelessResult`

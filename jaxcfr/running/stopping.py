@@ -15,6 +15,8 @@ _STALLED = 0.9
 _WINDOW, _FIRST_STALL = 4, 10_000
 # Where CFR is proven to converge, a plateau above rounding level is far more likely to end.
 _PROVEN_WINDOW, _FIRST_PROVEN_STALL = 30, 300_000
+# Under sampling, noise hides progress until there have been so many traversals.
+_FIRST_SAMPLED_STALL = 50_000_000
 
 
 def next_check(done: int, every: int | None) -> int:
@@ -47,23 +49,25 @@ def in_payoff_units(target: float | str | None, tree: Outline) -> float | None:
 
 
 class Stopping:
-    """Decides at each check whether a run is over."""
+    """Decides at each check whether a run is over. With no tree there can be no target."""
 
     def __init__(
         self,
-        tree: Outline,
+        tree: Outline | None,
         dtype: str,
         done: int,
         iterations: int | None,
         target: float | None,
         time_limit: float | None,
+        batch: int | None = None,
     ) -> None:
+        """`batch` is the number of traversals in an iteration, if they are sampled."""
         if iterations is not None and iterations < done:
             raise ValueError(
                 f"iterations is the total, and the run to resume has already done {done:,}, "
                 f"more than {iterations:,}"
             )
-        sizes = tree.payoff_sizes
+        sizes = np.zeros(0) if tree is None else tree.payoff_sizes
         typical = float(np.median(sizes)) if sizes.size else 0.0
         self.noise = 8 * float(np.finfo(np.float64).eps) * typical
         self.rounding_level = 1_000 * float(np.finfo(dtype).eps) * typical
@@ -76,7 +80,8 @@ class Stopping:
         if iterations is None and time_limit is None and not self.measurable:
             iterations = done + DEFAULT_ITERATIONS
         self.iterations = 2**63 - 1 if iterations is None else int(iterations)
-        self.next_stall_test = _FIRST_STALL
+        self.sampled = batch is not None
+        self.next_stall_test = max(_FIRST_STALL, _FIRST_SAMPLED_STALL // batch if batch else 0)
 
     def converged(self, check: Check) -> bool:
         return self.target is not None and self.measurable and check.exploitability <= self.target
@@ -97,7 +102,7 @@ class Stopping:
 
     def _stall(self, checks: list[Check]) -> str:
         now = checks[-1]
-        if not self.may_stall or now.iteration < self.next_stall_test:
+        if self.tree is None or not self.may_stall or now.iteration < self.next_stall_test:
             return ""
         self.next_stall_test = now.iteration * 5 // 4
         rounding = now.exploitability < self.rounding_level
@@ -106,7 +111,7 @@ class Stopping:
             return ""
 
         # Medians, because exploitability dips far below its trend at single iterations.
-        window = _PROVEN_WINDOW if proven else _WINDOW
+        window = _PROVEN_WINDOW if proven or (self.sampled and not rounding) else _WINDOW
         middle = now.iteration / window
         recent = [c.exploitability for c in checks if middle < c.iteration]
         earlier = [c.exploitability for c in checks if middle / window < c.iteration <= middle]

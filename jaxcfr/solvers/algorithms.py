@@ -1,9 +1,10 @@
 """The named members of the CFR family: each is a rule and a weighting of the average."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from jaxcfr import specs
+from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers import rules
 from jaxcfr.solvers.ledger import Drowsy
 from jaxcfr.solvers.pruning import Pruning
@@ -124,6 +125,53 @@ def brp(
     return Pruning(Drowsy(plus, sleeps=True), 0, alternating, "brp", True, threshold, caution)
 
 
+def mccfr_external(
+    rule: Learning = "linear",
+    *,
+    batch: int = 1024,
+    seed: int = 0,
+    baseline: bool | str = False,
+    alternating: bool = True,
+    max_infosets: int | None = None,
+) -> MonteCarlo:
+    """Monte Carlo CFR that tries every action of the learner, and samples all other moves."""
+    options = {"batch": batch, "seed": seed, "baseline": baseline, "max_infosets": max_infosets}
+    return _monte_carlo("external", rule, alternating, options)
+
+
+def mccfr_outcome(
+    rule: Learning = "linear",
+    *,
+    batch: int = 1024,
+    seed: int = 0,
+    exploration: float = 0.6,
+    baseline: bool | str = False,
+    alternating: bool = True,
+    max_infosets: int | None = None,
+) -> MonteCarlo:
+    """Monte Carlo CFR that samples single lines of play, so that a game of any width fits."""
+    options = {"batch": batch, "seed": seed, "baseline": baseline, "max_infosets": max_infosets}
+    return _monte_carlo("outcome", rule, alternating, {**options, "exploration": exploration})
+
+
+def mccfr_chance(
+    rule: Learning = "linear",
+    *,
+    batch: int = 64,
+    seed: int = 0,
+    baseline: bool | str = False,
+    alternating: bool = True,
+    max_infosets: int | None = None,
+) -> MonteCarlo:
+    """Monte Carlo CFR that samples chance, and tries every action of every player."""
+    options = {"batch": batch, "seed": seed, "baseline": baseline, "max_infosets": max_infosets}
+    return _monte_carlo("chance", rule, alternating, options)
+
+
+def _monte_carlo(scheme: str, rule: Learning, alternating: bool, options: Any) -> MonteCarlo:
+    return MonteCarlo(*_learning(rule), alternating, f"mccfr-{scheme}", scheme, **options)
+
+
 def _learning(rule: Learning) -> tuple[rules.Rule, Hyperparameter]:
     """The rule and the weighting of a plain algorithm, for another method to build on."""
     solver = as_solver(rule)
@@ -151,6 +199,9 @@ ALGORITHMS: dict[str, Callable[..., Solver]] = {
     "partial-pruning": partial_pruning,
     "rbp": rbp,
     "brp": brp,
+    "mccfr-external": mccfr_external,
+    "mccfr-outcome": mccfr_outcome,
+    "mccfr-chance": mccfr_chance,
 }
 
 

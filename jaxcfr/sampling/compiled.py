@@ -1,0 +1,176 @@
+"""Monte Carlo CFR on a compiled game: sampled values replace the payoffs and the sweep up.
+
+The rule and the average are the engine's own. So every infoset has every iteration's discount, and
+the average is exact for any number of players.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcfr.compiling.decisions import Ints
+from jaxcfr.compiling.histories import runs
+from jaxcfr.compiling.rules import TERMINAL
+from jaxcfr.game import Game
+from jaxcfr.kernels.stages import with_operators
+from jaxcfr.kernels.sums import Data, materialise, take
+from jaxcfr.kernels.treeplex import Values, expectation
+from jaxcfr.playing.games import as_rules
+from jaxcfr.playing.spots import SpotRules
+from jaxcfr.playing.tables import CompiledRules, at
+from jaxcfr.sampling.baselines import Baseline
+from jaxcfr.sampling.chunks import Nodes, Sums
+from jaxcfr.sampling.settings import SamplingSettings
+from jaxcfr.search.lanewise import each
+from jaxcfr.solvers.state import Learner, Learners, SolverState, state_policy
+from jaxcfr.solvers.sweeps import Clock, Turn, learn, sweep
+
+_MAX_PLACES = 2**31 - 1
+_GUESSES_PER_PLACE, _MAX_GUESSES = 16, 2**20
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Playable:
+    """What sampling adds to a compiled game."""
+
+    rules: CompiledRules
+    # Per player [board, hand]: how many real boards and hands are sampled into one position.
+    copies: tuple[Data, ...] | None
+    depth: int = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, game: Game) -> "Playable":
+        if (places := _starts(game)[-1]) > _MAX_PLACES:
+            raise ValueError(
+                f"{game.name} is too large to sample: its policy has {places:,} numbers, and the "
+                f"limit is {_MAX_PLACES:,}"
+            )
+        rules = as_rules(game)
+        return cls(rules, _copies(rules) if isinstance(rules, SpotRules) else None, _depth(rules))
+
+    def per_hand(self, sums: list[jax.Array]) -> list[jax.Array]:
+        """Sums over merged suits as the value of each hand on one board."""
+        if not isinstance(self.rules, SpotRules) or self.copies is None:
+            return sums
+        shares = zip(self.rules.completed(sums), self.copies, self.rules.boards, strict=True)
+        return [x / at(copies, boards).astype(x.dtype) for x, copies, boards in shares]
+
+
+def first_tallies(solver: SamplingSettings, game: Game) -> dict[str, jax.Array]:
+    tallies = {"touched": jnp.zeros((), float)}
+    if solver.baseline:
+        entries = 1 << (_GUESSES_PER_PLACE * _starts(game)[-1]).bit_length()
+        tallies["baseline"] = jnp.zeros(min(entries, _MAX_GUESSES), float)
+    return tallies
+
+
+def iterate(solver: SamplingSettings, game: Game, state: SolverState) -> SolverState:
+    playable: Playable = game.aids["playable"]
+    starts, dtype, clock = _starts(game), state.dtype, solver.clock(state)
+    strides = np.array([math.prod(shape[1:]) for shape in game.shapes], np.int32)
+
+    def sample(player: jax.Array, policy: jax.Array, sums: Sums) -> Sums:
+        def look(book: None, nodes: Nodes, legal: jax.Array) -> tuple[None, jax.Array, jax.Array]:
+            first = each(lambda s: playable.rules.positions(s)[0])(nodes.states)
+            first = materialise(first + at(np.array(starts, np.int32), nodes.mover))
+            actions = jnp.arange(len(legal), dtype="int32")[:, None]
+            places = first + actions * materialise(at(strides, nodes.mover))
+            # Place 0 is no action's, and holds 0.
+            places = materialise(jnp.where(legal & (nodes.mover >= 0), places, 0))
+            return book, materialise(take(policy, places)), first
+
+        sampler = solver.sampler(playable.rules, player, look, at(strides, player))
+        return solver.sample(sampler, solver.key(state.iteration, player), sums, playable.depth)[0]
+
+    def playing(learners: Learners) -> jax.Array:
+        policy = state_policy(game, SolverState(learners, state.iteration), Learner.current)
+        return materialise(
+            jnp.concatenate([jnp.ravel(x) for x in policy.probabilities]).at[0].set(0)
+        )
+
+    def take_turn(player: jax.Array, carry: tuple[Learners, Sums]) -> tuple[Learners, Sums]:
+        learners, sums = carry
+        sums = sample(player, playing(learners), sums)
+        updates = [functools.partial(update, players) for players in solver.turns(game)]
+        return lax.switch(player, updates, learners, sums.values), sums
+
+    update = functools.partial(_learn, solver, game, clock)
+    guesses = state.tallies.get("baseline")
+    baseline = None if guesses is None else Baseline.of(guesses.astype(dtype))
+    touched, everyone = state.tallies["touched"], list(range(game.num_players))
+    sums = Sums(None, jnp.zeros(starts[-1], dtype), baseline, 0 * touched, jnp.array(False))
+    # A loop over the players compiles the traversal once.
+    first, count = jnp.int32(0), jnp.int32(game.num_players)
+    if solver.alternating:
+        learners, sums = lax.fori_loop(first, count, take_turn, (state.learners, sums))
+    else:
+        policy = playing(state.learners)
+        sums = lax.fori_loop(first, count, lambda p, sums: sample(p, policy, sums), sums)
+        learners = update(everyone, state.learners, sums.values)
+    tallies = {"touched": touched + sums.touched}
+    if guesses is not None:
+        tallies["baseline"] = sums.baseline.learned().astype(guesses.dtype)
+    return SolverState(learners, state.iteration + 1, tallies)
+
+
+def _learn(
+    solver: SamplingSettings,
+    game: Game,
+    clock: Clock,
+    players: list[int],
+    learners: Learners,
+    sums: jax.Array,
+) -> Learners:
+    parts = jnp.split(sums / solver.batch, _starts(game)[1:-1])
+    arrays = [part.reshape(shape) for part, shape in zip(parts, game.shapes, strict=True)]
+    # Padding reads the empty sequence, which is also where values of no use were added.
+    means = materialise([x.at[0].set(0) for x in game.aids["playable"].per_hand(arrays)])
+
+    def update(turn: Turn) -> tuple[jax.Array, Learner]:
+        actions = materialise(turn.site.read(turn.player, means[turn.player]))
+        blocks = actions, turn.played.strategy, turn.treeplex.masks
+        infosets = materialise(tuple(map(jax.vmap(expectation), *blocks)))
+        entries = jnp.zeros_like(turn.site.entries[turn.player])
+        return entries, learn(solver.rule, clock, turn, Values(actions, infosets, entries))
+
+    def unpaid(seat: Any) -> Any:
+        return lambda *_: jnp.zeros((seat.treeplex.num_slots, *seat.treeplex.hands), sums.dtype)
+
+    stages = with_operators(game.stages, [list(map(unpaid, stage.seats)) for stage in game.stages])
+    return sweep(stages, players, learners, update)[1]
+
+
+def _starts(game: Game) -> list[int]:
+    """Where each player's flattened policy array begins when all are joined, and the end."""
+    return [0, *np.cumsum([math.prod(shape) for shape in game.shapes]).tolist()]
+
+
+def _depth(rules: CompiledRules) -> int:
+    """The most moves in a line of play."""
+    nodes, depth = np.zeros(1, np.int64), -int(rules.initial().node)
+    width, first_child = np.asarray(rules.width), np.asarray(rules.first_child)
+    while len(nodes := nodes[np.asarray(rules.mover)[nodes] != TERMINAL]):
+        parent, move = runs(width[nodes])
+        nodes, depth = first_child[nodes][parent] + move, depth + 1
+    return depth
+
+
+def _copies(rules: SpotRules) -> tuple[Ints, ...]:
+    following = np.asarray(rules.following)
+    boards = np.zeros(len(following), np.int32)
+    boards[0] = 1
+    for board, later in enumerate(following[: rules.first_river]):
+        np.add.at(boards, later[later >= 0], boards[board])
+
+    def orbit_sizes(stand_in: Ints) -> Ints:
+        place = stand_in + stand_in.shape[1] * np.arange(len(stand_in))[:, None]
+        return np.bincount(place.ravel())[place].astype(np.int32)
+
+    return tuple(boards[:, None] * orbit_sizes(np.asarray(x)) for x in rules.stand_in)

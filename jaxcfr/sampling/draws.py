@@ -1,0 +1,49 @@
+"""Random choices for a batch of traversals.
+
+Traversal b draws `frac(shift[depth] + b * stride[depth])`, with a random shift and an irrational
+stride. So each one alone sees independent uniform numbers, and its estimates are unbiased. Yet the
+batch covers every chance evenly, and the branches of one traversal share their luck, which both
+cut the variance.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcfr.kernels.sums import largest, materialise
+
+_MAX_UNROLLED = 64
+_PRIMES = [n for n in range(2, 720) if all(n % d for d in range(2, math.isqrt(n) + 1))]
+_STRIDES = (np.sqrt(_PRIMES) % 1 * 2**32).astype(np.uint32) | 1
+
+
+def draw(shift: jax.Array, depth: jax.Array, traversals: jax.Array, dtype: Any) -> jax.Array:
+    """A number in [0, 1) for each traversal, given this depth's 32 random bits."""
+    stride = jnp.asarray(_STRIDES)[depth % len(_STRIDES)]
+    bits = min(32, np.finfo(dtype).nmant)
+    fixed = (shift + traversals.astype("uint32") * stride) >> (32 - bits)
+    fraction: jax.Array = fixed.astype(dtype) * 2.0**-bits
+    return fraction
+
+
+def choose(odds: jax.Array, draws: jax.Array) -> jax.Array:
+    """`[node]`: a move for each draw, from `[move, node]` odds. One of odds 0 is never chosen."""
+    if len(odds) > _MAX_UNROLLED:
+        sums = jnp.where(odds > 0, jnp.cumsum(odds, axis=0), 0)
+        return (sums > draws * largest(sums)).argmax(axis=0).astype("int32")
+    # The last possible move takes whatever rounding leaves over.
+    move, before = jnp.zeros(draws.shape, "int32"), jnp.zeros_like(draws)
+    for index, row in enumerate(odds):
+        move = jnp.where((row > 0) & (before <= draws), index, move)
+        before += row
+    return materialise(move)
+
+
+def mix(word: Any) -> Any:
+    """Scramble unsigned 32-bit words one to one, in NumPy or JAX."""
+    for factor in (0x9E3779B1, 0x85EBCA77):
+        word = (word ^ (word >> 16)) * np.uint32(factor)
+    return word ^ (word >> 15)

@@ -1,0 +1,68 @@
+"""Monte Carlo CFR as a `Solver`, for compiled games and for array rules."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.game import Game
+from jaxcfr.sampling import compiled, tables, treeless
+from jaxcfr.sampling.policy import SampledPolicy
+from jaxcfr.sampling.settings import SamplingSettings
+from jaxcfr.sampling.survey import survey
+from jaxcfr.solvers.state import SolverState
+
+
+class MonteCarlo(SamplingSettings):
+    """CFR whose values are the mean of a batch of sampled traversals for each player.
+
+    A batch is one iteration to the rule and to the average. The pure methods also take array rules
+    in place of a game, and then build no tree: their policies are `SampledPolicy`s.
+
+    Attributes:
+        scheme: `chance` samples only chance, `external` the other players too, and `outcome` all.
+        batch: the traversals for each player in a step.
+        seed: with the iteration, it decides every draw. It may be a traced integer.
+        exploration: the share of uniform play in the learner's moves under outcome sampling.
+        baseline: whether to cut the variance with learned values: `"history"`, as True is, or
+            `"infoset"`, which shares them among the histories that the learner cannot tell apart.
+        max_infosets: the most rows in the table of a run with no tree.
+    """
+
+    def prepare(self, game: Any) -> Any:
+        if isinstance(game, ArrayRules):
+            return game
+        return game.having("playable", compiled.Playable.of)
+
+    def init(self, game: Any, dtype: Any = None) -> Any:
+        """For array rules this runs on the host, and makes a table that steps do not enlarge."""
+        if not isinstance(game, ArrayRules):
+            return super().init(game, dtype)
+        dtype = jnp.result_type(float if dtype is None else dtype)
+        name = type(game).__name__
+        table = tables.first_table(self, game, name, survey(game, name, self.sampling), dtype)
+        if self.max_infosets is not None:
+            table = table._replace(capacity=tables.most_rows(self, table))
+        return jax.device_put(tables.from_table(self, table))
+
+    def step(self, game: Any, state: Any) -> Any:
+        if isinstance(game, ArrayRules):
+            return treeless.step(self, game, state)
+        return super().step(game, state)
+
+    def policy(self, game: Any, state: Any) -> Any:
+        if isinstance(game, ArrayRules):
+            return SampledPolicy.of(game, state.directory, state.rows, current=False)
+        return super().policy(game, state)
+
+    def current_policy(self, game: Any, state: Any) -> Any:
+        if isinstance(game, ArrayRules):
+            return SampledPolicy.of(game, state.directory, state.rows, current=True)
+        return super().current_policy(game, state)
+
+    def first_tallies(self, game: Game) -> dict[str, jax.Array]:
+        return compiled.first_tallies(self, game)
+
+    def iterate(self, game: Game, state: SolverState) -> SolverState:
+        return compiled.iterate(self, game, state)

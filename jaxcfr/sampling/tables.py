@@ -1,0 +1,132 @@
+"""A treeless state on the host: how large it starts, how it grows, and its part that is in use."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.sampling.directory import Directory, keys_of
+from jaxcfr.sampling.policy import SampledPolicy
+from jaxcfr.sampling.settings import SamplingSettings
+from jaxcfr.sampling.survey import MAX_DEPTH, Survey
+from jaxcfr.sampling.treeless import Rows, TreelessState, blank_scratch
+
+MAX_NODES_PER_STEP = 200_000_000
+_FIRST_BYTES, _MOST_BYTES = 64 << 20, 1 << 30
+_GROWTH = 4
+_GUESSES = 2**17
+
+
+class Table(NamedTuple):
+    """All that a state holds, with no room to spare."""
+
+    keys: Any  # [row, word]
+    rows: Rows
+    iteration: Any
+    tallies: dict[str, Any]
+    capacity: int
+    depth: int
+
+
+def first_table(
+    solver: SamplingSettings, rules: ArrayRules, name: str, found: Survey, dtype: Any
+) -> Table:
+    """Uniform play, with only row 0."""
+    if found.nodes * solver.batch > MAX_NODES_PER_STEP:
+        fewer = "a smaller batch" + ("" if solver.scheme == "outcome" else " or mccfr-outcome")
+        raise ValueError(
+            f"{name} is too large for {solver.name}: a step would visit about "
+            f"{found.nodes * solver.batch:.2g} nodes, and the limit is {MAX_NODES_PER_STEP:,}. "
+            f"Use {fewer}"
+        )
+    actions, depth = found.actions, max(found.depth, 1)
+    zeros = jnp.zeros((actions, 1), dtype)
+    memory = jax.tree.map(lambda x: np.asarray(jnp.asarray(x))[None], solver.rule.init(zeros))
+    blank = np.zeros((1, actions), dtype)
+    rows = Rows(blank > 0, blank, blank, blank[:, 0], np.zeros(1, np.int32), memory)
+    states = jax.tree.map(lambda x: jnp.asarray(x)[..., None], rules.initial())
+    words = len(jax.eval_shape(keys_of, rules, states, np.zeros(1, np.int32)))
+    wide = jnp.result_type(float)
+    tallies = {
+        "touched": np.zeros((), wide),
+        "weight": np.ones((), wide),
+        "cut": np.array(False),
+        "finite": np.array(True),
+        **({"baseline": np.zeros(_GUESSES, wide)} if solver.baseline else {}),
+    }
+    keys, start = np.zeros((1, words), np.uint32), np.zeros((), jnp.result_type(int))
+    table = Table(keys, rows, start, tallies, 0, min(2 * depth, MAX_DEPTH))
+    return table._replace(capacity=min(_fitting(table, _FIRST_BYTES), most_rows(solver, table)))
+
+
+def like(fresh: Table, saved: Table) -> Table:
+    """A saved table with the structure and precision of a fresh one."""
+    blanks, structure = jax.tree.flatten(fresh.rows)
+    arrays = jax.tree.leaves(saved.rows)
+    if [x.shape[1:] for x in arrays] != [x.shape[1:] for x in blanks]:
+        raise ValueError("the rule's state does not have the shapes that were saved")
+    rows = structure.unflatten(x.astype(y.dtype) for x, y in zip(arrays, blanks, strict=True))
+    return saved._replace(rows=rows)
+
+
+def most_rows(solver: SamplingSettings, table: Table | TreelessState) -> int:
+    if solver.max_infosets is None:
+        return _fitting(table, _MOST_BYTES)
+    places = table.rows.legal.shape[1] * (solver.max_infosets + 1)
+    if places >= 2**31:
+        raise ValueError(f"max_infosets is too large: {places:,} actions, and the limit is 2^31")
+    return solver.max_infosets + 1
+
+
+def is_cramped(state: TreelessState, limit: int) -> Any:
+    """Whether the state should grow. It depends on the state alone, so a resumed run agrees."""
+    crowded = (state.capacity < limit) & (2 * state.directory.count > state.capacity)
+    return crowded | ((state.depth < MAX_DEPTH) & state.tallies["cut"])
+
+
+def grown(table: Table, limit: int) -> Table:
+    if 2 * len(table.keys) > table.capacity:
+        table = table._replace(capacity=min(_GROWTH * table.capacity, limit))
+    if table.tallies["cut"] and table.depth < MAX_DEPTH:
+        tallies = table.tallies | {"cut": np.array(False)}
+        table = table._replace(depth=min(_GROWTH * table.depth, MAX_DEPTH), tallies=tallies)
+    return table
+
+
+def to_table(state: TreelessState) -> Table:
+    count = int(state.directory.count)
+    keys, rows = jax.tree.map(
+        lambda x: np.asarray(x)[:count].copy(), (state.directory.keys, state.rows)
+    )
+    rows.reach[0] = 0  # that of every infoset with no row
+    progress = jax.tree.map(np.array, (state.iteration, state.tallies))
+    return Table(keys, rows, *progress, state.capacity, state.depth)
+
+
+def from_table(solver: SamplingSettings, table: Table) -> TreelessState:
+    """The state as NumPy arrays. Row 0 never learns, so it is the pattern of a new row."""
+
+    def widen(array: Any) -> Any:
+        whole = np.zeros((table.capacity, *array.shape[1:]), array.dtype)
+        if array[0].any():
+            whole[:] = array[0]
+        whole[: len(array)] = array
+        return whole
+
+    rows = jax.tree.map(widen, table.rows)
+    directory = Directory.of(table.keys, table.capacity, solver.lanes)
+    scratch = blank_scratch(*rows.legal.shape, rows.reach.dtype)
+    return TreelessState(directory, rows, table.iteration, table.tallies, scratch, table.depth)
+
+
+def table_policy(rules: ArrayRules, table: Table, current: bool) -> SampledPolicy:
+    return SampledPolicy.of(rules, Directory.of(table.keys, len(table.keys)), table.rows, current)
+
+
+def _fitting(table: Table | TreelessState, size: int) -> int:
+    """How many rows fit in so many bytes, in float64 so that the precision changes nothing."""
+    keys = table.keys if isinstance(table, Table) else table.directory.keys
+    numbers = sum(x.size // len(x) for x in jax.tree.leaves(table.rows))
+    return max(2, size // (8 * numbers + 4 * keys.shape[1] + 32))
