@@ -156,9 +156,11 @@ def test_dense_search_is_the_recursion(shape, options):
 @pytest.mark.parametrize("players", [1, 2])
 def test_pruning_keeps_the_value_and_saves_nodes(players):
     visited = dict.fromkeys([None, *PRUNINGS], 0)
-    for seed in range(24):
-        game, depth = random_game(seed, players), 1 + seed // 2 % 4
+    for seed in range(50):
+        game, depth = random_game(seed, players), 1 + seed % 5
         values, best, table, nodes = expected(game, depth)
+        if nodes > 2000:
+            continue
         most = 1 + depth * abs(game.paid).max()
         visited[None] += nodes
         for name in PRUNINGS:
