@@ -55,21 +55,25 @@ class Poker(NamedTuple):
         return self.table.card_names[self.cards[player]] + self.public
 
     def child(self, action: int | str) -> "Poker":
-        table, paid, active, waiting, cards, round_, bets, public = self
         if not isinstance(action, str):
-            public += f" / {table.card_names[action]}" if round_ else ""
-            return self._replace(cards=(*cards, action), public=public)
+            shown = f" / {self.table.card_names[action]}" if self.round else ""
+            return self._replace(cards=(*self.cards, action), public=self.public + shown)
+        if action in ("fold", "check", "call"):
+            return self.after(action)
+        suffix = action.removeprefix("bet").removeprefix("raise")
+        return self.after(action, self.table.sizes[self.round][suffix])
 
+    def after(self, action: str, extra: float = 0) -> "Poker":
+        """The state after a move that folds, or else puts in `extra` beyond a call."""
+        table, paid, active, waiting, cards, round_, bets, public = self
         player, waiting = waiting[0], waiting[1:]
         seat = active.index(player)
         if action == "fold":
             active = active[:seat] + active[seat + 1 :]
         else:
-            stake = max(paid)
-            if action not in ("check", "call"):
-                stake += table.sizes[round_][action.removeprefix("bet").removeprefix("raise")]
-                waiting, bets = active[seat + 1 :] + active[:seat], bets + 1
-            paid = (*paid[:player], stake, *paid[player + 1 :])
+            paid = (*paid[:player], max(paid) + extra, *paid[player + 1 :])
+        if extra:
+            waiting, bets = active[seat + 1 :] + active[:seat], bets + 1
         if not waiting:
             waiting, round_, bets = active, round_ + 1, 0
         return Poker(table, paid, active, waiting, cards, round_, bets, f"{public} {action}")
@@ -131,7 +135,7 @@ class HeadsUp(NamedTuple):
 def kuhn(players: int = 2) -> Poker:
     """Kuhn poker: one more card than players, and one round with a single bet of 1."""
     players = whole("players", players, 2, 12)
-    return _deal(Table(players, _card_names(players + 1, 1), 1, ({"": 1},), max_bets=1))
+    return first_state(Table(players, name_cards(players + 1, 1), 1, ({"": 1},), max_bets=1))
 
 
 def leduc(
@@ -156,11 +160,11 @@ def leduc(
         raise ValueError(f"bets needs an entry for each of two rounds, as in [2, 4], not {bets!r}")
     sizes = tuple(_named([positive("a bet", x) for x in listed("bets", item)]) for item in rounds)
     raises = whole("raises", raises, 0, 100)
-    root = _deal(Table(players, _card_names(ranks, suits), suits, sizes, raises))
+    root = first_state(Table(players, name_cards(ranks, suits), suits, sizes, raises))
     return HeadsUp(root._replace(cards=(0, 0))) if players == 2 else root
 
 
-def _deal(table: Table) -> Poker:
+def first_state(table: Table) -> Poker:
     everyone = tuple(range(table.players))
     return Poker(table, paid=(1,) * table.players, active=everyone, waiting=everyone)
 
@@ -171,7 +175,7 @@ def _named(sizes: list[float]) -> dict[str, float]:
     return {str(size).removesuffix(".0") if len(distinct) > 1 else "": size for size in distinct}
 
 
-def _card_names(ranks: int, suits: int) -> tuple[str, ...]:
+def name_cards(ranks: int, suits: int) -> tuple[str, ...]:
     faces = "23456789TJQK"[-ranks:] + "A" * (ranks == 13)
     names = list(faces) if ranks <= 13 else [str(rank + 1) for rank in range(ranks)]
     return tuple(name + suit for name in names for suit in ("shdc"[:suits] if suits > 1 else [""]))

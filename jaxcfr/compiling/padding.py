@@ -5,7 +5,8 @@ time, spread over a run of some thousand iterations.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -48,6 +49,11 @@ class Placement:
     infosets: Ints
     level: Ints
     column: Ints
+    least: tuple[int, int, int] = (0, 0, 0)  # the levels, actions and columns to leave room for
+
+
+# Chooses blocks, given the arrays that `place_infosets` takes.
+Placer: TypeAlias = Callable[[Ints, Ints, Ints], list[Placement]]
 
 
 def index_array(index: Ints, table_size: int) -> Ints:

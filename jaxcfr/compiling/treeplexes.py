@@ -6,7 +6,14 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Bools, Decisions, Ints
 from jaxcfr.compiling.histories import runs
-from jaxcfr.compiling.padding import Costs, Placement, index_array, place_infosets, rank_within
+from jaxcfr.compiling.padding import (
+    Costs,
+    Placement,
+    Placer,
+    index_array,
+    place_infosets,
+    rank_within,
+)
 from jaxcfr.kernels.treeplex import Block, Treeplex
 
 _MAX_WASTE = 16
@@ -35,7 +42,7 @@ def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
 
 
 def lay_out_treeplex(
-    decisions: Decisions, keep: Bools, costs: Costs, hands: tuple[int, ...] = ()
+    decisions: Decisions, keep: Bools, costs: Costs | Placer, hands: tuple[int, ...] = ()
 ) -> LaidOut:
     """Put the kept infosets in blocks. What follows any other joins the kept action before it."""
     nearest = _nearest_kept(decisions, keep)
@@ -48,7 +55,8 @@ def lay_out_treeplex(
     sibling_rank = rank_within(parent)
     fan_out = np.zeros(len(parent) + 1, int)
     np.maximum.at(fan_out, above, sibling_rank + 1)
-    placements = place_infosets(_heights(above), width, fan_out[:-1], costs)
+    sizes = _heights(above), width, fan_out[:-1]
+    placements = costs(*sizes) if callable(costs) else place_infosets(*sizes, costs)
 
     slot = np.zeros(num_sequences, int)
     number = np.zeros(len(parent), int)
@@ -112,7 +120,8 @@ def _with_relays(decisions: Decisions, keep: Bools, parent: Ints) -> tuple[Ints,
 
 def _fill(place: Placement, width: Ints) -> tuple[Bools, Ints, Ints, Ints]:
     """A block's mask, and for each legal action its infoset, its index and its flat position."""
-    mask = np.zeros((place.level.max() + 1, width.max(), place.column.max() + 1), bool)
+    extents = zip((place.level + 1, width, place.column + 1), place.least, strict=True)
+    mask = np.zeros([numbers.max(initial=least) for numbers, least in extents], bool)
     member, action = runs(width)
     position = np.ravel_multi_index((place.level[member], action, place.column[member]), mask.shape)
     mask.reshape(-1)[position] = True

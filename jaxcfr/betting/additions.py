@@ -1,0 +1,162 @@
+"""The steps of SAEF: which bets to add, and the regrets that they would have had all along.
+
+Brown and Sandholm, "Simultaneous Abstraction and Equilibrium Finding in Games", 2015.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcfr.betting.learning import Sums
+from jaxcfr.betting.nodes import FOLD
+from jaxcfr.betting.trees import BetTree, Copies, Stakes
+from jaxcfr.compiling.decisions import Floats, Ints
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Abstraction:
+    """The game so far."""
+
+    tree: BetTree
+    stakes: Stakes
+
+    @functools.cached_property
+    def payoffs(self) -> Stakes:
+        """The stakes, times the growth of the pot."""
+        return self.stakes._replace(amount=self.stakes.amount * self.tree.growth())
+
+    @functools.cached_property
+    def costs(self) -> Floats:
+        """`[node]`: the sequences and payoff entries that an iteration touches here."""
+        matrices, kind, amount = self.stakes
+        entries = np.count_nonzero(matrices, axis=(1, 2))[kind] * (amount != 0)
+        hands = np.array([0, *matrices.shape[1:]])[self.tree.mover.clip(-1) + 1]
+        return np.asarray(2.0 * entries + hands)
+
+    @functools.cached_property
+    def copy_costs(self) -> Floats:
+        """`[node]`: the cost of a new bet that is modelled on it."""
+        return self.tree.subtree_sums(self.costs)
+
+
+class Choice(NamedTuple):
+    """Some bets to add."""
+
+    models: Ints  # the sibling whose subtree each copies
+    sizes: Floats
+
+
+class _Transfer:
+    """One player's regret for any bet size, as if the other had met it like a sibling of it."""
+
+    def __init__(self, game: Abstraction, sums: list[Sums], player: int) -> None:
+        tree, stakes, own = game.tree, game.payoffs, sums[player]
+        bets = np.flatnonzero((tree.mover == player) & (tree.size > 0))
+        folds = tree.child_of_size(FOLD)[bets]
+        matrices = stakes.facing(player)[stakes.kind[folds]] * stakes.amount[folds, None, None]
+        folded = np.einsum("bo,boh->bh", sums[1 - player].average[folds], matrices)
+        # The regret is affine in the size: only the value of an immediate fold does not grow.
+        self.fixed, self.growing = np.zeros((2, *own.regrets.shape))
+        self.fixed[bets] = folded - own.values[bets]
+        self.growing[bets] = (own.regrets[bets] - self.fixed[bets]) / (
+            1 + 2 * tree.size[bets, None]
+        )
+        self.touched = np.count_nonzero(matrices)
+
+    def regrets(self, models: Ints, sizes: Floats) -> Floats:
+        regrets: Floats = self.fixed[models] + (1 + 2 * sizes[..., None]) * self.growing[models]
+        return regrets
+
+
+def choose(
+    game: Abstraction, sums: list[Sums], candidates: Floats, factor: float
+) -> tuple[Choice, float]:
+    """The bets that meet the condition, at most one at a node, and the nodes touched to find them.
+
+    With X the player's regret summed over infosets, and Y what the bet would add to that, the
+    condition is: factor X / size < (X + (2 - 1/T) Y) / (size + the bet's size).
+    """
+    tree, size, touched = game.tree, game.costs.sum(), 0.0
+    weight = 2 - 1 / max(sums[0].average[0, 0], 1)
+    models, sizes = [], []
+    for player, own in enumerate(sums):
+        transfer, largest = (
+            _Transfer(game, sums, player),
+            tree.over_siblings(np.maximum, own.regrets),
+        )
+        largest = largest.clip(0)
+        bets = tree.moves[(tree.mover[tree.moves] == player) & (tree.size[tree.moves] > 0)]
+        nodes, first = np.unique(tree.parent[bets], return_index=True)
+        low, high, share = tree.neighbours(nodes, candidates, bets[first])
+        below, above = transfer.regrets(low, candidates), transfer.regrets(high, candidates)
+        mixed = above + share[..., None] * (below - above)
+        gains = (mixed - largest[nodes, None]).clip(0).sum(axis=2)
+        gains[np.isclose(tree.size[low], candidates) | np.isclose(tree.size[high], candidates)] = 0
+        touched += transfer.touched + mixed.size + (tree.mover == player).sum() * mixed.shape[2]
+
+        best = np.arange(len(nodes)), gains.argmax(axis=1)
+        # The other player meets the new bet as the sibling that concedes less.
+        conceded = [(x[best] - largest[nodes]).clip(0).sum(axis=1) for x in (below, above)]
+        model = np.where(conceded[0] <= conceded[1], low[best], high[best])
+        gain, cost, regret = gains[best], game.copy_costs[model], largest.sum()
+        worthy = factor * regret * (size + cost) < (regret + weight * gain) * size
+        for k in sorted(np.flatnonzero(worthy), key=lambda k: -gain[k] / cost[k]):
+            if factor * regret * (size + cost[k]) < (regret + weight * gain[k]) * size:
+                models.append(model[k])
+                sizes.append(candidates[best[1][k]])
+                regret, size = regret + gain[k], size + cost[k]
+    return Choice(np.array(models, int), np.array(sizes)), touched
+
+
+class Enlarged(NamedTuple):
+    """A game just after some bets were added. The new nodes follow the old ones."""
+
+    old: Abstraction
+    new: Abstraction
+    choice: Choice
+    copies: Copies
+
+    @classmethod
+    def of(cls, old: Abstraction, choice: Choice) -> "Enlarged":
+        tree, copies = old.tree.with_bets(*choice)
+        source = np.append(np.arange(len(old.tree)), copies.source)
+        return cls(old, Abstraction(tree, old.stakes.of_nodes(source)), choice, copies)
+
+    def sides(self, player: int) -> tuple[Floats, Floats]:
+        """`[new node, 1]`: the player's moves after their own new bets, and after the other's."""
+        moved = self.new.tree.mover[len(self.old.tree) :] == player
+        gained = moved[self.copies.addition]
+        return (moved & gained)[:, None] * 1.0, (moved & ~gained)[:, None] * 1.0
+
+
+def by_transfer(step: Enlarged, sums: list[Sums]) -> list[Sums]:
+    """The new nodes' sums: the siblings' own, with regrets and values rescaled to the new pot."""
+    (models, sizes), (source, _, addition) = step.choice, step.copies
+    scale = ((1 + 2 * sizes) / (1 + 2 * step.old.tree.size[models]))[addition, None]
+    found = []
+    for player, own in enumerate(sums):
+        regrets, values = own.regrets[source] * scale, own.values[source] * scale
+        regrets[: len(models)] = _Transfer(step.old, sums, player).regrets(models, sizes)
+        values[: len(models)] = own.values[models]
+        gaining, facing = step.sides(player)
+        found.append(Sums(regrets * gaining, values * gaining, own.average[source] * facing))
+    return found
+
+
+def discounted(step: Enlarged, sums: list[Sums], new: list[Sums]) -> list[Sums]:
+    """The old and new sums together, times a w that keeps the regrets within CFR's bound.
+
+    For a player, w is the sum of squared positive regrets without the new bets' own, over that with
+    them. The smaller of the two is used.
+    """
+    weight = 1.0
+    for own, added in zip(sums, new, strict=True):
+        squares = np.square(added.regrets.clip(0)).sum(axis=1)
+        bets, inside = np.split(squares, [len(step.choice.sizes)])
+        before = np.square(own.regrets.clip(0)).sum() + inside.sum()
+        if before > 0:
+            weight = min(weight, float(before / (before + bets.sum())))
+    pairs = (zip(own, added, strict=True) for own, added in zip(sums, new, strict=True))
+    return [Sums(*(np.concatenate(pair) * weight for pair in own)) for own in pairs]
