@@ -37,7 +37,9 @@ def test_a_lead_of_0_091_can_be_insignificant_after_80_000_hands():
     assert Estimate(0, 1, 4).interval[1] == pytest.approx(3.182 / 2, abs=1e-3)  # Student's table
 
 
-@pytest.mark.parametrize("options", [{"duplicate": False}, {}, {"aivat": "a"}])
+@pytest.mark.parametrize(
+    "options", [{"duplicate": False}, {}, pytest.param({"aivat": "a"}, marks=pytest.mark.slow)]
+)
 def test_the_interval_covers_the_exact_lead_95_times_in_100(leduc, rivals, options):
     played = [match(leduc, *rivals, 2000, seed=seed, **options) for seed in range(200)]
     assert 181 <= sum(m.interval[0] <= m.exact <= m.interval[1] for m in played) <= 198
@@ -205,10 +207,10 @@ def test_every_kind_of_game_is_played_as_it_is_evaluated(name):
         assert played.interval[0] <= np.mean(leads) <= played.interval[1]
 
 
-def test_a_match_lowers_cleanly_for_cuda(leduc):
+def test_a_match_lowers_cleanly_for_cuda(leduc, x64):
     policy = np.concatenate(jaxcfr.uniform_policy(leduc).probabilities, axis=None)
     seating = Seating(0, policy, np.array([0, len(policy) // 2]), None)
-    leaves, structure = jax.tree.flatten((as_rules(leduc), seating, *np.zeros((2, 2), np.uint32)))
+    leaves, structure = jax.tree.flatten((as_rules(leduc), seating, *np.zeros(2, np.uint64)))
     assert gpu_hazards(lambda *xs: play(*structure.unflatten(xs), 64), *leaves) == set()
 
 

@@ -130,6 +130,19 @@ def exactly(game):
     return jaxcfr.solve_exact(game).policy, 1e-7
 
 
+def test_safety_in_kuhn_with_two_ways_in_per_card(kuhn):
+    check_safety(kuhn, rough_policy(kuhn), lambda name: " " in name, 1, exactly)
+
+
+def test_the_gadgets_nash_conv_bounds_the_risk(kuhn):
+    blueprint = jaxcfr.solve_exact(kuhn).policy
+    built = gadget(kuhn, blueprint, lambda name: " " in name, 1)
+    poor = jaxcfr.solve_exact(built.game).policy.to_dict()
+    poor[1] = jaxcfr.uniform_policy(built.game).to_dict()[1]
+    loss = rivals_best(kuhn, built.splice(poor), 1) - rivals_best(kuhn, blueprint, 1)
+    assert 0 < loss <= built.risk(poor) <= jaxcfr.nash_conv(built.game, poor) + 1e-9
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_safety_in_random_trees(seed):
@@ -153,7 +166,6 @@ def test_safety_in_random_trees(seed):
 @pytest.mark.parametrize(
     ("spec", "subgame", "player"),
     [
-        ("kuhn", "check", 0),
         ("openspiel:leduc_poker", "Call Raise Call", 1),
         ("leduc", "check check", 0),
         ("leduc", lambda name: "/" in name, 1),

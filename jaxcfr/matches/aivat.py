@@ -87,7 +87,7 @@ def _by_history(
 ) -> Gains:
     table = game.tree.history_table
     parent = table.parent.clip(0)
-    mover = np.append(TERMINAL, table.mover[parent[1:]])  # who led to each node
+    mover = np.where(table.parent < 0, TERMINAL, table.mover[parent])  # who led to each node
     sequence = table.index[parent] + np.arange(len(table)) - table.first_child[parent]
 
     def odds(profile: Sequence[Any]) -> Floats:

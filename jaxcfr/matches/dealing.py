@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
@@ -39,20 +40,30 @@ def lanes_for(rules: CompiledRules) -> int:
     return max(min(_CELLS // max(rules.num_actions, rules.num_outcomes), _MOST_LANES), 1)
 
 
+def _uniform(seed: jax.Array, places: jax.Array) -> jax.Array:
+    """Numbers in [0, 1) from SplitMix64's stream. Threefry would take most of a match's time."""
+    word = seed + places * np.uint64(0x9E3779B97F4A7C15)
+    word = (word ^ (word >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> 27)) * np.uint64(0x94D049BB133111EB)
+    return materialise(((word ^ (word >> 31)) >> 11).astype("int64") * 2.0**-53)
+
+
 @functools.partial(jax.jit, static_argnames="lanes")
 def play(
     rules: CompiledRules, seating: Seating, cards: jax.Array, choices: jax.Array, lanes: int
 ) -> jax.Array:
     """`[2, hand]`: the seat's lead in each hand, and AIVAT's estimate of it (or the lead again).
 
+    It needs 64-bit types to be enabled.
+
     Args:
-        cards: the key for chance. A hand's n-th draw depends only on this, whatever was played.
-        choices: the key for the players.
+        cards: 64 bits that seed chance. A hand's n-th draw is the same whatever was played.
+        choices: the same for the players.
     """
     gains, dtype = seating.gains, seating.policy.dtype
 
-    def draws(key: jax.Array, count: jax.Array) -> jax.Array:
-        return materialise(jax.random.uniform(jax.random.fold_in(key, count), (lanes,), dtype))
+    def draws(seed: jax.Array, count: jax.Array) -> jax.Array:
+        return _uniform(seed, count * lanes + jnp.arange(lanes, dtype="uint64"))
 
     def moved(hands: _Hands, moving: jax.Array, children: History, gained: Any) -> _Hands:
         states = materialise(jax.tree.map(lambda *x: jnp.where(moving, *x), children, hands.states))
@@ -81,13 +92,14 @@ def play(
         # All hands wait for chance together, so the n-th street is the n-th draw of every hand.
         hands, dealt, acted = carry
         if rules.num_outcomes:
-            hands = deal(hands, dealt)
+            hands = lax.cond((hands.mover == CHANCE).any(), deal, lambda h, _: h, hands, dealt)
         hands, acted = lax.while_loop(lambda c: (c[0].mover >= 0).any(), act, (hands, acted))
         return hands, dealt + 1, acted
 
-    roots = jax.tree.map(lambda x: jnp.repeat(x[..., None], lanes, axis=-1), rules.initial())
+    counts = jnp.arange(rules.deal_draws, dtype="uint64")
+    roots = materialise(each(rules.dealt)(draws(cards, counts[:, None])))
     first = _Hands(roots, each(rules.player)(roots), jnp.zeros(lanes, dtype))
-    start = first, jnp.uint32(0), jnp.uint32(0)
+    start = first, jnp.uint64(rules.deal_draws), jnp.uint64(0)
     last = lax.while_loop(lambda c: (c[0].mover != TERMINAL).any(), street, start)[0]
     won = lead(materialise(each(rules.payoffs)(last.states)), seating.seat)
     return jnp.stack([won, won if gains is None else gains.base + last.gained])

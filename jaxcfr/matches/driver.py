@@ -152,7 +152,7 @@ def _rounds(
     rules = jax.device_put(as_rules(game))
     lanes, random = lanes_for(rules), np.random.default_rng(seed)
     for done in range(0, rounds, lanes):
-        cards, choices = random.integers(2**32, size=(2, len(seatings), 2), dtype=np.uint32)
+        cards, choices = random.integers(2**64, size=(2, len(seatings)), dtype=np.uint64)
         played = [
             play(rules, seating, cards[0 if duplicate else seat], choices[seat], lanes)
             for seat, seating in enumerate(seatings)

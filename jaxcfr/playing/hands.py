@@ -31,9 +31,12 @@ class HandRules(CompiledRules):
     def initial(self) -> History:
         return super().initial()._replace(node=jnp.int32(-len(self.digits)))
 
-    def deal(self, key: jax.Array) -> History:
+    @property
+    def deal_draws(self) -> int:
+        return len(self.digits)
+
+    def dealt(self, draws: jax.Array) -> History:
         pair = jnp.int32(0)
-        draws = jax.random.uniform(key, (len(self.digits),))
         for sums, draw in zip(self.digits, draws, strict=True):
             pair = pair * self.num_outcomes + jnp.int32(total(jnp.int32(sums.at(pair) <= draw)))
         return super().initial()._replace(hands=self._hands(pair))

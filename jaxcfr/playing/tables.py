@@ -66,6 +66,14 @@ class CompiledRules(ArrayRules):
 
     def deal(self, key: jax.Array) -> History:
         """The root of the public tree with random hands, or the first state if there are none."""
+        return self.dealt(jax.random.uniform(key, (self.deal_draws,)))
+
+    @property
+    def deal_draws(self) -> int:
+        return 0
+
+    def dealt(self, draws: jax.Array) -> History:
+        """`deal`, given `deal_draws` uniform numbers."""
         return self.initial()
 
     def player(self, state: History) -> jax.Array:

@@ -40,7 +40,8 @@ def choice(entries: Sequence[str], reach: Floats, alternatives: Floats) -> Desig
         reach: `[entry, hand]`: the probability that chance and the player lead there.
         alternatives: `[entry, hand]`: what the rival wins once there, by responding best.
     """
-    doors, scale = 2 + 2 * np.arange(len(entries)), np.full(reach.shape, 1 / reach.sum())
+    # Reach can add up to over 1. It is never scaled down, so NashConv bounds the whole game's loss.
+    doors, scale = 2 + 2 * np.arange(len(entries)), np.full(reach.shape, max(1 / reach.sum(), 1))
     exits = Exits(doors - 1, 0 * doors, reach * scale, alternatives)
     return Design([(entry, ("take", "enter")) for entry in entries], [], doors, scale, exits)
 

@@ -40,7 +40,8 @@ class Probe:
 
     def own_value(self, inside: Sequence[Any]) -> float:
         """What the player wins by responding best to a rival who always enters."""
-        return float(best_response(self.game, self._policy(inside), self.cut.player).value)
+        won = best_response(self.game, self._policy(inside), self.cut.player).value
+        return float(won / (self.cut.reach * self.design.scale).sum())
 
     def _policy(self, inside: Sequence[Any]) -> Policy:
         policy = uniform_policy(self.game)
