@@ -22,6 +22,7 @@ from jaxcfr.game import Game
 from jaxcfr.kernels.stages import Site, on_board
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.kernels.treeplex import Blocks
+from jaxcfr.running.shortcuts import Shortcuts, has_shortcuts
 from jaxcfr.solvers.portable import from_portable
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState
@@ -82,7 +83,8 @@ class Engine:
         self.iteration = saved.iterations if saved else 0
         self._lent: weakref.WeakSet[SolverState] = weakref.WeakSet()
         with self._timed("jit"):
-            self.game = jax.device_put(solver.prepare(game))
+            game = solver.prepare(game)
+            self.game = jax.device_put(game)
             # One type for every number, so that alpha=2 and alpha=1.5 share a compilation.
             self.solver = jax.device_put(jax.tree.map(lambda x: np.asarray(x, dtype), solver))
             leaves, structure = jax.tree.flatten((self.solver, self.game))
@@ -96,6 +98,9 @@ class Engine:
                 state = from_portable(game, saved.learners, state, saved.iterations, saved.tallies)
             self._state: SolverState = self._advance(self.solver, self.game, state, 0)
             self._state.iteration.block_until_ready()
+        self._shortcuts = None
+        if has_shortcuts(solver, game):
+            self._advance = self._shortcuts = Shortcuts(self._advance, game, dict(options))
 
     @property
     def run_seconds(self) -> float:
@@ -117,6 +122,10 @@ class Engine:
             self._state = self._advance(self.solver, self.game, state, count)
             self.iteration += count
             self._state.iteration.block_until_ready()
+        if self._shortcuts is not None:
+            compiling, self._shortcuts.jit_seconds = self._shortcuts.jit_seconds, 0
+            self.seconds["iterate"] -= compiling
+            self.seconds["jit"] += compiling
         spent = max(self.seconds["iterate"] - before, 1e-6)
         self.count_per_call = max(1, int(count * _CALL_SECONDS / spent))
 

@@ -98,7 +98,7 @@ def partial_pruning(
     *, plus: bool = False, threshold: Hyperparameter = 25, alternating: bool = True
 ) -> Solver:
     """The iterates of CFR, or with `plus` of CFR+, skipping what the other players do not reach."""
-    rule, gamma = Drowsy(plus, sleeps=False), 1 if plus else 0
+    rule, gamma = Drowsy(plus, "partial"), 1 if plus else 0
     return Pruning(rule, gamma, alternating, "partial-pruning", threshold=threshold)
 
 
@@ -106,23 +106,23 @@ def rbp(
     *,
     plus: bool = False,
     threshold: Hyperparameter = 25,
-    caution: Hyperparameter = 2,
+    caution: Hyperparameter = 1,
     alternating: bool = True,
 ) -> Solver:
     """Regret-based pruning, for CFR or with `plus` for CFR+."""
-    rule, gamma = Drowsy(plus, sleeps=True), 1 if plus else 0
-    return Pruning(rule, gamma, alternating, "rbp", False, threshold, caution)
+    rule, gamma = Drowsy(plus, "regret"), 1 if plus else 0
+    return Pruning(rule, gamma, alternating, "rbp", threshold, caution)
 
 
 def brp(
     *,
     plus: bool = False,
     threshold: Hyperparameter = 25,
-    caution: Hyperparameter = 2,
+    caution: Hyperparameter = 1,
     alternating: bool = True,
 ) -> Solver:
     """Best-response pruning. Its average is uniform even with `plus`, as in its paper."""
-    return Pruning(Drowsy(plus, sleeps=True), 0, alternating, "brp", True, threshold, caution)
+    return Pruning(Drowsy(plus, "response"), 0, alternating, "brp", threshold, caution)
 
 
 def mccfr_external(

@@ -3,7 +3,7 @@
 Arrays are `[action, infoset]` unless marked.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,28 +14,47 @@ from jaxcfr.solvers.rules import Feedback, Rule
 
 
 class Debts(NamedTuple):
-    """What a catch-up needs. Sums run from the last review, or in `brp` from the start."""
+    """What the watch on sleeping actions and their catch-up need."""
 
-    seen: jax.Array  # the sum of the sequence probabilities that the opponent faced
-    won: jax.Array  # [infoset]: the sum of its values
-    rise: jax.Array  # the most that the regret can have risen since the last review
+    reach: jax.Array  # [infoset]: the others' reach, summed since the last review
+    won: jax.Array  # [infoset]: its values, likewise
+    most: jax.Array  # the largest payoff after the action
     slack: jax.Array  # the rise that ends the action's sleep
     peak: jax.Array  # the largest rise between two reviews so far
+    earlier: tuple[jax.Array, jax.Array] | None  # in `brp`: all `seen` and `won` before the last
+
+    @property
+    def rise(self) -> jax.Array:
+        """The most that each regret can have risen since the last review."""
+        return self.reach * self.most - self.won
 
 
 class Ledger(NamedTuple):
     regrets: jax.Array
     awake: jax.Array  # False at an action whose values are not computed, and everywhere below it
-    likely: jax.Array  # False where the opponent's pass takes this player's reach to be 0
+    likely: jax.Array  # False where the others' passes take this player's reach to be 0
     visited: jax.Array  # [infoset]: whether a pass needs it
-    last: jax.Array  # the last iteration in which the sequence was played
+    seen: jax.Array  # the sequence probabilities that the next player faced since the last review
+    last: jax.Array  # the iteration of the last review at which `seen` was not 0
+    settled: jax.Array  # the learner's average at the last review
     debts: Debts | None  # None if no action ever sleeps
 
-    @property
-    def bound(self) -> jax.Array:
-        """The most that a sleeping action's regret can be."""
-        assert self.debts is not None
-        return self.debts.rise - self.debts.slack
+    def lean(self) -> "Ledger":
+        """Without the arrays that only a review reads."""
+        none: Any = None
+        debts = self.debts and self.debts._replace(peak=none, earlier=none)
+        return self._replace(last=none, settled=none, debts=debts)
+
+
+def changing(ledger: Ledger) -> tuple[Any, ...]:
+    """The arrays that change between reviews."""
+    return ledger.regrets, ledger.seen, ledger.debts and ledger.debts[:2]
+
+
+def with_changes(ledger: Ledger, changes: tuple[Any, ...]) -> Ledger:
+    regrets, seen, sums = changes
+    debts = ledger.debts and ledger.debts._replace(reach=sums[0], won=sums[1])
+    return ledger._replace(regrets=regrets, seen=seen, debts=debts)
 
 
 class Drowsy(Rule):
@@ -43,22 +62,27 @@ class Drowsy(Rule):
 
     Attributes:
         plus: a regret may go negative, but a gain restarts it from 0. That plays as CFR+ does.
-        sleeps: whether actions can be put to sleep.
+        pruning: `partial`, where no action sleeps, `regret` or `response`.
     """
 
     plus: bool
-    sleeps: bool
+    pruning: str
+
+    @property
+    def sleeps(self) -> bool:
+        return self.pruning != "partial"
 
     def init(self, zeros: jax.Array) -> Ledger:
-        debts = Debts(zeros, zeros[0], zeros, zeros + jnp.inf, zeros) if self.sleeps else None
-        return Ledger(zeros, zeros == 0, zeros == 0, zeros[0] == 0, zeros, debts)
+        earlier = (zeros, zeros[0]) if self.pruning == "response" else None
+        debts = Debts(zeros[0], zeros[0], zeros, zeros + jnp.inf, zeros, earlier)
+        flags = zeros == 0, zeros == 0, zeros[0] == 0
+        return Ledger(zeros, *flags, zeros, zeros, zeros, debts if self.sleeps else None)
 
     def update(self, state: Ledger, feedback: Feedback) -> tuple[jax.Array, Ledger]:
         awake, debts = state.awake & feedback.mask, state.debts
         regrets = self.add(state.regrets, jnp.where(awake, feedback.regrets, 0))
         if debts is not None:
-            value = jnp.where(state.visited, feedback.expected, 0)
-            debts = debts._replace(won=debts.won + value, rise=debts.rise - value)
+            debts = debts._replace(won=debts.won + jnp.where(largest(awake), feedback.expected, 0))
         return weights(regrets, awake), state._replace(regrets=regrets, debts=debts)
 
     def add(self, regrets: jax.Array, gains: jax.Array) -> jax.Array:
@@ -71,23 +95,35 @@ def weights(regrets: jax.Array, awake: jax.Array) -> jax.Array:
     return jnp.where(largest(candidates) > 0, candidates, awake)
 
 
-def is_alarmed(ledger: Ledger, strategy: jax.Array) -> jax.Array:
+def is_alarmed(ledger: Ledger, strategy: jax.Array, mask: jax.Array) -> jax.Array:
     """Whether the next iteration would play something unlikely, or a sleeper may be due."""
-    alarms = (strategy > 0) & ~ledger.likely & largest(ledger.likely)
-    return (alarms if ledger.debts is None else alarms | (ledger.bound > 0)).any()
+    alarms = (strategy > 0) & ~ledger.likely & largest(ledger.likely & mask)
+    if ledger.debts is not None:
+        alarms |= ledger.debts.rise > ledger.debts.slack
+    return largest(alarms).any()
+
+
+def to_answer(ledger: Ledger) -> jax.Array:
+    """The sum of the sequence probabilities that the opponent's catch-up responds to."""
+    earlier = ledger.debts and ledger.debts.earlier
+    return ledger.seen + earlier[0] if earlier else ledger.seen
 
 
 class Review(NamedTuple):
     """The scalars of one review."""
 
-    total: bool  # best-response pruning
-    count: jax.Array  # of the iterations in the sums
+    count: jax.Array  # of the iterations that the catch-up covers
     scale: jax.Array  # a full interval's length over the last one's, at most 1
     caution: jax.Array
 
 
 def catch_up(
-    rule: Drowsy, review: Review, ledger: Ledger, values: jax.Array, mask: jax.Array
+    rule: Drowsy,
+    review: Review,
+    ledger: Ledger,
+    values: jax.Array,
+    most: jax.Array,
+    mask: jax.Array,
 ) -> Ledger:
     """Settle the sleepers' regrets, and choose each infoset's next sleepers.
 
@@ -96,15 +132,17 @@ def catch_up(
     """
     assert ledger.debts is not None
     debts, awake, sums = ledger.debts, ledger.awake & mask, review.count * values
-    won = jnp.where(largest(awake), debts.won, maximum(sums, sums, mask))
+    won = debts.won + debts.earlier[1] if debts.earlier else debts.won
+    won = jnp.where(largest(awake), won, maximum(sums, sums, mask))
     gains = jnp.where(mask, sums - won, 0)
-    settled = gains if review.total else rule.add(ledger.regrets, gains)
+    settled = gains if debts.earlier else rule.add(ledger.regrets, gains)
     regrets = jnp.where(awake, ledger.regrets, settled)
 
-    standing = gains if review.total else regrets
-    peak = jnp.maximum(debts.peak, review.scale * debts.rise)
+    standing = gains if debts.earlier else regrets
+    peak = jnp.maximum(debts.peak, review.scale * debts._replace(most=most).rise)
     is_best = standing >= maximum(standing, standing, mask)
     sleeps = mask & ~is_best & (standing + review.caution * peak < 0)
-    kept = (debts.seen, won) if review.total else (jnp.zeros_like(gains), jnp.zeros_like(won))
-    debts = Debts(*kept, jnp.zeros_like(gains), jnp.where(sleeps, -standing, jnp.inf), peak)
+    slack, zeros = jnp.where(sleeps, -standing, jnp.inf), jnp.zeros_like(won)
+    most = jnp.broadcast_to(most, slack.shape)
+    debts = Debts(zeros, zeros, most, slack, peak, debts.earlier and (to_answer(ledger), won))
     return ledger._replace(regrets=regrets, awake=mask & ~sleeps, debts=debts)

@@ -17,9 +17,9 @@ from jaxcfr.game import Game
 from jaxcfr.gauges import reach_stages, with_gauges
 from jaxcfr.kernels.stages import Play, Site
 from jaxcfr.kernels.sums import largest
-from jaxcfr.kernels.treeplex import Blocks, down, expectation, maximum, up
+from jaxcfr.kernels.treeplex import Blocks, Treeplex, down, expectation, maximum, up
 from jaxcfr.solvers.counting import counting, nodes_per_iteration
-from jaxcfr.solvers.ledger import Drowsy, Ledger, Review, catch_up, is_alarmed, weights
+from jaxcfr.solvers.ledger import Drowsy, Ledger, Review, catch_up, is_alarmed, to_answer, weights
 from jaxcfr.solvers.rules import value_at
 from jaxcfr.solvers.settings import Hyperparameter, check_flag, check_hyperparameter
 from jaxcfr.solvers.solver import Solver, require_constant_sum
@@ -27,27 +27,26 @@ from jaxcfr.solvers.state import Learner, Learners, SolverState, over_boards
 from jaxcfr.solvers.sweeps import Clock, Turn, adopt, keep_playing, sweep
 
 # A sequence counts as likely until the run is this many times as long as when it was last played.
-_MEMORY = 10
+_MEMORY = 4
 # An interval lasts at most this share of the run.
-_INTERVAL = 1 / 64
+_INTERVAL = 1 / 128
 # While alarms come faster than the threshold, nothing is pruned for this share of the run.
 _REST = 1 / 8
+_STRIDE = 16
 
 
 class Pruning(Solver):
     """Partial, regret-based (Brown and Sandholm, 2015) and best-response pruning (2017).
 
     Attributes:
-        total: best-response pruning, whose catch-up responds to all iterations and overwrites.
         threshold: the fewest iterations that an interval should last.
         caution: an action sleeps if its regret would stay negative through this many intervals
             like its worst so far.
     """
 
     rule: Drowsy
-    total: bool = False
     threshold: Hyperparameter = 25
-    caution: Hyperparameter = 2
+    caution: Hyperparameter = 1
 
     stores_strategy = True
 
@@ -71,6 +70,7 @@ class Pruning(Solver):
             "reviews": zero,
             "reviewed": zero,  # the iteration of the last
             "due": zero + 1,  # and of the next, if no alarm comes first
+            "settled": 0 * full,  # the weight of the iterations before it
             "credit": 0 * full,  # iterations that intervals have lasted beyond the threshold
         }
 
@@ -80,10 +80,17 @@ class Pruning(Solver):
         return Clock(t, 1, t ** value_at(self.gamma, t))
 
     def iterate(self, game: Game, state: SolverState) -> SolverState:
-        state = self.doze(game, state)
-        review = functools.partial(self.review, game)
-        after: SolverState = lax.cond(self.is_due(game, state), review, lambda s: s, state)
-        return after
+        return self.advance(game, state, 1)
+
+    def advance(self, game: Game, state: SolverState, count: Any) -> SolverState:
+        game, goal = self.prepare(game), state.iteration + count
+
+        def interval(state: SolverState) -> SolverState:
+            state, due = self._until_due(game, state, goal)
+            after: SolverState = lax.cond(due, lambda s: self.review(game, s), lambda s: s, state)
+            return after
+
+        return lax.while_loop(lambda state: state.iteration < goal, interval, state)
 
     def doze(self, game: Game, state: SolverState) -> SolverState:
         """An iteration with no review."""
@@ -91,10 +98,34 @@ class Pruning(Solver):
         state = dataclasses.replace(state, tallies={**state.tallies, "touched": touched})
         return super().iterate(game, state)
 
+    def advance_quietly(self, game: Game, state: SolverState, count: Any) -> SolverState:
+        """Up to `count` iterations, stopping before the first that would call for a review."""
+
+        # In a compacted game an iteration that raises an alarm may have missed entries. To undo it
+        # without a copy at every iteration, go back to the start of its stride and stop sooner.
+        def stride(carry: tuple[SolverState, jax.Array]) -> tuple[SolverState, jax.Array]:
+            before, goal = carry
+            after, due = self._until_due(
+                game, before, jnp.minimum(goal, before.iteration + _STRIDE)
+            )
+            kept = jax.tree.map(lambda old, new: jnp.where(due, old, new), before, after)
+            return kept, jnp.where(due, after.iteration - 1, goal)
+
+        goal = jnp.minimum(state.iteration + count, state.tallies["due"] - 1)
+        return lax.while_loop(lambda c: c[0].iteration < c[1], stride, (state, goal))[0]
+
+    def _until_due(self, game: Game, state: SolverState, end: Any) -> tuple[SolverState, jax.Array]:
+        def iterate(carry: tuple[SolverState, jax.Array]) -> tuple[SolverState, jax.Array]:
+            after = self.doze(game, carry[0])
+            return after, self.is_due(game, after)
+
+        start = state, jnp.array(False)
+        return lax.while_loop(lambda c: ~c[1] & (c[0].iteration < end), iterate, start)
+
     def is_due(self, game: Game, state: SolverState) -> jax.Array:
-        def alarms(_: Any, learner: Learner) -> list[jax.Array]:
+        def alarms(treeplex: Treeplex, learner: Learner) -> list[jax.Array]:
             assert learner.strategy is not None
-            return list(map(jax.vmap(is_alarmed), learner.memory, learner.strategy))
+            return list(map(jax.vmap(is_alarmed), learner.memory, learner.strategy, treeplex.masks))
 
         found = [
             over_boards(seat, state.dtype, alarms, learner)
@@ -107,17 +138,15 @@ class Pruning(Solver):
     def update(self, game: Game, clock: Clock, players: list[int], learners: Learners) -> Learners:
         def play(site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:
             played, _ = keep_playing(site, player, learner)
-            plans = site.treeplexes[player].split(played.plan)
-            if player in players:
-                learner = _edit(learner, functools.partial(_note_play, clock.t), plans)
-            if self.rule.sleeps and 1 - player in players:
-                learner = _edit(learner, _note_seen, plans)
-            return played, learner
+            if (player + 1) % len(site.seats) not in players:
+                return played, learner
+            return played, _edit(learner, _note_seen, site.treeplexes[player].split(played.plan))
 
         def watch(turn: Turn) -> tuple[jax.Array, Learner]:
             reach = up(turn.treeplex, turn.immediate, turn.played.strategy, expectation)
-            most = game.aids["gauges"].read_most(turn.site, turn.player, clock.t.dtype)
-            return reach.entries, _edit(turn.learner, _note_reach, reach.infosets, most)
+            return reach.entries, _edit(
+                turn.learner, _note_reach, reach.infosets, turn.treeplex.masks
+            )
 
         if self.rule.sleeps:
             _, learners = sweep(reach_stages(game), players, learners, watch)
@@ -135,10 +164,10 @@ class Pruning(Solver):
         rests = credit < 0
         if self.rule.sleeps:
             caution = jnp.where(rests, jnp.inf, value_at(self.caution, t))
-            count = t if self.total else length
-            review = Review(self.total, count, jnp.minimum(interval / length, 1), caution)
+            count = t if self.rule.pruning == "response" else length
+            review = Review(count, jnp.minimum(interval / length, 1), caution)
             learners = self._catch_up(game, review, learners)
-        live, learners = _choose_likely(game, jnp.where(rests, 0, t / _MEMORY), learners)
+        live, learners = _choose_likely(game, t, jnp.where(rests, 0, t / _MEMORY), learners)
 
         # The iteration that raised the alarm is done again in full, and so is each pass here.
         work = (2 + self.rule.sleeps) * tallies["full"]
@@ -149,24 +178,29 @@ class Pruning(Solver):
             "reviews": tallies["reviews"] + 1,
             "reviewed": state.iteration,
             "due": state.iteration + ahead.astype(state.iteration.dtype),
+            "settled": learners[0][0].average.ravel()[0].astype(work.dtype),
             "credit": credit,
         }
         return SolverState(learners, state.iteration, tallies)
 
     def _catch_up(self, game: Game, review: Review, learners: Learners) -> Learners:
         def play(site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:
-            seen = tuple(ledger.debts.seen for ledger in learner.memory)
+            seen = tuple(map(to_answer, learner.memory))
             return site.play(player, site.treeplexes[player].normalise(seen)), learner
 
         def update(turn: Turn) -> tuple[jax.Array, Learner]:
             values = up(turn.treeplex, turn.immediate, turn.played.strategy, maximum)
             settle = functools.partial(catch_up, self.rule, review)
-            return values.entries, _edit(turn.learner, settle, values.actions, turn.treeplex.masks)
+            most = game.aids["gauges"].read_most(turn.site, turn.player, turn.immediate.dtype)
+            inputs = values.actions, most, turn.treeplex.masks
+            return values.entries, _edit(turn.learner, settle, *inputs)
 
         return sweep(game.stages, [0, 1], learners, update, play)[1]
 
 
-def _choose_likely(game: Game, since: jax.Array, learners: Learners) -> tuple[jax.Array, Learners]:
+def _choose_likely(
+    game: Game, t: jax.Array, since: jax.Array, learners: Learners
+) -> tuple[jax.Array, Learners]:
     """Mark what each pass will visit, given what is awake, and count its nodes."""
 
     def play(own: int, site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:
@@ -175,7 +209,7 @@ def _choose_likely(game: Game, since: jax.Array, learners: Learners) -> tuple[ja
         awake, likely = [], []
         for ledger, played, mask in zip(learner.memory, strategy, treeplex.masks, strict=True):
             awake.append((ledger.awake & mask | (played > 0)).astype(since.dtype))
-            likely.append(awake[-1] * ((played > 0) | (ledger.last >= since)))
+            likely.append(awake[-1] * ((played > 0) | (ledger.seen > 0) | (ledger.last >= since)))
         if player != own:
             return site.play(player, tuple(likely)), learner
         entries = site.marks[player]
@@ -185,8 +219,10 @@ def _choose_likely(game: Game, since: jax.Array, learners: Learners) -> tuple[ja
 
     def update(turn: Turn) -> tuple[jax.Array, Learner]:
         below = up(turn.treeplex, turn.immediate, turn.played.strategy, expectation)
-        plans = map(turn.treeplex.split, (turn.played.plan, turn.played.marks))
-        learner = _edit(turn.learner, _note_choice, *plans, below.infosets)
+        plans = map(
+            turn.treeplex.split, (turn.played.plan, turn.played.marks, turn.learner.average)
+        )
+        learner = _edit(turn.learner, functools.partial(_open_interval, t), *plans, below.infosets)
         return below.entries, adopt(turn, _weights(learner), learner.memory, learner.average)
 
     live, stages = jnp.zeros((), float), counting(reach_stages(game))
@@ -211,21 +247,23 @@ def _weights(learner: Learner) -> Blocks:
     return tuple(jax.vmap(weights)(ledger.regrets, ledger.awake) for ledger in learner.memory)
 
 
-def _note_play(t: jax.Array, ledger: Ledger, plan: jax.Array) -> Ledger:
-    return ledger._replace(last=jnp.where(plan > 0, t, ledger.last))
-
-
 def _note_seen(ledger: Ledger, plan: jax.Array) -> Ledger:
+    return ledger._replace(seen=ledger.seen + plan)
+
+
+def _note_reach(ledger: Ledger, reach: jax.Array, mask: jax.Array) -> Ledger:
     assert ledger.debts is not None
-    return ledger._replace(debts=ledger.debts._replace(seen=ledger.debts.seen + plan))
+    summed = ledger.debts.reach + jnp.where(largest(ledger.awake & mask), reach, 0)
+    return ledger._replace(debts=ledger.debts._replace(reach=summed))
 
 
-def _note_reach(ledger: Ledger, reach: jax.Array, most: jax.Array) -> Ledger:
-    assert ledger.debts is not None
-    rise = ledger.debts.rise + jnp.where(ledger.visited, reach, 0) * most
-    return ledger._replace(debts=ledger.debts._replace(rise=rise))
-
-
-def _note_choice(ledger: Ledger, awake: jax.Array, likely: jax.Array, below: jax.Array) -> Ledger:
-    visited = largest(likely > 0) | largest(awake > 0) & (below > 0)
-    return ledger._replace(awake=awake > 0, likely=likely > 0, visited=visited)
+def _open_interval(t: jax.Array, ledger: Ledger, *arrays: jax.Array) -> Ledger:
+    awake, likely, average, entries_below = arrays
+    return ledger._replace(
+        awake=awake > 0,
+        likely=likely > 0,
+        visited=largest(awake > 0) & (entries_below > 0),
+        seen=jnp.zeros_like(ledger.seen),
+        last=jnp.where(ledger.seen > 0, t, ledger.last),
+        settled=average,
+    )

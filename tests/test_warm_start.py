@@ -1,0 +1,93 @@
+import jax
+import numpy as np
+import pytest
+from poker import merged_leduc, small_turn
+from test_transformations import gpu_hazards
+from trees import flat
+
+import jaxcfr
+from jaxcfr import pure
+from jaxcfr.solvers.warm import softened, warm_start
+
+advance = jax.jit(jaxcfr.Solver.advance)
+SIMULTANEOUS = jaxcfr.cfr(alternating=False)
+
+
+def nash_conv_after(solver, game, state, counts):
+    states = (advance(solver, game, state, count) for count in counts)
+    return np.array([pure.nash_conv(game, solver.policy(game, state)) for state in states])
+
+
+@pytest.mark.parametrize("width", [1, 2, 7, 300])
+def test_the_softened_maximum_fills_its_budget(x64, width):
+    random = np.random.default_rng(width)
+    values = random.normal(size=(width, 200)).round(1)
+    mask = (random.random(values.shape) < 0.7) | (np.arange(width) == 0)[:, None]
+    radius = 10 ** random.uniform(-6, 2, 200) * (random.random(200) < 0.9)
+    regrets = np.where(mask, values - softened(values, None, mask, radius), 0).clip(0)
+    assert np.linalg.norm(regrets, axis=0) == pytest.approx(radius, rel=1e-4)
+
+
+def test_the_published_matrix(x64):
+    game = jaxcfr.load(np.array([[1, 0], [0, 2]]))
+    policy = jaxcfr.Policy.from_arrays(game, [np.array([[0.67, 0.33]])] * 2)
+    state, count, share = warm_start(SIMULTANEOUS, game, policy, 10_000)
+    assert (count, share) == pytest.approx((10_000, 3.125e-6 * 10_000), rel=0.01)
+    regrets = list(flat(jaxcfr.regrets(game, state)).values())
+    assert regrets == pytest.approx([50, -50, -50, 50], rel=0.01)
+    after = nash_conv_after(SIMULTANEOUS, game, state, [10, 100, 1000])
+    assert after == pytest.approx([0.009990, 0.010025, 0.008959], rel=0.02)
+
+
+@pytest.mark.parametrize("solver", [SIMULTANEOUS, jaxcfr.cfr()], ids=["simultaneous", "in turn"])
+def test_leduc_restarts_near_its_unbroken_curve(x64, solver):
+    game, counts = merged_leduc(), [10, 30, 100, 300, 500]
+    unbroken = advance(solver, game, solver.init(game), 500)
+    state, count, share = warm_start(solver, game, solver.policy(game, unbroken))
+    assert 250 < count < 1000
+    after = nash_conv_after(solver, game, state, counts)
+    assert (after < 1.2 * nash_conv_after(solver, game, unbroken, counts)).all()
+    if not solver.alternating:
+        assert share * 500 / count == pytest.approx(2.8e-5, rel=0.03)
+
+
+def test_too_many_iterations_are_lowered_to_the_bound(x64):
+    game = jaxcfr.load(np.array([[1, 0], [0, 2]]))
+    _, count, share = warm_start(SIMULTANEOUS, game, jaxcfr.uniform_policy(game), 10**6)
+    assert share == pytest.approx(1) and count < 1000
+
+
+@pytest.mark.parametrize(
+    "spec",
+    ["liars_dice(sides=3)", pytest.param(small_turn(), marks=pytest.mark.slow)],
+    ids=["hands", "hold'em"],
+)
+def test_other_operators_keep_the_policy_and_beat_a_cold_start(x64, spec):
+    game, solver = jaxcfr.load(spec), jaxcfr.cfr()
+    cold = solver.init(game)
+    policy = solver.policy(game, advance(solver, game, cold, 200))
+    state = warm_start(solver, game, policy, 200).state
+    kept, warm = nash_conv_after(solver, game, state, [0, 50])
+    assert kept == pytest.approx(pure.nash_conv(game, policy))
+    assert warm < 1.1 * kept < nash_conv_after(solver, game, cold, [50])[0] / 2
+
+
+def test_it_lowers_cleanly_for_cuda():
+    game = merged_leduc()
+    start = lambda: jax.tree.leaves(warm_start(jaxcfr.cfr(), game, jaxcfr.uniform_policy(game)))  # noqa: E731
+    assert gpu_hazards(start) == set()
+
+
+@pytest.mark.parametrize(
+    ("spec", "solver", "message"),
+    [
+        ("kuhn", jaxcfr.cfr_plus(), r"not cfr\+: its theory covers plain CFR only"),
+        ("kuhn", jaxcfr.cfr(gamma=2), "gamma=0"),
+        ("kuhn", jaxcfr.cfr_br(), "not cfr-br"),
+        ("kuhn(players=3)", jaxcfr.cfr(), r"a warm start needs two players, and kuhn\(players=3"),
+        ("stag_hunt", jaxcfr.cfr(), "constant sum, and those of stag_hunt are not"),
+    ],
+)
+def test_refusals(load, spec, solver, message):
+    with pytest.raises(ValueError, match=message):
+        warm_start(solver, load(spec), jaxcfr.uniform_policy(load(spec)))
