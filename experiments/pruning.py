@@ -1,0 +1,50 @@
+"""Draw pruning on Leduc and Leduc-5, by nodes touched and by wall time with JIT."""
+
+import time
+from typing import Any
+
+import numpy as np
+from figures import LEDUC, LEDUC_5, Panel, arguments, draw, merged_leduc
+from suite import print_markdown, three_digits
+
+import jaxcfr
+
+
+def run(game: jaxcfr.Game, algorithm: str, **limits: Any) -> Any:
+    """`[iterations, nodes, seconds, NashConv]` at each check."""
+    start, rows = time.perf_counter(), []
+
+    def note(now: jaxcfr.Result) -> None:
+        rows.append((now.iterations, now.nodes_touched, time.perf_counter() - start, now.nash_conv))
+
+    jaxcfr.solve(game, algorithm, **limits, callback=note)
+    return np.array(rows).T
+
+
+def main() -> None:
+    parser = arguments(__doc__, "pruning.png")
+    parser.add_argument("--iterations", type=int, default=600_000, help="of the unpruned run")
+    parser.add_argument("--plus", action="store_true", help="prune CFR+")
+    parser.add_argument("--methods", nargs="+", default=["partial-pruning", "rbp", "brp"])
+    options = parser.parse_args()
+    plain, settings = ("cfr+", "(plus=true)") if options.plus else ("cfr", "")
+    panels = []
+    for title, bets in (("Leduc", LEDUC), ("Leduc-5", LEDUC_5)):
+        game = merged_leduc(bets)
+        runs = {plain: run(game, plain, iterations=options.iterations)}
+        limits = {"target": runs[plain][3, -1] / 2, "iterations": 2 * options.iterations}
+        runs |= {name: run(game, name + settings, **limits) for name in options.methods}
+        rows = []
+        for name, (*_, last) in ((name, checks.T) for name, checks in runs.items()):
+            gains = runs[plain][1:3, -1] / last[1:3]
+            rows.append([name, *map(three_digits, (last[0], last[3], last[2], *gains))])
+        header = ["", "iterations", "NashConv", "seconds", "times fewer nodes", "times sooner"]
+        print_markdown(f"{title}, until the NashConv of the unpruned run", header, rows)
+        for column, label in ((1, "nodes touched"), (2, "seconds")):
+            curves = {name: (x[column, 5:], x[3, 5:]) for name, x in runs.items()}
+            panels.append(Panel(title, label, "NashConv", curves))
+    draw(options.out, panels)
+
+
+if __name__ == "__main__":
+    main()
