@@ -159,9 +159,9 @@ def test_the_directory_numbers_keys_as_a_dict_does():
         directory, found = add(directory, keys, keys[0] > 0)
         for key, row in zip(map(tuple, keys.T.tolist()), found.tolist(), strict=True):
             assert row == 0 if key not in known and not row else known.setdefault(key, row) == row
-    assert sorted(known.values()) == list(range(1, int(directory.count)))
+    assert sorted(known.values()) == list(range(1, int(directory.size)))
     assert {key[0] for key in known} == set(range(1, 9))
-    rebuilt = Directory.of(np.asarray(directory.keys)[: directory.count], rows)
+    rebuilt = Directory.of(np.asarray(directory.keys)[: directory.size], rows)
     keys = np.array([*known, (0, 0)], np.uint32).T
     assert jax.jit(Directory.find)(rebuilt, keys, keys[0] < 99).tolist() == [*known.values(), 0]
 

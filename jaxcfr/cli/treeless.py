@@ -56,5 +56,5 @@ def show(
             table.append([*left, action, f"{probability:.4f}", name])
             left, name = ["", ""], ""
     print_table(table)
-    if len(rows) == limit < len(policy):
+    if limit == len(rows) < len(policy):
         say(f"{limit:,} of {len(policy):,} infosets; see --infoset, --player and --limit")

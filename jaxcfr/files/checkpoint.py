@@ -205,7 +205,7 @@ def _plain(value: Any) -> Any:
         return value
     if any(map(callable, leaves := jax.tree.leaves(value))) or callable(value):
         return _FUNCTION
-    numbers = np.concatenate([np.ravel(leaf) for leaf in leaves] or [[]]).tolist()
+    numbers = np.concatenate([np.ravel(leaf) for leaf in leaves] or [np.zeros(0)]).tolist()
     if len(numbers) != 1 or isinstance(numbers[0], str):
         return str(numbers)
     # JSON has no infinity.

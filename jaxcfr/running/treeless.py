@@ -120,7 +120,7 @@ class TreelessResult:
     @property
     def infosets(self) -> int:
         """How many the table holds."""
-        return int(self._state.directory.count) - 1
+        return int(self._state.directory.size) - 1
 
     @property
     def nodes_touched(self) -> int:

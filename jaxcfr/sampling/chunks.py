@@ -162,7 +162,9 @@ class Sampler:
             context = jnp.where(own & (first > 0), mix(first.astype("uint32")), nodes.context)
             nodes = nodes._replace(context=context)
 
-        tries_all = (mover >= 0) & jnp.where(own, *(share is None for share in self.scheme))
+        tries_all = (mover >= 0) & jnp.where(
+            own, self.scheme.own is None, self.scheme.others is None
+        )
         sampled = (mover != TERMINAL) & ~tries_all
         move, guess, odds = self._choose(sums.baseline, nodes, legal, strategy, draws)
         if odds is not None:
@@ -198,8 +200,8 @@ class Sampler:
 
         chosen, odds = (0 * nodes.mover, 0 * draws), None
         if self.scheme.explores:
-            shares = (0 if share is None else share for share in self.scheme)
-            share = jnp.where(nodes.mover == self.learner, *shares).astype(draws.dtype)
+            own, others = (0 if share is None else share for share in self.scheme)
+            share = jnp.where(nodes.mover == self.learner, own, others).astype(draws.dtype)
             uniform = materialise(share / jnp.maximum(total(legal.astype(draws.dtype)), 1))
             chosen = sample(strategy, (1 - share) * strategy + legal * uniform)
             taken = materialise(jnp.take_along_axis(strategy, chosen[0][None], 0, mode="clip")[0])

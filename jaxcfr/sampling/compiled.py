@@ -22,6 +22,7 @@ from jaxcfr.kernels.stages import with_operators
 from jaxcfr.kernels.sums import Data, materialise, take
 from jaxcfr.kernels.treeplex import Values, expectation
 from jaxcfr.playing.games import as_rules
+from jaxcfr.playing.hands import HandRules
 from jaxcfr.playing.spots import SpotRules
 from jaxcfr.playing.tables import CompiledRules, at
 from jaxcfr.sampling.baselines import Baseline
@@ -60,7 +61,7 @@ class Playable:
         if not isinstance(self.rules, SpotRules) or self.copies is None:
             return sums
         shares = zip(self.rules.completed(sums), self.copies, self.rules.boards, strict=True)
-        return [x / at(copies, boards).astype(x.dtype) for x, copies, boards in shares]
+        return [jnp.divide(x, at(copies, boards).astype(x.dtype)) for x, copies, boards in shares]
 
 
 def first_tallies(solver: SamplingSettings, game: Game) -> dict[str, jax.Array]:
@@ -154,7 +155,7 @@ def _starts(game: Game) -> list[int]:
 
 def _depth(rules: CompiledRules) -> int:
     """The most moves in a line of play."""
-    nodes, depth = np.zeros(1, np.int64), -int(rules.initial().node)
+    nodes, depth = np.zeros(1, np.int64), len(rules.digits) if isinstance(rules, HandRules) else 0
     width, first_child = np.asarray(rules.width), np.asarray(rules.first_child)
     while len(nodes := nodes[np.asarray(rules.mover)[nodes] != TERMINAL]):
         parent, move = runs(width[nodes])
@@ -171,6 +172,7 @@ def _copies(rules: SpotRules) -> tuple[Ints, ...]:
 
     def orbit_sizes(stand_in: Ints) -> Ints:
         place = stand_in + stand_in.shape[1] * np.arange(len(stand_in))[:, None]
-        return np.bincount(place.ravel())[place].astype(np.int32)
+        sizes: Ints = np.bincount(place.ravel())[place].astype(np.int32)
+        return sizes
 
     return tuple(boards[:, None] * orbit_sizes(np.asarray(x)) for x in rules.stand_in)

@@ -21,7 +21,7 @@ class Directory(NamedTuple):
 
     keys: Data  # [row, word], and spare rows where a chunk waits while it is added
     slots: Data  # [slot]: a row, or _FREE. There is a power of two of them.
-    count: Data  # of rows in use, with row 0
+    size: Any  # of rows in use, with row 0
 
     @classmethod
     def of(cls, keys: Any, rows: int, spare: int = 0) -> "Directory":
@@ -40,7 +40,8 @@ class Directory(NamedTuple):
 
     def find(self, keys: jax.Array, wanted: jax.Array) -> jax.Array:
         """`[node]`: the row of each wanted key in `[word, node]`, or 0."""
-        return self._search(keys, wanted, None)[2]
+        rows: jax.Array = self._search(keys, wanted, None)[2]
+        return rows
 
     def add(
         self, keys: jax.Array, wanted: jax.Array, welcome: jax.Array, rows: int
@@ -48,15 +49,16 @@ class Directory(NamedTuple):
         """`find`, having given a row to each welcome key that had none, while there is room."""
         lanes = jnp.arange(len(wanted), dtype="int32")
         before = lax.cumsum(welcome.astype("int32")) - 1
-        welcome &= self.count + before < rows
+        welcome &= self.size + before < rows
         # Each key waits in a spare row, so that the first to claim a slot is found by its equals.
-        waiting = self._replace(keys=put(jnp.asarray(self.keys), keys.T, rows))
+        stored = put(jnp.asarray(self.keys), keys.T, rows)
+        waiting = self._replace(keys=stored)
         slots, slot, found = waiting._search(keys, wanted, jnp.where(welcome, rows + lanes, _FREE))
         new = found == rows + lanes
-        numbers = materialise(self.count + lax.cumsum(new.astype("int32")) - 1)
+        numbers = materialise(self.size + lax.cumsum(new.astype("int32")) - 1)
         found = jnp.where(found >= rows, take(numbers, jnp.maximum(found - rows, 0)), found)
         slots = slots.at[jnp.where(new, slot, len(slots))].set(numbers, mode="drop")
-        stored = waiting.keys.at[jnp.where(new, numbers, len(self.keys))].set(keys.T, mode="drop")
+        stored = stored.at[jnp.where(new, numbers, len(self.keys))].set(keys.T, mode="drop")
         return Directory(stored, slots, numbers[-1] + 1), materialise(found)
 
     def _search(self, keys: jax.Array, wanted: jax.Array, claims: jax.Array | None) -> Any:
@@ -125,4 +127,4 @@ def read_keys(like: Any, keys: Any) -> list[Any]:
         part = np.ascontiguousarray(raw[:, start : start + size]).view(leaf.dtype)
         columns.append(part.reshape(len(keys), *leaf.shape).tolist())
         start += size + -size % 4
-    return [structure.unflatten(row) for row in zip(*columns, strict=True)]
+    return [jax.tree.unflatten(structure, row) for row in zip(*columns, strict=True)]

@@ -66,7 +66,7 @@ class SampledPolicy:
 
     def __len__(self) -> int:
         """The number of infosets that it holds."""
-        return int(self.directory.count) - 1
+        return int(self.directory.size) - 1
 
     def probabilities(self, state: Any) -> jax.Array:
         """`[action]`: how the mover plays at a state. Works under `jit` and `vmap`."""

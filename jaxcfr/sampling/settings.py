@@ -95,7 +95,7 @@ class SamplingSettings(Solver):
             words = parts[::2] | parts[1::2] << _SEED_DIGIT
         else:
             words = jnp.stack([seed, seed >> 16 >> 16]).astype("uint32")
-        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        key: jax.Array = jax.random.wrap_key_data(words, impl="threefry2x32")
         for counter in counters:
             key = jax.random.fold_in(key, jnp.asarray(counter).astype("uint32"))
         return key

@@ -67,7 +67,9 @@ def like(fresh: Table, saved: Table) -> Table:
     arrays = jax.tree.leaves(saved.rows)
     if [x.shape[1:] for x in arrays] != [x.shape[1:] for x in blanks]:
         raise ValueError("the rule's state does not have the shapes that were saved")
-    rows = structure.unflatten(x.astype(y.dtype) for x, y in zip(arrays, blanks, strict=True))
+    rows = jax.tree.unflatten(
+        structure, [x.astype(y.dtype) for x, y in zip(arrays, blanks, strict=True)]
+    )
     return saved._replace(rows=rows)
 
 
@@ -82,7 +84,7 @@ def most_rows(solver: SamplingSettings, table: Table | TreelessState) -> int:
 
 def is_cramped(state: TreelessState, limit: int) -> Any:
     """Whether the state should grow. It depends on the state alone, so a resumed run agrees."""
-    crowded = (state.capacity < limit) & (2 * state.directory.count > state.capacity)
+    crowded = (state.capacity < limit) & (2 * state.directory.size > state.capacity)
     return crowded | ((state.depth < MAX_DEPTH) & state.tallies["cut"])
 
 
@@ -96,13 +98,13 @@ def grown(table: Table, limit: int) -> Table:
 
 
 def to_table(state: TreelessState) -> Table:
-    count = int(state.directory.count)
+    count = int(state.directory.size)
     keys, rows = jax.tree.map(
         lambda x: np.asarray(x)[:count].copy(), (state.directory.keys, state.rows)
     )
     rows.reach[0] = 0  # that of every infoset with no row
-    progress = jax.tree.map(np.array, (state.iteration, state.tallies))
-    return Table(keys, rows, *progress, state.capacity, state.depth)
+    iteration, tallies = jax.tree.map(np.array, (state.iteration, state.tallies))
+    return Table(keys, rows, iteration, tallies, state.capacity, state.depth)
 
 
 def from_table(solver: SamplingSettings, table: Table) -> TreelessState:
@@ -117,7 +119,7 @@ def from_table(solver: SamplingSettings, table: Table) -> TreelessState:
 
     rows = jax.tree.map(widen, table.rows)
     directory = Directory.of(table.keys, table.capacity, solver.lanes)
-    scratch = blank_scratch(*rows.legal.shape, rows.reach.dtype)
+    scratch = blank_scratch(table.capacity, rows.legal.shape[1], rows.reach.dtype)
     return TreelessState(directory, rows, table.iteration, table.tallies, scratch, table.depth)
 
 

@@ -66,10 +66,8 @@ def traverse(
         sums, departure, worth, strategy, tried = sampler.enter(
             sums, nodes, real, draws, top == depth
         )
-        unused = Arrival(None, 0, 0, 0, 0, None if arrival.entry is None else -1)  # type: ignore[arg-type]
-        arrival = select(real, arrival._replace(parent=None), unused)._replace(
-            parent=arrival.parent
-        )
+        entry = None if arrival.entry is None else -1
+        arrival = select(real, arrival, Arrival._make([arrival.parent, 0, 0, 0, 0, entry]))
         if not branches:
             count = jnp.any(departure.nodes.mover != TERMINAL).astype("int32")
             return sums, _Chunk(departure, arrival, None, None), worth, count
@@ -100,8 +98,7 @@ def traverse(
         top += is_full | (made[top] >= wanted[top])
         begin = jnp.where(jnp.arange(last + 2) > levels.top + 1, used, begin)
         carry = worth, _Levels(begin, made, wanted, top, used), sums
-        done = lambda carry: (carry[1].top > 0) & ~carry[1].has_work  # noqa: E731
-        return stack, *lax.while_loop(done, lambda carry: _go_up(stack.arrival, *carry), carry)
+        return stack, *lax.while_loop(_is_spent, lambda c: _go_up(stack.arrival, *c), carry)
 
     counts = jnp.zeros(last + 2, "int32")
     levels = _Levels(
@@ -144,6 +141,11 @@ def _parents(stack: _Chunk, levels: _Levels, numbers: jax.Array) -> Any:
         (jax.tree.map(gather, stack.departure), gather(stack.strategy, action))
     )
     return real, parent, here, (action, odds)
+
+
+def _is_spent(carry: tuple[jax.Array, _Levels, Sums]) -> jax.Array:
+    levels = carry[1]
+    return (levels.top > 0) & ~levels.has_work
 
 
 def _go_up(arrivals: Arrival, worth: jax.Array, levels: _Levels, sums: Sums) -> Any:

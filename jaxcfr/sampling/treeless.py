@@ -95,7 +95,7 @@ def playing(weights: jax.Array, legal: jax.Array) -> jax.Array:
 
 @jax.jit
 def step(solver: SamplingSettings, rules: ArrayRules, state: TreelessState) -> TreelessState:
-    players, known = jnp.int32(rules.num_players), state.directory.count
+    players, known = jnp.int32(rules.num_players), state.directory.size
     state = _next_weight(solver, state)
     guesses = state.tallies.get("baseline")
     baseline = None if guesses is None else Baseline.of(guesses.astype(state.dtype))
@@ -157,7 +157,7 @@ def _sample(
         welcome = own & (previous != 0) & (previous < known)
         keys = keys_of(rules, nodes.states, nodes.mover)
         directory, row = book.directory.add(keys, nodes.mover >= 0, welcome, state.capacity)
-        is_new = row >= book.directory.count
+        is_new = row >= book.directory.size
         book = _listing(book, jnp.where(own, row, 0))._replace(
             directory=directory,
             legal=book.legal.at[jnp.where(is_new, row, state.capacity)].set(legal.T, mode="drop"),
