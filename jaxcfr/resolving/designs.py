@@ -60,7 +60,9 @@ def pick(entries: Sequence[str], reach: Floats, alternatives: Floats) -> Design:
     doors = np.zeros(len(entries), int)
     doors[open_] = 1 + np.arange(len(open_))
     exits = Exits(doors[open_], 0 * open_, np.ones((len(open_), 1)), -alternatives[open_])
-    return Design([("entry", tuple(entries[i] for i in open_))], [], doors, _inverse(reach), exits)
+    return Design(
+        [("entry", tuple(entries[i] for i in open_.tolist()))], [], doors, _inverse(reach), exits
+    )
 
 
 def bid(
