@@ -16,6 +16,17 @@ import jaxcfr
 SAMPLED = ["mccfr-external", "mccfr-external(baseline=true)", "mccfr-outcome", "mccfr-chance"]
 FULL = ["cfr", "linear"]
 SEEDS = 3
+RULES = ["cfr", "linear", "cfr+"]
+SETTINGS: list[tuple[Any, int, str | bool, int]] = [  # the batch, the baseline and the iterations
+    (jaxcfr.mccfr_external, 256, False, 1562),
+    (jaxcfr.mccfr_external, 1024, False, 390),
+    (jaxcfr.mccfr_external, 1024, "history", 390),
+    (jaxcfr.mccfr_outcome, 1024, False, 2000),
+    (jaxcfr.mccfr_outcome, 1024, "infoset", 2000),
+    (jaxcfr.mccfr_outcome, 1024, "history", 2000),
+    (jaxcfr.mccfr_chance, 64, False, 4000),
+    (jaxcfr.mccfr_chance, 512, False, 500),
+]
 
 Curve = list[tuple[float, float]]  # seconds and exploitability
 
@@ -75,12 +86,29 @@ def draw(name: str, by_time: Any, by_nodes: Any, seconds: float) -> None:
         times, nodes, gaps = zip(*points, strict=True)
         by_time.loglog(times, gaps, "--" if algorithm in FULL else "-", label=algorithm)
         by_nodes.loglog(nodes, gaps, "--" if algorithm in FULL else "-")
-        early = min(points, key=lambda point: abs(point[1] - 1e7))
-        rows.append([f"`{algorithm}`", f"{early[2]:.3g}", f"{gaps[-1]:.3g}", f"{nodes[-1]:.2g}"])
-    header = ["", "near 1e7 nodes", f"after {seconds:g} s", "nodes by then"]
+        rows.append([f"`{algorithm}`", f"{gaps[-1]:.3g}", f"{nodes[-1]:.2g}"])
+    header = ["", f"after {seconds:g} s", "histories visited"]
     print_markdown(f"Exploitability on {name}", header, rows)
     by_time.set(title=name, xlabel="seconds", ylabel="exploitability")
     by_nodes.set(title=name, xlabel="histories visited")
+
+
+def compare_settings() -> None:
+    game = jaxcfr.load(f"openspiel:{GAMES['leduc']}")
+
+    def row(factory: Any, batch: int, baseline: str | bool, iterations: int) -> list[str]:
+        solvers = [factory(rule, batch=batch, baseline=baseline) for rule in RULES]
+        gaps = [f"{jaxcfr.solve(game, s, iterations).exploitability:.3f}" for s in solvers]
+        return [
+            solvers[0].scheme,
+            f"{batch * iterations:,}",
+            f"{batch:,}",
+            f"{baseline or ''}",
+            *gaps,
+        ]
+
+    header = ["", "traversals a player", "batch", "baseline", *RULES]
+    print_markdown("Exploitability on leduc", header, (row(*setting) for setting in SETTINGS))
 
 
 def main() -> None:
@@ -89,10 +117,14 @@ def main() -> None:
     parser.add_argument("--target", type=float, default=0.02)
     parser.add_argument("--limit", type=float, default=120, help="OpenSpiel's seconds on a game")
     parser.add_argument("--seconds", type=float, default=2, help="for each curve")
-    parser.add_argument("--only", choices=["table", "figure"])
+    parser.add_argument("--only", choices=["table", "figure", "settings"])
     parser.add_argument("--out", default="sampling.png")
     options = parser.parse_args()
     names = options.games or list(CATALOGUE)
+    if options.only in (None, "settings"):
+        compare_settings()
+    if options.only == "settings":
+        return
     figure = Figure(figsize=(11, 4.2 * len(names)), layout="constrained")
     for name, axes in zip(names, figure.subplots(len(names), 2, squeeze=False), strict=True):
         if options.only != "figure":

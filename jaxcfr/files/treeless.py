@@ -10,7 +10,8 @@ from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import TABLE_FORMAT, damaged, read_archive, tallies_in, write_archive
 from jaxcfr.sampling.chunks import Scheme
-from jaxcfr.sampling.survey import survey
+from jaxcfr.sampling.settings import MAX_INFOSETS
+from jaxcfr.sampling.survey import MAX_DEPTH, survey
 from jaxcfr.sampling.tables import Table
 from jaxcfr.sampling.treeless import Rows
 
@@ -69,7 +70,8 @@ def read_treeless(path: PathLike, rules: ArrayRules, name: str) -> TreelessCheck
         table = Table(arrays["keys"], rows, *progress, record["capacity"], record["depth"])
         origin = record["game"], record["fingerprint"]["lines"]
         saved = TreelessCheckpoint(record["solver"], table, arrays["history"], *origin)
-        is_whole = all(len(x) == len(table.keys) <= table.capacity for x in jax.tree.leaves(rows))
+        is_whole = 0 < table.depth <= MAX_DEPTH and table.capacity <= MAX_INFOSETS + 1
+        is_whole &= all(len(x) == len(table.keys) <= table.capacity for x in jax.tree.leaves(rows))
     except (KeyError, TypeError) as error:
         raise damaged(path) from error
     if not is_whole:

@@ -49,7 +49,7 @@ class TreelessEngine(Engine):
         self.seconds = dict.fromkeys(("jit", "iterate", "evaluate"), 0.0)
         self.count_per_call, self.iteration, self._lent = 1, int(table.iteration), weakref.WeakSet()
         self._settings, self._limit = solver, tables.most_rows(solver, table)
-        self._advance = self._advance_growing
+        self._advance, self._shortcuts = self._advance_growing, None
         with self._timed("jit"):
             self.game = jax.device_put(rules)
             dtype = table.rows.reach.dtype

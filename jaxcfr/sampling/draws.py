@@ -2,8 +2,7 @@
 
 Traversal b draws `frac(shift[depth] + b * stride[depth])`, with a random shift and an irrational
 stride. So each one alone sees independent uniform numbers, and its estimates are unbiased. Yet the
-batch covers every chance evenly, and the branches of one traversal share their luck, which both
-cut the variance.
+batch covers every chance evenly, and the branches of one traversal share their luck.
 """
 
 import math
