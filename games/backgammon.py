@@ -113,6 +113,9 @@ class Backgammon(ArrayRules):
         named = [f"{die} from {'bar' if point == _BAR else point}" for die, point in plays if point]
         return ", ".join(named) or "pass"
 
+    def outcome_name(self, outcome: int) -> str:
+        return "{}-{}".format(*_ROLLS[outcome])
+
 
 def _sides(state: Position) -> tuple[jax.Array, jax.Array]:
     """The mover's checkers and the other's, both by the mover's numbers of the points."""

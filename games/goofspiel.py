@@ -108,6 +108,9 @@ class Goofspiel(ArrayRules):
     def action_name(self, action: int) -> str:
         return str(action + 1)
 
+    def outcome_name(self, outcome: int) -> str:
+        return f"prize {outcome + 1}"
+
     @property
     def _deck(self) -> np.ndarray[tuple[int], np.dtype[np.int8]]:
         return np.arange(1, self.cards + 1, dtype=np.int8)

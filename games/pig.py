@@ -86,6 +86,9 @@ class Pig(ArrayRules):
     def action_name(self, action: int) -> str:
         return "roll" if action == ROLL else "hold"
 
+    def outcome_name(self, outcome: int) -> str:
+        return ("tails", "heads")[outcome] if self.piglet else str(outcome + 1)
+
     def _is_mover(self, state: PigState) -> jax.Array:
         return jnp.arange(self.players) == state.mover
 

@@ -75,6 +75,10 @@ class Tiles(ArrayRules):
     def action_name(self, action: int) -> str:
         return ("up", "right", "down", "left")[action]
 
+    def outcome_name(self, outcome: int) -> str:
+        row, column = divmod(outcome // 2, self.columns)
+        return f"{2 << outcome % 2}@{chr(ord('a') + column)}{row + 1}"
+
     def _has_won(self, state: TilesState) -> jax.Array:
         return jnp.bool_(False) if self.target is None else (state.board >= self.target).any()
 

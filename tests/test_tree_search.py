@@ -13,8 +13,7 @@ from trees import Matrix, Node, chance, leaf, move
 
 import jaxcfr
 from jaxcfr import CHANCE, TERMINAL
-from jaxcfr.search.trees import game_tree, tree_values
-from jaxcfr.search.walking import search_tree
+from jaxcfr.search import game_tree, search_tree, tree_values
 
 
 def open_tree(seed, players, widths=(1, 2, 2, 3, 4), depth=4):

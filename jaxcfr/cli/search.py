@@ -24,7 +24,7 @@ def search(
     max_histories: MaxHistories = None,
     max_nodes: Annotated[
         float | None,
-        typer.Option(metavar="N", help="Array rules: the most states to list or to visit."),
+        typer.Option(min=1, metavar="N", help="Array rules: the most states to list or to visit."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -52,7 +52,7 @@ def search(
 
 
 def _walk(stated: Statement, depth: int | None, max_histories: float | None) -> dict[str, Any]:
-    from jaxcfr.search.walking import search_tree
+    from jaxcfr.search import search_tree
 
     found = search_tree(stated, depth, max_histories=max_histories)
     after = {name: values.tolist() for name, values in found.action_values.items()}
@@ -66,7 +66,7 @@ def _walk(stated: Statement, depth: int | None, max_histories: float | None) -> 
 
 
 def _solve(stated: Statement, max_states: float | None) -> dict[str, Any]:
-    from jaxcfr.search.exact import solve_states
+    from jaxcfr.search import solve_states
 
     found = solve_states(stated, **({} if max_states is None else {"max_states": max_states}))
     return {

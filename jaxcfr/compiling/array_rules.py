@@ -1,6 +1,7 @@
 """A game stated as pure JAX functions of one state, for search, sampling and large trees."""
 
 import dataclasses
+import inspect
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -78,11 +79,20 @@ class ArrayRules:
     def action_name(self, action: int) -> str:
         return str(action)
 
+    def outcome_name(self, outcome: int) -> str:
+        return str(outcome)
+
     def _missing(self, method: str) -> ValueError:
         return ValueError(f"{type(self).__name__} must define {method}")
 
     def __init_subclass__(cls) -> None:
+        # A field such as `num_players: int` must neither default to the property nor be set by it.
+        own = {"num_players", "bounds"} & (inspect.get_annotations(cls).keys() - vars(cls).keys())
+        for name in own:
+            setattr(cls, name, dataclasses.field())
         dataclasses.dataclass(frozen=True)(cls)
+        for name in own:
+            setattr(cls, name, None)
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def _flatten(self) -> tuple[list[Any], Any]:

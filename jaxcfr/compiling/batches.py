@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.conforming import is_bad_mover
 from jaxcfr.compiling.decisions import Bools, Floats, Ints
 from jaxcfr.compiling.programs import programs
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
@@ -91,9 +92,7 @@ class Batched:
         """The result of each move, given the place of its state."""
         found = Children(*self._chunked(self._advance, states, parent, (mover.take(parent), move)))
         players, after = self.rules.num_players, found.mover
-        for bad in np.flatnonzero(((after < CHANCE) & (after != TERMINAL)) | (after >= players))[
-            :1
-        ]:
+        for bad in np.flatnonzero(is_bad_mover(after, players))[:1]:
             raise ValueError(
                 f"the player to move is {after[bad]} at {self.show(found.states, bad)}; it must "
                 f"be from 0 to {players - 1}, CHANCE or TERMINAL"

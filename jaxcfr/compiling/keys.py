@@ -63,7 +63,8 @@ class Lines:
 
     def __call__(self, keys: Ints) -> list[str]:
         moves = self._moves.rows[: keys.max()].tolist()
-        words = {m: str(~m if m < 0 else self.rules.action_name(m)) for m in set(moves)}
+        outcome, action = self.rules.outcome_name, self.rules.action_name
+        words = {m: str(outcome(~m) if m < 0 else action(m)) for m in set(moves)}
         lines = [""]
         for before, move in zip(self._before.rows[: len(moves)].tolist(), moves, strict=True):
             lines.append(f"{lines[before]} {words[move]}" if before else words[move])

@@ -97,9 +97,8 @@ class _Expansion:
             self.next_check = min(16 * self.histories, self.limit)
         first = self._visit(nodes, moves)
         self.note_moves(moves.width, first)
-        shift = first - (
-            np.cumsum(moves.width) - moves.width
-        )  # from a move's place to its sequence
+        # From a move's place to its sequence.
+        shift = first - (np.cumsum(moves.width) - moves.width)
 
         for start in range(0, len(moves.move), self.batched.span):
             part = slice(start, start + self.batched.span)
@@ -194,5 +193,5 @@ def _list_histories(rules: ArrayRules, name: str, limit: int) -> Histories:
         index=index,
         probability=probability,
         outcome=outcome,
-        outcome_names=["", *map(str, range(outcome.max()))],
+        outcome_names=["", *(str(rules.outcome_name(k)) for k in range(outcome.max()))],
     )

@@ -13,18 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.conforming import as_mover, like, per_player, shaped
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, PLAIN_EMITTERS
 
 _MAX_CHUNK, _CHUNK_BYTES = 4096, 1 << 20
 
 # Most games take longer to compile than to expand. These settings halve that time on a CPU.
-_COMPILER: dict[str, Any] = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+QUICK_TO_COMPILE: dict[str, Any] = {
+    **ONE_CORE,
+    **NO_LIBRARIES,
+    **PLAIN_EMITTERS,
     "xla_cpu_parallel_codegen_split_count": 1,
     "xla_backend_optimization_level": 1,
 }
-if jax.__version_info__ < (0, 11):
-    _COMPILER |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 @functools.lru_cache(maxsize=32)
@@ -44,7 +46,7 @@ def programs(kind: Any, shapes: tuple[Any, ...]) -> tuple[Any, int, Any, Any]:
 
     def lowered(function: Callable[..., Any], *inputs: Any) -> Any:
         batched = jax.vmap(function, (None, *(0,) * len(inputs)))
-        return jax.jit(batched, compiler_options=_COMPILER).lower(rules, *inputs)
+        return jax.jit(batched, compiler_options=QUICK_TO_COMPILE).lower(rules, *inputs)
 
     states = [jax.ShapeDtypeStruct((chunk, *leaf.shape), leaf.dtype) for leaf in leaves]
     numbers = jax.ShapeDtypeStruct((chunk,), np.int32)
@@ -62,10 +64,8 @@ def _initial(rules: ArrayRules) -> Any:
 
 
 def _options(rules: ArrayRules, state: Any) -> tuple[jax.Array, jax.Array, jax.Array | None]:
-    legal, chance = jnp.asarray(rules.legal(state), bool), jnp.asarray(rules.chance(state), float)
-    for what, vector in (("legal", legal), ("chance", chance)):
-        if vector.ndim != 1:
-            raise ValueError(f"{what}(state) must give a vector, not the shape {vector.shape}")
+    legal = shaped("legal(state)", rules.legal(state), bool, None)
+    chance = shaped("chance(state)", rules.chance(state), float, None)
     if (key := rules.infoset(state)) is not None:
         key = jnp.asarray(key).ravel()
         if jnp.issubdtype(key.dtype, jnp.inexact):
@@ -76,8 +76,8 @@ def _options(rules: ArrayRules, state: Any) -> tuple[jax.Array, jax.Array, jax.A
 def successor(rules: ArrayRules, state: Any, mover: jax.Array, move: jax.Array) -> Any:
     """The state after an action or an outcome of chance, in the types of the one before."""
     is_chance = mover == CHANCE
-    acted = _like(state, rules.child(state, jnp.where(is_chance, 0, move)), "child")
-    drawn = _like(state, rules.chance_child(state, jnp.where(is_chance, move, 0)), "chance_child")
+    acted = like(state, rules.child(state, jnp.where(is_chance, 0, move)), "child")
+    drawn = like(state, rules.chance_child(state, jnp.where(is_chance, move, 0)), "chance_child")
     return jax.tree.map(functools.partial(jax.lax.select, is_chance), drawn, acted)
 
 
@@ -85,37 +85,8 @@ def _advance(rules: ArrayRules, state: Any, mover: jax.Array, move: jax.Array) -
     # The move from a terminal state starts a new game, which saves compiling a third program.
     restart = functools.partial(jax.lax.select, mover == TERMINAL)
     child = jax.tree.map(restart, _initial(rules), successor(rules, state, mover, move))
-    after = jnp.asarray(rules.player(child))
-    if after.shape or jnp.issubdtype(after.dtype, jnp.inexact):
-        raise ValueError(f"player(state) must give one integer, not {jax.typeof(after)}")
-    payoffs = _per_player(rules, rules.payoffs(child), "payoffs", after == TERMINAL)
+    after, players = as_mover(rules.player(child)), rules.num_players
+    payoffs = jnp.where(after == TERMINAL, per_player("payoffs", rules.payoffs(child), players), 0)
     if (rewards := rules.rewards(state, jnp.where(mover >= 0, move, 0))) is not None:
-        rewards = _per_player(rules, rewards, "rewards", mover >= 0)
-    return jax.tree.leaves(child), after.astype(np.int32), payoffs, rewards
-
-
-def _per_player(rules: ArrayRules, amounts: Any, what: str, paid: jax.Array) -> jax.Array:
-    vector = jnp.asarray(amounts, float)
-    if vector.shape != (rules.num_players,):
-        raise ValueError(f"{what} must be one number per player, but have the shape {vector.shape}")
-    return jnp.where(paid, vector, 0)
-
-
-def _like(state: Any, child: Any, method: str) -> Any:
-    def conform(before: jax.Array, after: Any) -> jax.Array:
-        leaf = jnp.asarray(after)
-        rounds = jnp.issubdtype(leaf.dtype, jnp.inexact) > jnp.issubdtype(before.dtype, jnp.inexact)
-        if leaf.shape != before.shape or rounds or (before.dtype == bool != leaf.dtype):
-            raise ValueError(
-                f"{method} must keep the shapes and types of the initial state, but turns "
-                f"{jax.typeof(before)} into {jax.typeof(leaf)}"
-            )
-        return leaf.astype(before.dtype)
-
-    wanted: Any = jax.tree.structure(state)
-    if wanted != jax.tree.structure(child):
-        raise ValueError(
-            f"{method} must give a state like the initial one, {wanted}, "
-            f"not {jax.tree.structure(child)}"
-        )
-    return jax.tree.map(conform, state, child)
+        rewards = jnp.where(mover >= 0, per_player("rewards", rewards, players), 0)
+    return jax.tree.leaves(child), after, payoffs, rewards

@@ -14,13 +14,15 @@ _FIRST_CHECK = 2_000
 _REPEATS = 6
 _FEW, _MAX_WIDTH = 4, 32
 _HUGE = 1e300
+_REMEDY = "Raise it with --max-histories, or with jaxcfr.load(game, max_histories=)"
 
 
-def check_size(rules: Rules, name: str, seen: int, limit: int) -> int:
+def check_size(rules: Rules, name: str, seen: int, limit: int, remedy: str = _REMEDY) -> int:
     """Raise if the tree has, or is sure enough to have, more histories than the limit.
 
     Args:
         seen: the histories found so far. The more there are, the more care the estimate gets.
+        remedy: what the refusal advises.
 
     Returns:
         The count after which to check again.
@@ -35,7 +37,7 @@ def check_size(rules: Rules, name: str, seen: int, limit: int) -> int:
         estimates.append(_estimate(rules, name, rng, width))
     if seen > limit or estimates[-1] > 1.25 * limit:
         size = max(statistics.fmean(estimates), min(seen, _HUGE))
-        raise too_large(name, _HUGE if max(estimates) >= _HUGE else size, limit, _HUGE)
+        raise too_large(name, _HUGE if max(estimates) >= _HUGE else size, limit, _HUGE, remedy)
     return min(4 * seen, limit)
 
 
@@ -50,12 +52,11 @@ def check_ending(rules: Rules, name: str, state: Any, depth: int) -> None:
     raise too_deep(name)
 
 
-def too_large(name: str, size: float, limit: int, huge: float) -> ValueError:
+def too_large(name: str, size: float, limit: int, huge: float, remedy: str = _REMEDY) -> ValueError:
     """The refusal, given an estimate that stops counting at `huge`."""
     amount = f"more than {huge:.0e}" if size >= huge else f"about {size:.2g}"
     return ValueError(
-        f"{name} is too large: it has {amount} histories and the limit is {limit:,}. "
-        "Raise it with --max-histories, or with jaxcfr.load(game, max_histories=)"
+        f"{name} is too large: it has {amount} histories and the limit is {limit:,}. {remedy}"
     )
 
 

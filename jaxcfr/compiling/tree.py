@@ -116,7 +116,8 @@ class Tree(Outline):
     payoffs: Floats  # [terminal, player]
 
     def __post_init__(self) -> None:
-        for terminal in np.flatnonzero(~np.isfinite(self.payoffs).all(axis=1))[:1].tolist():
+        if not np.isfinite(self.payoffs).all():
+            terminal = int(np.isfinite(self.payoffs).all(axis=1).argmin())
             raise ValueError(
                 f"payoffs must not be NaN or infinite, but are {self.payoffs[terminal].tolist()} "
                 f"where the last (infoset, action) of each player is {self.last_moves(terminal)}"

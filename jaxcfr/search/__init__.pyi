@@ -5,4 +5,6 @@ from .hidden import search_hidden as search_hidden
 from .lookahead import Lookahead as Lookahead
 from .lookahead import search as search
 from .pure import expectimax as expectimax
-from .trees import tree_values as tree_values
+from .tables import tree_values as tree_values
+from .trees import game_tree as game_tree
+from .walking import search_tree as search_tree

@@ -21,12 +21,8 @@ _T = TypeVar("_T")
 
 def next_chunk(view: View, frame: Frame, turn: jax.Array) -> Chunk:
     """The children of this turn."""
-    return descend(view, frame, *_parents(frame, turn))
-
-
-def descend(view: View, frame: Frame, edges: Edges, parents: Any) -> Chunk:
-    """The children at the ends of some edges, given their parents' states, movers and roots."""
-    (states, mover, root), depth = parents, frame.chunk.depth
+    edges, (states, mover, root) = _parents(frame, turn)
+    depth = frame.chunk.depth
 
     def by_chance() -> Chunk:
         waits = mover >= 0
@@ -51,7 +47,7 @@ def next_leaves(view: View, frame: Frame, turn: jax.Array) -> tuple[Edges, jax.A
     return edges._replace(rewards=rewards), each(view.leaf)(children)
 
 
-def numbered(frame: Frame, numbers: jax.Array) -> tuple[Edges, Any]:
+def _numbered(frame: Frame, numbers: jax.Array) -> tuple[Edges, Any]:
     """The edges to some compacted children, and their parents. A number too high is padding."""
     parent, index = frame.live.find(jnp.minimum(numbers, frame.live.size - 1))
     parents = pick((frame.chunk.states, frame.mover, frame.chunk.root), parent)
@@ -88,7 +84,7 @@ def _parents(frame: Frame, turn: jax.Array) -> tuple[Edges, Any]:
         edges = _edges(frame, lane, jnp.maximum(index, 0), index >= 0)
         return edges, (frame.chunk.states, frame.mover, frame.chunk.root)
 
-    return _either(frame, aligned, lambda: numbered(frame, turn * len(lane) + lane))
+    return _either(frame, aligned, lambda: _numbered(frame, turn * len(lane) + lane))
 
 
 def _either(frame: Frame, aligned: Callable[[], _T], compacted: Callable[[], _T]) -> _T:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from numbers import Real
 from typing import Any
 
 import jax
@@ -12,8 +11,9 @@ from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.batches import Batched
 from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.compiling.rows import RowTable, packed
-from jaxcfr.search.errors import choices, judge
-from jaxcfr.search.iteration import ROUNDING, settle
+from jaxcfr.search.accuracy import choices, judge
+from jaxcfr.search.checks import check_positive, hidden_information, state_parts
+from jaxcfr.search.iteration import ROUNDING, converge
 from jaxcfr.search.plan import Plan, arrange, blank_values
 from jaxcfr.search.states import list_states
 from jaxcfr.statements import statement
@@ -58,7 +58,7 @@ class StateSolution:
     def _numbers(self, states: Any) -> Ints:
         known = jax.tree.leaves(self.states)
         structure: Any = jax.tree.structure(self.states)
-        given = [np.asarray(leaf) for leaf in structure.flatten_up_to(states)]
+        given = [np.asarray(leaf) for leaf in state_parts(structure, states)]
         batch = given[0].shape[: max(0, given[0].ndim + 1 - known[0].ndim)]
         columns, changed = [], np.zeros(math.prod(batch), bool)
         for leaf, like in zip(given, known, strict=True):
@@ -96,20 +96,17 @@ def solve_states(game: Any, tolerance: float = 1e-9, *, max_states: float = 1e7)
     Raises:
         ValueError: if the game hides information or is too large, or its values do not settle.
     """
-    for what, number in (("tolerance", tolerance), ("max_states", max_states)):
-        if isinstance(number, bool) or not isinstance(number, Real) or not 0 < number < math.inf:
-            raise ValueError(f"{what} must be a positive number, not {number!r}")
+    check_positive("tolerance", tolerance)
+    check_positive("max_states", max_states)
     name, rules = statement(game)
     if not isinstance(rules, ArrayRules):
         raise ValueError(
             f"{name} is not stated as array rules, so its states cannot be listed: use "
-            "jaxcfr.solve if it has hidden information, or else search its compiled tree"
+            "jaxcfr.solve if it has hidden information, or else search_tree"
         )
     batched = Batched(rules)
     if batched.has_infosets:
-        raise ValueError(
-            f"{name} has hidden information, so a state has no value: use jaxcfr.solve"
-        )
+        raise hidden_information(name, "its rules have an infoset")
     graph = list_states(batched, name, math.ceil(min(max_states, 1e8)))
     plan = arrange(graph, name)
     values = blank_values(plan, rules.num_players)
@@ -127,7 +124,7 @@ def _solved(plan: Plan, values: Floats, tolerance: float, name: str) -> tuple[Fl
     """The values, the best move at each decision, and the error."""
     residual, restarts = tolerance / 1_000, 0
     while True:
-        settled = settle(plan, values, residual)
+        settled = converge(plan, values, residual)
         if settled is None or restarts > _MAX_RESTARTS:
             raise ValueError(
                 f"the values of {name} do not settle: a cycle of states may pay without end or "

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.kernels.sums import total
 
 
@@ -65,7 +64,3 @@ class Findings(NamedTuple):
 def is_bad_chance(probabilities: jax.Array) -> jax.Array:
     """`[...]` for probabilities `[outcome, ...]`."""
     return ~(abs(total(jnp.where(probabilities < 0, jnp.nan, probabilities)) - 1) <= TOLERANCE)
-
-
-def is_bad_mover(mover: jax.Array, players: int) -> jax.Array:
-    return (mover != TERMINAL) & ((mover < CHANCE) | (mover >= players))

@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.defaults import MAX_DEPTH
+from jaxcfr.search.checks import check_count, checked_roots, checked_view
 from jaxcfr.search.findings import is_bad_chance
 from jaxcfr.search.lookahead import (
     MAX_REPEATS,
@@ -21,7 +22,6 @@ from jaxcfr.search.lookahead import (
     average_search,
     stacked,
 )
-from jaxcfr.search.pure import check_count, checked_roots, checked_view
 from jaxcfr.specs import call
 from jaxcfr.statements import statement
 
@@ -61,15 +61,13 @@ def search_hidden(
             roots = jax.vmap(states)(jax.random.split(key, draws))
         elif draws is None:
             belief = _belief(len(states), probabilities)
-            roots, weights = (
-                stacked([states[i] for i in np.flatnonzero(belief).tolist()]),
-                belief[belief > 0],
-            )
+            roots = stacked(rules, [states[i] for i in np.flatnonzero(belief).tolist()])
+            weights = belief[belief > 0]
         else:
             drawn = jax.random.choice(
                 key, len(states), (draws,), p=_belief(len(states), probabilities)
             )
-            roots = stacked([states[i] for i in drawn.tolist()])
+            roots = stacked(rules, [states[i] for i in drawn.tolist()])
         roots = checked_roots(rules, roots)
         _check_alike(rules, roots)
         return average_search(view, roots, weights, depth, given)

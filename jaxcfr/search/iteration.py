@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxcfr.compiling.decisions import Floats
+from jaxcfr.kernels.options import ONE_CORE
 from jaxcfr.kernels.sums import materialise, put, take
 from jaxcfr.search.backup import average, choose
 from jaxcfr.search.plan import BLOCK, Group, Plan
@@ -19,10 +20,9 @@ ROUNDING = 8 * float(np.finfo(float).eps)  # a smaller relative change is noise
 
 _SWEEPS_PER_CALL = 50
 _WINDOW, _PROGRESS = 20, 0.99  # a change that shrinks less in so many calls has stalled
-_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
-def settle(plan: Plan, values: Floats, residual: float, patient: bool = True) -> Floats | None:
+def converge(plan: Plan, values: Floats, residual: float, patient: bool = True) -> Floats | None:
     """Sweep each layer until no value changes by more than `residual`; None if that stalls.
 
     Args:
@@ -33,7 +33,7 @@ def settle(plan: Plan, values: Floats, residual: float, patient: bool = True) ->
     if len(values) == 2 and _are_opposed(values) and (rewards is None or _are_opposed(rewards)):
         # The second player's values are the negatives of the first's, which halves the work.
         decisions = plan.decisions._replace(rewards=None if rewards is None else rewards[:, :1])
-        first = settle(plan._replace(decisions=decisions), values[:1], residual, patient)
+        first = converge(plan._replace(decisions=decisions), values[:1], residual, patient)
         return None if first is None else np.concatenate([first, 0 - first])
     with jax.enable_x64(True):
         groups = jax.device_put((plan.decisions, plan.chances))
@@ -57,7 +57,7 @@ def settle(plan: Plan, values: Floats, residual: float, patient: bool = True) ->
         return np.stack(columns)
 
 
-@functools.partial(jax.jit, donate_argnums=0, compiler_options=_OPTIONS)
+@functools.partial(jax.jit, donate_argnums=0, compiler_options=ONE_CORE)
 def _sweeps(
     values: tuple[jax.Array, ...],
     groups: tuple[Group, Group],

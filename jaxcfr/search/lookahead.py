@@ -12,15 +12,17 @@ import numpy.typing as npt
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.defaults import MAX_DEPTH
 from jaxcfr.search.backup import choose
-from jaxcfr.search.limits import search_within_limits
-from jaxcfr.search.pure import (
-    MAX_BYTES,
+from jaxcfr.search.checks import (
     check_count,
+    check_limits,
     checked_pruning,
     checked_roots,
     checked_view,
+    state_parts,
     with_keys,
 )
+from jaxcfr.search.limits import search_within_limits
+from jaxcfr.search.pure import MAX_BYTES
 from jaxcfr.search.views import View
 from jaxcfr.specs import call
 from jaxcfr.statements import statement
@@ -58,6 +60,7 @@ class Options:
     def __post_init__(self) -> None:
         check_count("seed", self.seed, 0, 2**63 - 1)
         check_count("repeats", self.repeats, 2, MAX_REPEATS)
+        check_limits(self.max_nodes, self.max_bytes)
 
 
 def search(game: Any, depth: int, root: Any = None, **options: Any) -> Lookahead:
@@ -68,7 +71,7 @@ def search(game: Any, depth: int, root: Any = None, **options: Any) -> Lookahead
         root: the state to search, by default the initial one.
         options: those of `expectimax`, but for `key` and `max_chances`. With `samples`, `repeats`
             (8) independent searches are drawn from `seed` (0) and averaged, and their spread gives
-            the standard error. `max_nodes` is 1e10 by default, or 1e8 with pruning.
+            the standard error. `max_nodes` is 1e10 by default, or 1e9 with pruning.
 
     Raises:
         ValueError: if the game hides information, its rules are inconsistent, a value lies outside
@@ -78,7 +81,7 @@ def search(game: Any, depth: int, root: Any = None, **options: Any) -> Lookahead
     given = call("search", Options, options)
     with jax.enable_x64(True):
         view = checked_view(rules, given.evaluate, given.params, given.samples)
-        roots = checked_roots(rules, stacked([rules.initial() if root is None else root]))
+        roots = checked_roots(rules, stacked(rules, [rules.initial() if root is None else root]))
         if jax.eval_shape(appearance, rules, roots)[2] is not None:
             raise ValueError(
                 f"{name} has hidden information, which a search would see. Solve it with CFR, or "
@@ -93,8 +96,10 @@ def appearance(rules: ArrayRules, roots: Any) -> Any:
     return jax.vmap(lambda s: (rules.player(s), rules.legal(s), rules.infoset(s)))(roots)
 
 
-def stacked(states: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *states)
+def stacked(rules: ArrayRules, states: Sequence[Any]) -> Any:
+    structure = jax.tree.structure(jax.eval_shape(type(rules).initial, rules))
+    parts = zip(*(state_parts(structure, state) for state in states), strict=True)
+    return jax.tree.unflatten(structure, map(np.stack, parts))
 
 
 def average_search(

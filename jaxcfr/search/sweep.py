@@ -24,9 +24,7 @@ class Backed(NamedTuple):
 
     values: Data  # [player]: at the root
     move_values: Data  # [move, player]: after each of the root's actions or outcomes
-    best: (
-        Data  # [decision]: the best action's place, at each of the table's nodes where players move
-    )
+    best: Data  # [decision]: the best action's place, at each node where a player moves
 
 
 @jax.tree_util.register_dataclass
@@ -40,9 +38,7 @@ class Sweep:
 
     mover: Data  # [block, node]
     children: Data  # [block, child, node]: slots
-    weights: (
-        Data  # [block, child, node]: 0 for no child, 1 for a plain one, or 2 + chance's outcome
-    )
+    weights: Data  # likewise: 0 for no child, 1 for a plain one, or 2 + chance's outcome
     top: Data  # [1 + move]: the slots of the root and its children
     decisions: Data  # [decision]: places in the flattened blocks
     relays: Data  # [block * node]: the place of its first relay, or -1

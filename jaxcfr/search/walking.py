@@ -18,11 +18,14 @@ from jaxcfr.defaults import MAX_DEPTH, MAX_HISTORIES
 from jaxcfr.game import Game
 from jaxcfr.holdem.spot import Spot
 from jaxcfr.normal.game import NormalForm
+from jaxcfr.search.checks import check_count, check_positive, hidden_information, shared_infoset
 from jaxcfr.search.sweep import chance_moves, plan_sweep
-from jaxcfr.search.trees import back_up, hidden_information
+from jaxcfr.search.tables import run_sweep
 from jaxcfr.statements import statement
 
 Evaluate = Callable[[Any], Sequence[float]]
+
+_REMEDY = "Set a smaller --depth, or a larger --max-histories"
 
 
 class Walked(NamedTuple):
@@ -62,10 +65,10 @@ def search_tree(
     Raises:
         ValueError: if information is hidden, or the search is estimated to pass the limit.
     """
-    if depth is not None and (not isinstance(depth, int | np.integer) or depth < 1):
-        raise ValueError(f"depth must be a whole number of at least 1, not {depth!r}")
-    if max_histories is not None and not max_histories >= 1:
-        raise ValueError(f"max_histories must be at least 1, not {max_histories}")
+    if depth is not None:
+        check_count("depth", depth, 1, MAX_DEPTH)
+    if max_histories is not None:
+        check_positive("max_histories", max_histories, finite=False)
     name, root = statement(game)
     with contextlib.ExitStack() as stack:
         if is_openspiel_game(game := root.get_game() if hasattr(root, "get_game") else root):
@@ -81,7 +84,7 @@ def search_tree(
         evaluate = evaluate or (lambda state: [0.0] * rules.num_players)
         table, payoffs, exact = _walk(rules, name, depth or MAX_DEPTH + 1, evaluate, limit)
         names = _first_moves(rules)
-    backed = back_up(plan_sweep(table), payoffs, table.probability[chance_moves(table)])
+    backed = run_sweep(plan_sweep(table), payoffs, table.probability[chance_moves(table)])
     return Walked(
         values=np.asarray(backed.values),
         action=names[int(backed.best[0])] if table.mover[0] >= 0 else None,
@@ -97,24 +100,17 @@ def _check_kind(root: Any, name: str) -> None:
     if isinstance(root, ArrayRules):
         raise ValueError(f"{name} is stated as array rules: use search or solve_states")
     if isinstance(root, NormalForm):
-        raise _hidden(name, "its players move at once")
+        raise hidden_information(name, "its players move at once")
     if isinstance(root, Spot) or hasattr(root, "pair_weights"):
-        raise _hidden(name, "its players have private hands")
+        raise hidden_information(name, "its players have private hands")
 
 
 def _check_openspiel(game: Any, name: str) -> None:
     kind = game.get_type()
     if kind.dynamics == kind.Dynamics.SIMULTANEOUS:
-        raise _hidden(name, "its players move at once")
+        raise hidden_information(name, "its players move at once")
     if kind.information != kind.Information.PERFECT_INFORMATION:
-        raise _hidden(name, "OpenSpiel lists it as imperfect")
-
-
-def _hidden(name: str, reason: str) -> ValueError:
-    return ValueError(
-        f"{name} has hidden information: {reason}. "
-        "A search needs perfect information; solve this game by CFR"
-    )
+        raise hidden_information(name, "OpenSpiel lists it as imperfect")
 
 
 def _first_moves(rules: Rules) -> Sequence[str]:
@@ -132,6 +128,7 @@ def _walk(
     rows, probabilities, payoffs = array("i"), array("d"), array("d")
     ends, histories, next_check, depth_check, exact = 0, 1, 0, LONG_LINE, True
     bounded = _bounded(rules, decisions)
+    label = name if decisions > MAX_DEPTH else f"{name} to a depth of {decisions}"
     # OpenSpiel says itself whether anything is hidden.
     has_infosets = rules.openspiel is None and hasattr(rules.root, "infoset")
     seen: dict[tuple[int, Hashable], Any] = {}
@@ -162,31 +159,18 @@ def _walk(
             if has_infosets and len(moves) > 1:
                 _check_known(seen, name, mover, rules.infoset(state, mover), state)
         elif mover == SIMULTANEOUS:
-            raise _hidden(name, "its players move at once")
+            raise hidden_information(name, "its players move at once")
         else:
             raise unknown_player(mover, state, len(players))
         rows.extend((depth, mover, len(moves), 0, 0))
         if (histories := histories + len(moves)) > next_check:
-            next_check = _check_size(bounded, name, histories, limit)
+            next_check = check_size(bounded, label, histories, limit, _REMEDY)
         stack += [(child_of(state, move), depth + 1, left, odds) for move, odds in reversed(moves)]
 
     values = np.frombuffer(payoffs).reshape(ends, -1)
     for row in values[~np.isfinite(values).all(axis=1)][:1].tolist():
         raise ValueError(f"payoffs and evaluations must not be NaN or infinite, but one is {row}")
     return Histories.from_preorder(rows, probabilities, []), values, exact
-
-
-def _check_size(bounded: Rules, name: str, histories: int, limit: int) -> int:
-    """`check_size`, with a search's remedy in place of `load`'s."""
-    depth = bounded.root[1]
-    label = name if depth > MAX_DEPTH else f"{name} to a depth of {depth}"
-    try:
-        return check_size(bounded, label, histories, limit)
-    except ValueError as error:
-        cause, remedy, _ = str(error).partition("Raise it with --max-histories")
-        if not remedy:
-            raise
-        raise ValueError(f"{cause}Set a smaller --depth, or a larger --max-histories") from None
 
 
 def _check_known(seen: dict[Any, Any], name: str, mover: int, key: Hashable, state: Any) -> None:
@@ -200,7 +184,7 @@ def _check_known(seen: dict[Any, Any], name: str, mover: int, key: Hashable, sta
     with contextlib.suppress(ValueError):  # states that hold arrays do not compare
         if other is state or other == state:
             return
-    raise hidden_information(name, mover, key)
+    raise shared_infoset(name, mover, key)
 
 
 def _bounded(rules: Rules, decisions: int) -> Rules:

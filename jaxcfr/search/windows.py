@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcfr.compiling.conforming import is_bad_mover
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.kernels.sums import put
 from jaxcfr.search.backup import average
-from jaxcfr.search.findings import TOLERANCE, Fault, is_bad_chance, is_bad_mover
+from jaxcfr.search.findings import TOLERANCE, Fault, is_bad_chance
 from jaxcfr.search.lanes import Sizes
 from jaxcfr.search.views import View
 

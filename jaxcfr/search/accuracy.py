@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Bools, Floats, Ints
 from jaxcfr.search.backup import choose
-from jaxcfr.search.iteration import settle
+from jaxcfr.search.iteration import converge
 from jaxcfr.search.plan import Plan, blank_values
 from jaxcfr.search.states import components
 
@@ -48,7 +48,7 @@ def choices(plan: Plan, values: Floats) -> Choices:
 
 
 def judge(plan: Plan, values: Floats, residual: float, tolerance: float) -> Verdict:
-    """The error of values that `settle` gave, or any number above the tolerance if it is."""
+    """The error of values that `converge` gave, or any number above the tolerance if it is."""
     found = choices(plan, values)
     residual = max(residual, found.residual(found.best))
     margin = 3 * min(tolerance, 1_000 * residual)
@@ -100,7 +100,7 @@ def _most_moves(plan: Plan, near: Bools, label: Ints, patient: bool = True) -> f
     legal = np.pad(near, ((0, 0), (0, len(groups[0].mover) - near.shape[1])))
     decisions = groups[0]._replace(mover=0 * groups[0].mover, weights=legal)
     counting = plan._replace(decisions=decisions, chances=groups[1])
-    moves = settle(counting, blank_values(plan, 1), _ROUGH if label.max() < 0 else _FINE, patient)
+    moves = converge(counting, blank_values(plan, 1), _ROUGH if label.max() < 0 else _FINE, patient)
     return math.inf if moves is None else float(moves.max()) / (1 - _ROUGH)
 
 
