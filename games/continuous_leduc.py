@@ -38,6 +38,13 @@ class ContinuousLeduc(NamedTuple):
         return "continuous_leduc"
 
     @property
+    def note(self) -> str:
+        return (
+            "measured against the abstraction's bet sizes only; "
+            "for the full game use jaxcfr.betting.continuous_exploitability"
+        )
+
+    @property
     def num_players(self) -> int:
         return 2
 
@@ -108,7 +115,7 @@ def continuous_leduc(
     elif branch is not None:
         raise ValueError("give either branch or sizes, not both")
     fractions = sorted({_legal(positive("a size", size)) for size in listed("sizes", sizes)})
-    ranks, suits = whole("ranks", ranks, 1, 1_000), whole("suits", suits, 1, 4)
+    ranks, suits = whole("ranks", ranks, 1, 13), whole("suits", suits, 1, 4)
     if ranks * suits < 3:
         raise ValueError(f"{ranks * suits} cards are too few for 2 players and a board")
     # The table's one size only marks where a bet is allowed.

@@ -1,9 +1,9 @@
+from .continuous import continuous_exploitability as continuous_exploitability
 from .growing import saef as saef
 from .growth import Growth as Growth
 from .lifting import lift as lift
 from .lifting import lifted_exploitability as lifted_exploitability
 from .menus import BettingState as BettingState
 from .menus import restrict as restrict
-from .responder import continuous_exploitability as continuous_exploitability
 from .translation import threshold as threshold
 from .translation import translate as translate

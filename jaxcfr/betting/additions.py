@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxcfr.betting.learning import Sums
 from jaxcfr.betting.nodes import FOLD
-from jaxcfr.betting.trees import BetTree, Copies, Stakes
+from jaxcfr.betting.stakes import Stakes
+from jaxcfr.betting.trees import BetTree, Copies
 from jaxcfr.compiling.decisions import Floats, Ints
 
 
@@ -82,13 +83,11 @@ def choose(
     weight = 2 - 1 / max(sums[0].average[0, 0], 1)
     models, sizes = [], []
     for player, own in enumerate(sums):
-        transfer, largest = (
-            _Transfer(game, sums, player),
-            tree.over_siblings(np.maximum, own.regrets),
-        )
-        largest = largest.clip(0)
+        transfer = _Transfer(game, sums, player)
+        largest = tree.over_siblings(np.maximum, own.regrets).clip(0)
         bets = tree.moves[(tree.mover[tree.moves] == player) & (tree.size[tree.moves] > 0)]
         nodes, first = np.unique(tree.parent[bets], return_index=True)
+        # Each [node, candidate], and then [node, candidate, hand].
         low, high, share = tree.neighbours(nodes, candidates, bets[first])
         below, above = transfer.regrets(low, candidates), transfer.regrets(high, candidates)
         mixed = above + share[..., None] * (below - above)
@@ -101,8 +100,7 @@ def choose(
         conceded = [(x[best] - largest[nodes]).clip(0).sum(axis=1) for x in (below, above)]
         model = np.where(conceded[0] <= conceded[1], low[best], high[best])
         gain, cost, regret = gains[best], game.copy_costs[model], largest.sum()
-        worthy = factor * regret * (size + cost) < (regret + weight * gain) * size
-        for k in sorted(np.flatnonzero(worthy), key=lambda k: -gain[k] / cost[k]):
+        for k in np.argsort(-gain / cost, kind="stable")[: np.count_nonzero(gain)]:
             if factor * regret * (size + cost[k]) < (regret + weight * gain[k]) * size:
                 models.append(model[k])
                 sizes.append(candidates[best[1][k]])

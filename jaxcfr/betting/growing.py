@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from jaxcfr.betting.additions import Abstraction, Enlarged, by_transfer, choose, discounted
+from jaxcfr.betting.continuous import GRID, FullGame, Grid, grid_sizes, stackless_rules
 from jaxcfr.betting.growth import Growth
 from jaxcfr.betting.learning import Rooms, Sums
 from jaxcfr.betting.nodes import stated_nodes
 from jaxcfr.betting.recovery import Recovery
-from jaxcfr.betting.responder import GRID, FullGame, Grid, grid_sizes, stackless_rules
-from jaxcfr.betting.trees import BetTree, read_stakes
+from jaxcfr.betting.stakes import read_stakes
+from jaxcfr.betting.trees import BetTree
 from jaxcfr.solvers.settings import check_number
 from jaxcfr.specs import unknown
 
@@ -38,7 +39,7 @@ def saef(
     """Run CFR from a coarse abstraction, adding bets wherever their regret repays their size.
 
     This is the simultaneous abstraction and equilibrium finding of Brown and Sandholm (2015), with
-    alternating updates in float64. It stops at the first limit, or with none after 1,000 iterations.
+    alternating updates in float64. It stops at the first limit, by default 1,000 iterations.
 
     Args:
         game: a zero-sum `BettingState` with no stacks, its spec, or its compiled game. The sizes
@@ -48,7 +49,7 @@ def saef(
         factor: above 1, it holds back bets that would gain little.
         initialise: new regrets come from a `"recovery"` game, or by `"transfer"` from a sibling.
         candidates: the sizes that may be added, as a number or a list like `grid`.
-        grid: the responder's sizes for the result's exploitability; see `continuous_exploitability`.
+        grid: the responder's sizes for the result's exploitability, as a number or a list.
         check_every: iterations between looks for bets; by default 5% of those done, and at least 5.
         callback: called with the run so far before each look. Returning True ends the run.
     """
@@ -66,7 +67,8 @@ def saef(
     run = _Run(game, candidates, grid)
 
     def affordable() -> float:
-        return min(last - run.iterations, (budget - run.touched) // max(run.game.costs.sum(), 1))
+        each = max(run.game.costs.sum(), 1)
+        return float(min(last - run.iterations, np.floor((budget - run.touched) / each)))
 
     while (left := affordable()) > 0 and run.busy < allowed:
         interval = check_every or max(_LEAST_INTERVAL, int(_INTERVAL_SHARE * run.iterations))
@@ -88,6 +90,7 @@ class _Run:
         self.grid = grid_sizes("grid", grid, root.bet_range)
         self.full = FullGame.of(self.rules)
         tree, nodes = BetTree.of(stated_nodes(root))
+        self.full.responses(tree, np.union1d(self.grid, self.candidates))  # refuse before the run
         self.game = Abstraction(tree, read_stakes(name, tree, nodes))
         self.sums = Sums.zeros(tree, self.game.stakes)
         self.rooms = Rooms()
@@ -133,6 +136,15 @@ class _Run:
         self.seconds["jit"] = self.rooms.jit_seconds
 
     def result(self) -> Growth:
-        counts = self.iterations, round(self.touched), self.additions, len(self.rooms.compiled)
-        sources = self.rules, self.full, self.grid, self.game.tree, self.sums
-        return Growth(*counts, dict(self.seconds), *sources)
+        return Growth(
+            iterations=self.iterations,
+            nodes_touched=round(self.touched),
+            additions=self.additions,
+            compilations=len(self.rooms.compiled),
+            seconds=dict(self.seconds),
+            _rules=self.rules,
+            _full=self.full,
+            _grid=self.grid,
+            _tree=self.game.tree,
+            _sums=self.sums,
+        )

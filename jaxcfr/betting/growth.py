@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxcfr.betting.continuous import FullGame, numbered
 from jaxcfr.betting.learning import Sums
 from jaxcfr.betting.menus import Restricted
-from jaxcfr.betting.responder import FullGame, numbered
 from jaxcfr.betting.trees import BetTree
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
@@ -54,7 +54,7 @@ class Growth:
 
     @property
     def decisions(self) -> int:
-        """The public decision points of the abstraction."""
+        """The public decision points of the abstraction, counted on each board."""
         return int((self._tree.player >= 0).sum())
 
     @functools.cached_property

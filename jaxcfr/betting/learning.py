@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcfr.betting.room import Outgrown, Placed, Room
-from jaxcfr.betting.trees import BetTree, Stakes
+from jaxcfr.betting.stakes import Stakes
+from jaxcfr.betting.trees import BetTree
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.kernels.payoff import Payoff
 from jaxcfr.kernels.stages import Seat, Stage
@@ -95,8 +96,8 @@ class Loaded:
         self._tree, self._placed, seats = tree, placed, []
         for player, (seat, _) in enumerate(placed):
             other = placed[1 - player].seat
-            reach = np.ones(other.sequence.shape + other.treeplex.hands)
-            bonus = np.zeros(seat.sequence.shape + seat.treeplex.hands)
+            reach: Floats = np.ones(other.sequence.shape + other.treeplex.hands)
+            bonus: Floats = np.zeros(seat.sequence.shape + seat.treeplex.hands)
             if entry:
                 reach = entry[1 - player].reach[other.sequence]
                 bonus = entry[player].bonus[seat.sequence]

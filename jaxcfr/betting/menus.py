@@ -1,6 +1,7 @@
 """How a game states its bets, and action abstraction: the same game with a menu of a few sizes."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -50,6 +51,10 @@ class Restricted(NamedTuple):
         sizes = menu if callable(menu) else legal_sizes(menu, root.bet_range)
         return cls(root.inner if isinstance(root, cls) else root, sizes, root.bet_range)
 
+    @property
+    def note(self) -> str:
+        return "measured against the abstraction's bet sizes only, and not in the full game"
+
     def actions(self, player: int) -> list[Hashable]:
         offered = self.inner.actions(player)
         others = [action for action in offered if not self.inner.fraction(action)]
@@ -84,7 +89,7 @@ def restrict(game: Any, sizes: Menu) -> Game:
         if isinstance(rules, Spot):
             raise ValueError("a spot needs a list of sizes; for finer choices set its bets")
         return load(Statement(f"{name} with chosen bets", Restricted.of(rules, sizes)))
-    sizes = fractions(sizes)
+    sizes = legal_sizes(sizes, (0, math.inf))
     name = f"{name or 'the spot'} with bets of {', '.join(f'{100 * x:.4g}%' for x in sizes)}"
     if isinstance(rules, Spot):
         shares = [f"{100 * size:.10f}%" for size in sizes]

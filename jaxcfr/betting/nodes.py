@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxcfr.betting.menus import betting_rules
 from jaxcfr.compiling.decisions import Ints
-from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.compiling.rules import CHANCE, TERMINAL, python_rules
+from jaxcfr.compiling.size import check_size
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.holdem.outline import SpotOutline
 from jaxcfr.holdem.plan import Plan
@@ -15,6 +16,7 @@ from jaxcfr.holdem.plan import Plan
 FOLD = -1.0  # as a size, so that sizes put a fold first, then the check or call, then the bets
 
 _ONE_BOARD = np.zeros(1, int)
+_MAX_UNCOMPILED = 2_000_000  # nodes
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -47,7 +49,7 @@ def stated_nodes(root: Any, tree: Outline | None = None) -> Node:
     players = tree.players if tree else ()
     firsts = [dict(zip(p.infosets, p.first.tolist(), strict=True)) for p in players]
     top, seen = Node(state=root), set()
-    stack = [top]
+    stack, count, next_check = [top], 1, 0
     while stack:
         node = stack.pop()
         state = node.state
@@ -67,6 +69,9 @@ def stated_nodes(root: Any, tree: Outline | None = None) -> Node:
             node.rows = firsts[player][name] + order[None] if tree else None
         node.children = [Node(state=state.child(move)) for move in moves]
         stack += node.children
+        if (count := count + len(moves)) > next_check and tree is None:
+            limit = _MAX_UNCOMPILED, "Use fewer bet sizes, or fewer raises"
+            next_check = check_size(python_rules(root), "the betting tree", count, *limit)
     return top
 
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from jaxcfr.betting.additions import Enlarged
 from jaxcfr.betting.learning import Entry, Rooms, Sums
-from jaxcfr.betting.trees import BetTree, Stakes
+from jaxcfr.betting.stakes import Stakes
+from jaxcfr.betting.trees import BetTree
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 
-# A short run credits the new bet with the other player's first blunders, and a long one costs more
-# than it improves.
-_ITERATIONS = 500, 2_000
+# A shorter run would credit the new bet with the other player's first blunders.
+_LEAST_ITERATIONS = 300
 
 
 class Recovery:
@@ -32,7 +32,7 @@ class Recovery:
         ]
         # As many iterations as chance and the other player have brought play here.
         visits = np.choose(1 - tree.player[nodes], meetings).max()
-        self.iterations = int(np.clip(math.ceil(visits), *_ITERATIONS))
+        self.iterations = max(math.ceil(visits), _LEAST_ITERATIONS)
         choices = 2 * np.array(matrices.shape[1:])[tree.player[nodes]].sum()  # a stop and its value
         self.touched = self.iterations * float(step.new.costs[len(tree) :].sum() + choices)
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcfr.betting.trees import BetTree, Stakes
+from jaxcfr.betting.stakes import Stakes
+from jaxcfr.betting.trees import BetTree
 from jaxcfr.compiling.decisions import Decisions, Ints
 from jaxcfr.compiling.padding import Placement, index_array, rank_within
 from jaxcfr.compiling.treeplexes import lay_out_treeplex
@@ -97,7 +98,7 @@ class Room:
         count = self._length(("chunks", player), int(chunks.sum()), wanted)
         place = (np.cumsum(chunks) - chunks)[kind] * _CHUNK + rank_within(kind)
         # The last chunk stays zero, for padding to read.
-        scales, others = np.zeros((2, count + 1, _CHUNK))
+        scales, others = np.zeros((count + 1, _CHUNK)), np.zeros((count + 1, _CHUNK), int)
         scales.flat[place], others.flat[place] = stakes.amount[paying], slots[1 - player][paying]
         rank = rank_within(own)
         most = int(rank.max(initial=0)) + 1

@@ -14,7 +14,7 @@ def translate(
 ) -> dict[float, float]:
     """The sizes that a bet is read as, each with its probability.
 
-    A bet x between neighbours A < B is read as A with probability (B - x)(1 + A) / ((B - A)(1 + x)).
+    Between neighbours A < B, a bet x is read as A with probability (B - x)(1 + A)/((B - A)(1 + x)).
     Beyond the sizes it is read as the nearest. Include 0 to let it be read as a check or call.
 
     Args:

@@ -1,0 +1,169 @@
+"""SAEF's steps against the engine, and whole runs against games solved with every size."""
+
+import numpy as np
+import pytest
+from jaxcfr.games.continuous_leduc import continuous_leduc
+from test_bet_sizes import Street
+from test_transformations import gpu_hazards
+
+import jaxcfr
+from jaxcfr import betting
+from jaxcfr.betting import additions, growing, learning
+from jaxcfr.betting.recovery import Recovery
+
+START, SIZES = Street((0.1, 2.0)), (0.1, 0.3, 0.6, 1.0, 2.0)
+
+
+@pytest.fixture(autouse=True)
+def shared_rooms(monkeypatch, rooms=learning.Rooms()):  # noqa: B008
+    """Runs reuse each other's padded shapes, and so their compilations."""
+    monkeypatch.setattr(growing, "Rooms", lambda: rooms)
+    return rooms
+
+
+@pytest.fixture
+def run():
+    """A run of 200 iterations with no addition yet."""
+    run = growing._Run(START, SIZES, SIZES)
+    run.advance(200)
+    return run
+
+
+def adding(run, size, model=2.0):
+    """Add a first bet for each player."""
+    tree = run.game.tree
+    nodes = 0, tree.child_of_size(0)[0]
+    models = np.flatnonzero(np.isin(tree.parent, nodes) & (tree.size == model))
+    return additions.Enlarged.of(run.game, additions.Choice(models, np.full(2, size)))
+
+
+def test_without_additions_it_is_the_engines_cfr():
+    grown, solved = (
+        betting.saef(START, 23, factor=1e9, check_every=23),
+        jaxcfr.solve(START, "cfr", 23),
+    )
+    assert grown.additions == 0 and grown.nodes_touched == solved.nodes_touched
+    pieces = betting.saef(START, 23, factor=1e9)
+    assert pieces.nodes_touched > solved.nodes_touched  # the checks are work too
+    for player, rows in solved.policy.to_dict().items():
+        found = pieces.policy.to_dict()[player]
+        assert all(found[name] == pytest.approx(row, abs=1e-9) for name, row in rows.items())
+
+
+@pytest.mark.parametrize("recover", [False, True])
+def test_an_addition_discounts_the_past_and_has_never_been_played(run, recover):
+    step, old = adding(run, 0.6), len(run.game.tree)
+    new = (
+        Recovery(step, run.sums).run(run.rooms)
+        if recover
+        else additions.by_transfer(step, run.sums)
+    )
+    after = additions.discounted(step, run.sums, new)
+
+    def squares(regrets):
+        return (regrets.clip(0) ** 2).sum()
+
+    totals = [
+        squares(own.regrets) + squares(more.regrets)
+        for own, more in zip(run.sums, new, strict=True)
+    ]
+    w = min(1 - squares(more.regrets[:2]) / total for more, total in zip(new, totals, strict=True))
+    assert 0 < w < 1
+    for player, (before, own) in enumerate(zip(run.sums, after, strict=True)):
+        np.testing.assert_allclose(np.array(own)[:, :old], w * np.array(before), atol=1e-12)
+        gaining, facing = (side[:, 0] > 0 for side in step.sides(player))
+        assert gaining[player] and not own.average[old:][gaining].any()
+        # The other player's average is a plan: each infoset's moves add up to the move before it.
+        tree = step.new.tree
+        nodes = np.unique(tree.parent[old:][facing])
+        mass = tree.over_siblings(np.add, own.average)[nodes]
+        np.testing.assert_allclose(mass, own.average[tree.last_moves[player, nodes]], atol=1e-9)
+
+
+def test_transferred_regrets_are_those_of_playing_the_same_moves_for_the_new_pot(run):
+    # The first iteration is uniform whatever the sizes, so it can be played at either.
+    first, other = growing._Run(START, SIZES, SIZES), growing._Run(START, SIZES, SIZES)
+    tree, step = first.game.tree, adding(first, 0.6)
+    sizes = tree.size.copy()
+    sizes[step.choice.models[0]] = 0.6
+    moved = additions.Abstraction(type(tree)(tree.player, tree.parent, sizes), first.game.stakes)
+    other.loaded = other.rooms.load(moved.tree, moved.payoffs)
+    first.advance(1), other.advance(1)
+    # Only the second player's first average is what the first player's values were made from.
+    found, own = additions.by_transfer(step, first.sums)[0], step.copies.addition == 0
+    expected = (other.sums[0].regrets + other.sums[0].values)[step.copies.source[own]]
+    np.testing.assert_allclose((found.regrets + found.values)[own], expected, atol=1e-12)
+
+
+def test_a_recovery_game_concedes_no_more_than_the_other_player_must(run):
+    """A copy of an existing bet can be met as that bet is, so it has next to no regret."""
+    run.advance(2_000)
+    new = Recovery(adding(run, 2.0 - 1e-9), run.sums).run(run.rooms)
+    assert max(own.regrets[:2].max() for own in new) < 0.01 * run.iterations
+    new = Recovery(adding(run, 0.6), run.sums).run(run.rooms)
+    assert all(np.isfinite(array).all() for own in new for array in own)
+
+
+@pytest.mark.parametrize("initialise", ["recovery", "transfer"])
+def test_it_approaches_the_game_with_every_size_while_its_start_stalls(initialise):
+    full = jaxcfr.load(Street(SIZES))
+    grown = betting.saef(START, 20_000, initialise=initialise, candidates=SIZES, grid=SIZES)
+    stalled = betting.lifted_exploitability(full, jaxcfr.solve(START, "cfr", 20_000).policy)
+    assert grown.exploitability < 0.1 * stalled
+    assert grown.exploitability == pytest.approx(betting.lifted_exploitability(full, grown.policy))
+    value = jaxcfr.expected_values(full, betting.lift(full, grown.policy))[0]
+    assert value == pytest.approx(jaxcfr.solve_exact(full).values[0], abs=0.1 * stalled)
+    assert set(grown.sizes[0][""]) <= set(SIZES)
+
+
+def test_a_run_on_continuous_leduc_reports_its_real_policy(shared_rooms):
+    seen, before = [], len(shared_rooms.compiled)
+    grown = betting.saef(continuous_leduc(), work=4e6, grid=5, callback=seen.append)
+    assert 3.5e6 < grown.nodes_touched <= 4e6
+    assert grown.additions > 10 * (grown.compilations - before)
+    assert grown.decisions == sum(len(player.infosets) for player in grown.game.tree.players)
+    assert grown.exploitability == pytest.approx(
+        betting.continuous_exploitability(grown.policy, grid=5)
+    )
+    assert seen[0].decisions == 560 and seen[0].exploitability > grown.exploitability
+
+
+def test_limits_end_a_run():
+    assert betting.saef(START, 0).iterations == betting.saef(START, work=1).iterations == 0
+    assert betting.saef(START, time_limit=0).iterations == 0
+    assert (
+        betting.saef(START, callback=lambda run: run.iterations >= 12, check_every=4).iterations
+        == 12
+    )
+
+
+def test_the_iteration_lowers_cleanly_for_cuda(run, x64):
+    seats = run.loaded.seats
+    sums = [np.zeros((3, *seat.sequence.shape, *seat.treeplex.hands)) for seat in seats]
+    assert gpu_hazards(learning.iterate, seats, sums, 3) == set()
+
+
+@pytest.mark.parametrize(
+    ("game", "options", "message"),
+    [
+        ("leduc", {}, "leduc does not state its bets"),
+        (Street((1.0,), 6), {}, "in proportion to the pot"),
+        (Street((3.0,)), {}, "a bet of 3"),
+        (START, {"candidates": [0.01]}, "a bet of 0.01"),
+        (START, {"factor": 0.5}, "factor must"),
+        (START, {"work": -1}, "work must"),
+        (START, {"initialise": "warm"}, "'warm'"),
+    ],
+)
+def test_bad_input_is_named(game, options, message):
+    with pytest.raises(ValueError, match=message):
+        betting.saef(game, **options)
+
+
+@pytest.mark.slow
+def test_it_ends_below_the_fixed_abstractions():
+    grown = betting.saef(continuous_leduc(), work=2e9)
+    for branch in (2, 3, 5):
+        each = jaxcfr.solve(continuous_leduc(branch), "cfr", 1)
+        solved = jaxcfr.solve(each.game, "cfr", grown.nodes_touched // each.nodes_touched)
+        assert grown.exploitability < betting.continuous_exploitability(solved.policy)
