@@ -71,7 +71,7 @@ def exact_regrets(game):
 def test_mean_sampled_regrets_are_the_exact_ones(load, spec, scheme, baseline):
     factory = getattr(jaxcfr, f"mccfr_{scheme}")
     solver = factory(Frozen(), batch=700, baseline=baseline, alternating=False)
-    assert_agree(*moments(load(spec), solver, 300), exact_regrets(load(spec)))
+    assert_agree(*moments(load(spec), solver, 700), exact_regrets(load(spec)))
 
 
 @pytest.mark.slow
