@@ -1,4 +1,4 @@
-"""Draw regret matching on [[1, 0], [0, 2]]: the current strategy cycles, and the average settles."""
+"""Draw regret matching on [[1, 0], [0, 2]], where play cycles and its average settles."""
 
 import numpy as np
 from figures import Panel, arguments, by_iteration, draw

@@ -133,11 +133,11 @@ class _Side:
                 jax.tree.map(c.gather, x) for c, x in zip(self.columns, arrays, strict=True)
             )
 
-        sums: Any = (
-            np.where(self.old_slot < 0, 0, x[self.old_slot])
-            for x in (learner.plan, learner.average)
-        )  # type: ignore[index]
+        def by_slot(array: Any) -> Any:
+            return np.where(self.old_slot < 0, 0, array[self.old_slot])
+
         lean = (ledger.lean() for ledger in learner.memory)
+        sums = by_slot(learner.plan), by_slot(learner.average)
         return Learner(blocks(lean), blocks(learner.strategy), *sums)
 
     def scatter(self, whole: Learner, part: Learner, count: int, settled: float) -> Learner:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcfr.evaluation.pure import nash_conv, policy_reader
@@ -129,7 +130,7 @@ def _estimate(solver: Solver, game: Game, cold: SolverState, policy: Policy) -> 
         return state, nash_conv(game, solver.policy(game, state))
 
     _, measured = lax.scan(run, cold, jnp.array([_EARLY, _LATE - _EARLY]))
-    tiny = jnp.finfo(measured.dtype).tiny
+    tiny = np.finfo(measured.dtype).tiny
     early, late, given = jnp.log(jnp.append(measured, nash_conv(game, policy)).clip(tiny))
     power = jnp.clip((early - late) / jnp.log(_LATE / _EARLY), 0.5, 1)
     return jnp.clip(_LATE * jnp.exp((late - given) / power), 1, _MOST_ITERATIONS)
