@@ -1,7 +1,11 @@
+from . import abstraction as abstraction
+from . import betting as betting
+from . import formats as formats
 from . import holdem as holdem
 from . import normal as normal
 from . import pure as pure
 from . import search as search
+from .abstraction.games import abstract as abstract
 from .catalogue import game_names as game_names
 from .compiling.array_rules import ArrayRules as ArrayRules
 from .compiling.rules import CHANCE as CHANCE
@@ -20,8 +24,15 @@ from .files.policies import export_policy as export_policy
 from .files.policies import load_policy as load_policy
 from .game import Game as Game
 from .loading import load as load
+from .matches.driver import Match as Match
+from .matches.driver import match as match
+from .matches.estimates import Estimate as Estimate
 from .policy import Policy as Policy
 from .policy import uniform_policy as uniform_policy
+from .resolving.driver import Resolution as Resolution
+from .resolving.driver import resolve as resolve
+from .resolving.gadgets import Gadget as Gadget
+from .resolving.gadgets import gadget as gadget
 from .running.driver import solve as solve
 from .running.result import Interrupted as Interrupted
 from .running.result import Result as Result
@@ -52,3 +63,4 @@ from .solvers.rules import Feedback as Feedback
 from .solvers.rules import Rule as Rule
 from .solvers.solver import Solver as Solver
 from .solvers.state import SolverState as SolverState
+from .solvers.warm import warm_start as warm_start

@@ -66,14 +66,14 @@ def test_info_games_and_exact():
     assert cli_json("evaluate leduc")["nash_conv"] == pytest.approx(4.747222)
     assert cli_json("solve kuhn --exact")["values"][0] == pytest.approx(-1 / 18)
     specs = {game["name"]: game["spec"] for game in cli_json("games")["games"]}
-    assert list(specs) == ["battleship", "goofspiel", "kuhn", "leduc", "liars_dice"]
+    assert list(specs) == jaxcfr.game_names() and {"kuhn", "pig", "blotto", "2048"} < set(specs)
     assert jaxcfr.load(specs["leduc"]).tree.histories == info["histories"]
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("solve poker", "Valid: battleship"),
+        ("solve poker", "Valid: 2048"),
         ("solve openspiel:poker", "leduc_poker"),
         ("info openspiel:chess", "--max-histories"),
         ("info leduc --max-histories 100", "too large"),

@@ -91,3 +91,29 @@ def test_it_lowers_cleanly_for_cuda():
 def test_refusals(load, spec, solver, message):
     with pytest.raises(ValueError, match=message):
         warm_start(solver, load(spec), jaxcfr.uniform_policy(load(spec)))
+
+
+def test_solve_starts_from_every_form_of_policy(kuhn, tmp_path):
+    rough = jaxcfr.solve(kuhn, "cfr+", 300, checkpoint=tmp_path / "run")
+    jaxcfr.export_policy(rough.policy, tmp_path / "policy.json")
+    forms = rough, rough.policy, rough.policy.to_dict(), tmp_path / "run", tmp_path / "policy.json"
+    results = [jaxcfr.solve(kuhn, iterations=20, warm_start=form) for form in forms]
+    assert [result.nash_conv for result in results] == pytest.approx([results[0].nash_conv] * 5)
+    assert results[0].iterations == 20 and results[0].nash_conv < 2 * rough.nash_conv
+
+    results[0].save(tmp_path / "warm")
+    resumed = jaxcfr.solve(kuhn, iterations=50, resume=tmp_path / "warm")
+    assert resumed.nash_conv == jaxcfr.solve(kuhn, iterations=50, warm_start=rough).nash_conv
+
+
+def test_solve_refuses_what_it_cannot_start_from(kuhn, load):
+    rough, table = jaxcfr.solve(kuhn, "cfr", 5), load("matching_pennies")
+    for game, options, message in [
+        (table, {"warm_start": rough}, "another game: kuhn, not matching_pennies"),
+        (table, {"warm_start": rough.policy}, "another game, kuhn"),
+        (kuhn, {"warm_start": rough, "warm_iterations": 10**8}, "can stand for at most"),
+        (kuhn, {"warm_start": rough, "resume": rough}, "cannot do both"),
+        (kuhn, {"warm_iterations": 5}, "needs a policy"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            jaxcfr.solve(game, **options)

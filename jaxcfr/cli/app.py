@@ -14,8 +14,10 @@ import typer
 import jaxcfr
 from jaxcfr import specs
 from jaxcfr.catalogue import game_factory, game_names
+from jaxcfr.cli.match import match
 from jaxcfr.cli.nash import nash
 from jaxcfr.cli.options import Current, Json, MaxBytes, MaxHistories, PolicyFile, Spec
+from jaxcfr.cli.resolve import resolve
 from jaxcfr.cli.search import search
 from jaxcfr.cli.terminal import measurements, print_table, report, say
 from jaxcfr.defaults import DEFAULT_ALGORITHM, DEFAULT_ITERATIONS, SAVE_EVERY
@@ -65,6 +67,12 @@ def solve(
     out: Annotated[Path | None, typer.Option(help="Save a checkpoint to this file.")] = None,
     save_every: Annotated[float, typer.Option(help="Seconds between saves.")] = SAVE_EVERY,
     resume: Annotated[Path | None, typer.Option(help="Go on from this checkpoint.")] = None,
+    warm_start: Annotated[
+        Path | None, typer.Option(help="Start cfr from this checkpoint or JSON policy.")
+    ] = None,
+    warm_iterations: Annotated[
+        int | None, typer.Option(help="How many that policy stands for.  [default: an estimate]")
+    ] = None,
     export: Annotated[Path | None, typer.Option(help="Write the policy: .json or .csv.")] = None,
     plot: Annotated[
         Path | None, typer.Option(help="Draw the convergence: .png, .svg, .pdf.")
@@ -89,6 +97,8 @@ def solve(
         "check_every": check_every,
         "seed": seed,
         "tree": tree,
+        "warm_start": warm_start,
+        "warm_iterations": warm_iterations,
     }
     if exact:
         solving.solve_exactly(job, options)
@@ -223,6 +233,8 @@ def show(
 
 app.command()(nash)
 app.command()(search)
+app.command()(resolve)
+app.command()(match)
 
 
 def main() -> None:

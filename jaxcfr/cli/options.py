@@ -8,7 +8,8 @@ import typer
 Spec = Annotated[
     str,
     typer.Argument(
-        metavar="GAME", help="Such as 'leduc(ranks=5)', openspiel:liars_dice or spot.toml."
+        metavar="GAME",
+        help="Such as 'leduc(ranks=5)', openspiel:liars_dice, or a file: .toml, .efg, .nfg, .csv.",
     ),
 ]
 PolicyFile = Annotated[

@@ -8,7 +8,7 @@ import typer
 
 from jaxcfr.cli.match import Side, named_policy
 from jaxcfr.cli.options import Json, MaxBytes, MaxHistories, Spec
-from jaxcfr.defaults import DEFAULT_ITERATIONS, SAVE_EVERY
+from jaxcfr.defaults import DEFAULT_ITERATIONS
 
 
 class Method(enum.StrEnum):
@@ -60,7 +60,7 @@ def resolve(
     from jaxcfr.files.atomic import keep_previous
     from jaxcfr.resolving.driver import Resolution
     from jaxcfr.resolving.gadgets import gadget
-    from jaxcfr.running.driver import check_options
+    from jaxcfr.running.options import Options
 
     by_text = None if containing is None else lambda name: containing in name
     given: list[Any] = [way for way in (line, infoset, by_text) if way is not None]
@@ -68,7 +68,7 @@ def resolve(
         raise ValueError("name the subgame with one of --line, --infoset and --containing")
     if out and checkpoint and out.resolve() == checkpoint.resolve():
         raise ValueError(f"--out and --checkpoint would both write {out}")
-    check_options(algorithm, iterations, target, time_limit, dtype, None, SAVE_EVERY)
+    Options(algorithm, iterations, target, time_limit, dtype).checked()
     compiled, _ = Job(game, max_histories, max_bytes, out, resume, export, None, as_json).build()
     old = named_policy(compiled, blueprint)
     built = gadget(compiled, old, given[0], player, method.value)

@@ -21,7 +21,7 @@ from jaxcfr.files.atomic import check_writable
 from jaxcfr.files.plot import check_plot_path
 from jaxcfr.files.policies import check_export_path, is_checkpoint
 from jaxcfr.running import starting
-from jaxcfr.running.driver import check_options
+from jaxcfr.running.options import Options
 from jaxcfr.running.stopping import in_payoff_units
 
 
@@ -67,7 +67,7 @@ class Job:
 
 
 def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
-    check_options(**options)
+    Options(**options, resume=job.resume).checked()
     interrupted = False
     console = Console(stderr=True)
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")

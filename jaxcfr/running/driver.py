@@ -12,18 +12,16 @@ from jaxcfr.files.atomic import PathLike, check_writable, keep_previous
 from jaxcfr.game import Game
 from jaxcfr.running import starting
 from jaxcfr.running.engine import Engine
+from jaxcfr.running.options import Options
 from jaxcfr.running.result import Check, Interrupted, Result
 from jaxcfr.running.stopping import (
     Stopping,
     in_payoff_units,
     next_check,
-    parse_target,
 )
 from jaxcfr.running.treeless import TreelessEngine, TreelessResult
 from jaxcfr.sampling.solver import MonteCarlo
-from jaxcfr.solvers.algorithms import as_solver
 from jaxcfr.solvers.rules import Rule
-from jaxcfr.solvers.settings import check_flag, check_number
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.statements import Statement
 
@@ -50,6 +48,8 @@ def solve(
     checkpoint: PathLike | None = None,
     save_every: float | None = SAVE_EVERY,
     resume: starting.Resume = None,
+    warm_start: Any = None,
+    warm_iterations: int | None = None,
     seed: int | None = None,
     tree: bool | None = None,
 ) -> Result:
@@ -72,6 +72,8 @@ def solve(
             there already, and is not being resumed, is kept with `.previous` added to its name.
         resume: a checkpoint or an earlier result. Its algorithm and dtype carry on, but
             float32 may become float64.
+        warm_start: a policy in any form, a result or a file, to start plain CFR from.
+        warm_iterations: how many iterations that policy stands for; by default an estimate.
         seed: that of a sampling algorithm. The others draw nothing.
         tree: whether to compile array rules before sampling them; by default, unless they are too
             large. With no tree the result is a `TreelessResult`, and there can be no target.
@@ -79,20 +81,18 @@ def solve(
     Raises:
         Interrupted: on Ctrl-C, after saving. It holds the result so far.
     """
-    check_options(
-        algorithm, iterations, target, time_limit, dtype, check_every, save_every, seed, tree
-    )
+    limits = iterations, target, time_limit
+    origins = resume, warm_start, warm_iterations
+    options = Options(algorithm, *limits, dtype, check_every, save_every, seed, tree, *origins)
+    options = options.checked()
     if checkpoint is not None:
         check_writable(checkpoint)
     start = time.perf_counter()
-    built = starting.build(game, algorithm, resume, tree)
+    built = starting.build(game, options.algorithm, resume, tree)
     build_seconds = time.perf_counter() - start
 
-    options = algorithm, seed, dtype, resume, iterations, target, time_limit
     run = (
-        _with_tree(built.master, *options)
-        if isinstance(built, Game)
-        else _treeless(built, *options)
+        _with_tree(built.master, options) if isinstance(built, Game) else _treeless(built, options)
     )
     engine, stopping, checks, _ = run
     earlier_seconds = checks[-1].seconds if checks else 0.0
@@ -148,43 +148,25 @@ def solve(
         raise Interrupted(finish(check("the run was interrupted"))) from None
 
 
-def check_options(
-    algorithm: Any,
-    iterations: Any,
-    target: Any,
-    time_limit: Any,
-    dtype: Any,
-    check_every: Any,
-    save_every: Any,
-    seed: Any = None,
-    tree: Any = None,
-) -> None:
-    """Refuse bad options before the game is built."""
-    if algorithm is not None:
-        as_solver(algorithm)
-    check_number("iterations", iterations, least=0, whole=True)
-    check_number("target", parse_target(target)[0], least=0)
-    check_number("time_limit", time_limit, least=0)
-    check_number("check_every", check_every, least=1, whole=True)
-    check_number("save_every", save_every, least=0)
-    check_number("seed", seed, least=0, whole=True)
-    if tree is not None:
-        check_flag("tree", tree)
-    starting.precision(dtype)
-
-
-def _with_tree(
-    game: Game, algorithm: Any, seed: Any, dtype: Any, resume: Any, *limits: Any
-) -> _Run:
-    iterations, target, time_limit = limits
-    target = in_payoff_units(target, game.tree)
-    solver, precision, saved = starting.with_tree(game, algorithm, seed, dtype, target, resume)
+def _with_tree(game: Game, options: Options) -> _Run:
+    target = in_payoff_units(options.target, game.tree)
+    solver, precision, saved = starting.with_tree(
+        game, options.algorithm, options.seed, options.dtype, target, options.resume
+    )
     game.tree.check_dtype(precision)
     done, batch = saved.iterations if saved else 0, None
     if isinstance(solver, MonteCarlo):
         batch = solver.batch
-    stopping = Stopping(game.tree, precision, done, iterations, target, time_limit, batch)
+    limits = options.iterations, target, options.time_limit
+    stopping, start = Stopping(game.tree, precision, done, *limits, batch), time.perf_counter()
+    warming = {}
+    if options.warm_start is not None:
+        saved = starting.warmed(
+            game, solver, precision, options.warm_start, options.warm_iterations
+        )
+        warming["warm_start"] = time.perf_counter() - start
     engine = Engine(game, solver, precision, saved)
+    engine.seconds |= warming
     checks = _checks(saved.history.tolist() if saved else [])
 
     def result(record: Callable[[float, float], dict[str, Any]]) -> Result:
@@ -196,20 +178,18 @@ def _with_tree(
     return _Run(engine, stopping, checks, result)
 
 
-def _treeless(
-    stated: Statement, algorithm: Any, seed: Any, dtype: Any, resume: Any, *limits: Any
-) -> _Run:
-    iterations, target, time_limit = limits
-    if target is not None:
+def _treeless(stated: Statement, options: Options) -> _Run:
+    if options.target is not None:
         raise ValueError(
             f"{stated.name} is sampled with no tree, so no exploitability can be measured against "
             "a target: give iterations or a time limit"
         )
     solver, table, fingerprint, history = starting.without_tree(
-        stated, algorithm, seed, dtype, resume
+        stated, options.algorithm, options.seed, options.dtype, options.resume
     )
     precision = str(table.rows.reach.dtype)
-    stopping = Stopping(None, precision, int(table.iteration), iterations, None, time_limit)
+    limits = options.iterations, None, options.time_limit
+    stopping = Stopping(None, precision, int(table.iteration), *limits)
     engine = TreelessEngine(stated.rules, solver, table)
 
     def result(record: Callable[[float, float], dict[str, Any]]) -> Result:

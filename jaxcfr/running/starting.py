@@ -1,6 +1,7 @@
 """Where a run starts: with a tree or without one, with which solver, and from what saved state."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -9,17 +10,21 @@ import numpy as np
 
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.files.atomic import PathLike
-from jaxcfr.files.checkpoint import Checkpoint, continuing, is_treeless, read_checkpoint
+from jaxcfr.files.checkpoint import Checkpoint, continuing, describe, is_treeless, read_checkpoint
+from jaxcfr.files.policies import load_policy
 from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game
 from jaxcfr.loading import load
+from jaxcfr.policy import Policy, host_policy
 from jaxcfr.running.result import Result
 from jaxcfr.running.treeless import TreelessResult
 from jaxcfr.sampling import tables
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.sampling.survey import survey
 from jaxcfr.solvers.algorithms import as_solver
+from jaxcfr.solvers.portable import to_portable
 from jaxcfr.solvers.solver import Solver
+from jaxcfr.solvers.warm import warm_start
 from jaxcfr.statements import Statement, statement
 
 Resume: TypeAlias = PathLike | Result | TreelessResult | None
@@ -82,11 +87,7 @@ def with_tree(
         solver = as_solver(usual_algorithm if algorithm is None else algorithm)
         return _seeded(solver, seed), usual_dtype if dtype is None else precision(dtype), None
     if isinstance(resume, Result):
-        tree, other = game.tree, resume.game.tree
-        if not (tree.same_decisions(other) and tree.has_checksums(other.payoff_checksums)):
-            raise ValueError(
-                f"the result is from another game: {resume.game.name}, not {game.name}"
-            )
+        _check_same_game(game, resume)
         saved = resume.to_checkpoint()
     else:
         saved = read_checkpoint(resume, game.tree)
@@ -94,6 +95,29 @@ def with_tree(
     if dtype is None and game.tree.defaults(target)[1] != game.tree.defaults(None)[1]:
         dtype = "float64"
     return _resumed(saved.solver, algorithm, seed, resume), _no_coarser(saved.dtype, dtype), saved
+
+
+def warmed(game: Game, solver: Solver, dtype: str, start: Any, count: int | None) -> Checkpoint:
+    """The progress that a policy, a result or a file stands for."""
+    if isinstance(start, Result):
+        _check_same_game(game, start)
+        start = start.policy
+    elif isinstance(start, str | os.PathLike):
+        start = load_policy(game, start)
+    arrays = tuple(x.astype(dtype) for x in host_policy(game, start).probabilities)
+    with jax.enable_x64(True):
+        state, taken, _ = warm_start(solver, game, Policy(arrays, game.origin), count)
+        if count is not None and float(taken) < 0.999 * count:
+            raise ValueError(
+                f"this policy can stand for at most {int(taken):,} iterations, not {count:,}"
+            )
+    return Checkpoint(describe(solver), dtype, 0, to_portable(game, state), np.zeros((0, 4)), {})
+
+
+def _check_same_game(game: Game, result: Result) -> None:
+    tree, other = game.tree, result.game.tree
+    if not (tree.same_decisions(other) and tree.has_checksums(other.payoff_checksums)):
+        raise ValueError(f"the result is from another game: {result.game.name}, not {game.name}")
 
 
 def without_tree(

@@ -46,19 +46,19 @@ def warm_start(solver: Solver, game: Game, policy: Policy, iterations: Any = Non
         iterations: how many the policy stands for. By default it is read off a power law fitted to
             a short cold run. It is lowered if it would take the regrets past CFR's bound.
     """
-    check_warm_start(solver, game)
+    check_warm_start(solver)
+    require_constant_sum("a warm start", game)
     started: WarmStart = _warm_start(solver, with_gauges(game), policy, iterations)
     return started
 
 
-def check_warm_start(solver: Solver, game: Game) -> None:
+def check_warm_start(solver: Solver) -> None:
     uniform = isinstance(solver.gamma, jax.Array) or solver.gamma == 0
     if type(solver) is not Solver or type(solver.rule) is not RegretMatching or not uniform:
         raise ValueError(
             f"a warm start needs cfr or regret-matching with gamma=0, not {solver.name}: its "
             "theory covers plain CFR only, and other rules do better from a cold start or a resume"
         )
-    require_constant_sum("a warm start", game)
 
 
 def softened(values: jax.Array, strategy: Any, mask: jax.Array, radius: jax.Array) -> jax.Array:
