@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,9 @@ from jaxcfr.compiling.tree import Outline
 from jaxcfr.kernels.numbering import Numbering, Table
 from jaxcfr.kernels.stages import Stage
 from jaxcfr.origin import Origin, Source
+
+if TYPE_CHECKING:
+    from jaxcfr.abstraction.buckets import Buckets
 
 
 @jax.tree_util.register_dataclass
@@ -31,8 +34,8 @@ class Game:
     aids: dict[str, Any] = dataclasses.field(default_factory=dict)  # see `having`
 
     @classmethod
-    def compiled(cls, tree: Outline, layout: Layout) -> "Game":
-        return cls._of(Source(tree, layout))
+    def compiled(cls, tree: Outline, layout: Layout, buckets: "Buckets | None" = None) -> "Game":
+        return cls._of(Source(tree, layout, buckets=buckets))
 
     @classmethod
     def _of(cls, source: Source) -> "Game":
@@ -60,6 +63,11 @@ class Game:
     @property
     def tree(self) -> Outline:
         return self.origin.source.tree
+
+    @property
+    def buckets(self) -> "Buckets | None":
+        """Which infosets share their play, in a game from `jaxcfr.abstract`."""
+        return self.origin.source.buckets
 
     @property
     def name(self) -> str:
@@ -104,6 +112,8 @@ class Game:
         The result has the same shapes for all payoffs, since its layout keeps the zeros.
         """
         source = self.origin.source
+        if source.buckets is not None:
+            raise ValueError("new payoffs would lose the buckets: set them before jaxcfr.abstract")
         tree = source.tree.expanded
         if np.shape(payoffs) != tree.payoffs.shape:
             raise ValueError(
@@ -130,4 +140,5 @@ class Game:
 
     def __repr__(self) -> str:
         source = self.origin.find()
-        return f"Game({source.tree.name if source else '?'!r}, players={self.num_players})"
+        buckets = f", buckets={source.buckets.name!r}" if source and source.buckets else ""
+        return f"Game({source.tree.name if source else '?'!r}, players={self.num_players}{buckets})"

@@ -8,13 +8,16 @@ import dataclasses
 import functools
 import secrets
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from jaxcfr.compiling.layout import Layout, complete_layout
 from jaxcfr.compiling.tree import Outline
+
+if TYPE_CHECKING:
+    from jaxcfr.abstraction.buckets import Buckets
 
 
 @dataclasses.dataclass(eq=False)
@@ -25,6 +28,7 @@ class Source:
     layout: Layout | None  # None where payoffs were traced, so that only names are known
     stamp: bytes = dataclasses.field(default_factory=lambda: secrets.token_bytes(6))
     aids: dict[str, Any] = dataclasses.field(default_factory=dict)  # see `Game.having`
+    buckets: "Buckets | None" = None  # those that the layout's seats hold
 
     @functools.cached_property
     def complete(self) -> Layout:

@@ -1,7 +1,11 @@
-"""A solver's state on the host, in the tree's order of sequences and so free of any padding."""
+"""A solver's state on the host, in the tree's order of sequences and so free of any padding.
 
+Each infoset of a bucket gets a copy of the bucket's numbers.
+"""
+
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +14,17 @@ import numpy.typing as npt
 
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.game import Game
+from jaxcfr.kernels.buckets import Sharing
 from jaxcfr.kernels.stages import Seat
 from jaxcfr.policy import Policy
-from jaxcfr.solvers.state import Learner, SolverState, check_state, with_plans
+from jaxcfr.solvers.state import (
+    BUCKETS,
+    Learner,
+    SolverState,
+    check_state,
+    sharings,
+    with_plans,
+)
 
 
 class PortableLearner(NamedTuple):
@@ -36,6 +48,10 @@ class Unpadder:
         self.seats = [stage.seats[player] for stage in master.stages]
         self.slot = master.numberings[player].slot
         self.learners = [jax.device_get(learners[player]) for learners in state.learners]
+        self.hands = self.seats[0].treeplex.hands
+        self.sharing = sharings(master.stages, state.learners).get(player)
+        if self.sharing is not None:
+            self.seats, self.learners = [self.sharing.table], self.learners[:1]
 
     @property
     def average(self) -> Floats:
@@ -68,11 +84,10 @@ class Unpadder:
         return self._gather(arrays)
 
     def _gather(self, by_stage: Sequence[Any]) -> npt.NDArray[Any]:
-        hands = self.seats[0].treeplex.hands
-        gathered = np.zeros((len(self.slot), *hands), by_stage[0].dtype)
+        gathered = np.zeros((len(self.slot), *self.hands), by_stage[0].dtype)
         start = 0
-        for array in by_stage:
-            rows = array.reshape(-1, *hands)
+        for array in by_stage if self.sharing is None else _lifted(self.sharing, by_stage[0]):
+            rows = array.reshape(-1, *self.hands)
             inside = (max(start, 1) <= self.slot) & (self.slot < start + len(rows))
             gathered[inside] = rows[self.slot[inside] - start]
             start += len(rows)
@@ -90,9 +105,21 @@ def from_portable(
     game: Game, portable: Sequence[Portable], fresh: SolverState, iteration: int, tallies: Any
 ) -> SolverState:
     """Undo `to_portable`, given a new state of the same solver to supply the padding."""
+    _check_buckets(tallies, fresh.tallies)
+    stages, shared = game.master.stages, sharings(game.master.stages, fresh.learners)
+
+    def restore(index: int, player: int, blank: Learner) -> Learner:
+        saved = portable[player]
+        if player not in shared:
+            return _pad_learner(stages[index].seats[player], saved, blank)
+        if index:
+            return blank
+        flat = jax.tree.map(np.ravel, PortableLearner(saved.average, saved.strategy, saved.memory))
+        return _pad_learner(shared[player].table, flat, blank)
+
     learners = tuple(
-        tuple(map(_pad_learner, stage.seats, portable, jax.device_get(blanks)))
-        for stage, blanks in zip(game.master.stages, fresh.learners, strict=True)
+        tuple(restore(index, *pair) for pair in enumerate(jax.device_get(blanks)))
+        for index, blanks in enumerate(fresh.learners)
     )
     count: Any = np.asarray(iteration, fresh.iteration.dtype)
     state: SolverState = with_plans(game, jax.device_put(SolverState(learners, count, tallies)))
@@ -123,6 +150,23 @@ def regrets(game: Game, state: SolverState) -> dict[int, dict[str, dict[str, flo
     return portable_regrets(game, to_portable(game, state))
 
 
+def _lifted(sharing: Sharing, by_slot: npt.NDArray[Any]) -> Iterator[npt.NDArray[Any]]:
+    """Each stage's `[board, slot]` array, from one over the slots of the table."""
+    for stage in sharing.maps:
+        gathered = by_slot[stage.source]
+        yield gathered if stage.kind is None else gathered[stage.kind].swapaxes(-1, -2)
+
+
+def _check_buckets(saved: dict[str, Any], fresh: dict[str, Any]) -> None:
+    then, now = (
+        {key: np.asarray(x).tolist() for key, x in tallies.items() if key.startswith(BUCKETS)}
+        for tallies in (saved, fresh)
+    )
+    if then != now:
+        used = "no buckets" if not then else "other buckets" if now else "buckets"
+        raise ValueError(f"the run to resume used {used}: go on with the game as it was then")
+
+
 def _weights(saved: Portable) -> Floats:
     strategy = saved.strategy
     return saved.memory[0].clip(0) if strategy is None else strategy
@@ -147,13 +191,13 @@ def _pad_learner(seat: Seat, saved: Portable, blank: Learner) -> Learner:
         )
     average: Any = saved.average[seat.sequence].astype(blank.average.dtype)
     average[(seat.sequence == 0) & (np.arange(seat.sequence.shape[-1]) > 0)] = 0
-    return Learner(memory, strategy, blank.plan, average)
+    return dataclasses.replace(blank, memory=memory, strategy=strategy, average=average)
 
 
 def _pad(seat: Seat, by_sequence: npt.NDArray[Any], blanks: Sequence[Any]) -> tuple[Any, ...]:
     views = _views(seat, by_sequence[seat.sequence])
-    blocks = []
-    for values, blank, named in zip(views, blanks, _views(seat, seat.sequence > 0), strict=True):
+    blocks, is_named = [], np.asarray(seat.sequence) > 0
+    for values, blank, named in zip(views, blanks, _views(seat, is_named), strict=True):
         full = _with_all_axes(seat, blank)
         mask = named.reshape(named.shape + (1,) * len(seat.treeplex.hands))
         # A value per infoset was saved with each action, and a scalar with each infoset too.

@@ -10,18 +10,19 @@ from jaxcfr.game import Game
 from jaxcfr.gauges import with_gauges
 from jaxcfr.kernels.stages import Play, Site
 from jaxcfr.kernels.sums import take
-from jaxcfr.kernels.treeplex import down, expectation, maximum, up
+from jaxcfr.kernels.treeplex import Treeplex, down, expectation, maximum, up
 from jaxcfr.solvers.rules import Feedback, Rule
 from jaxcfr.solvers.settings import check_flag, static
 from jaxcfr.solvers.solver import Solver
-from jaxcfr.solvers.state import Learner, Learners, SolverState
+from jaxcfr.solvers.state import BucketLearner, Learner, Learners, SolverState, over_boards
 from jaxcfr.solvers.sweeps import Clock, Turn, keep_playing, learn, sweep
 
 
 class BestResponding(Solver):
     """CFR-BR: the learner always faces an exact best response to its current strategy.
 
-    Johanson, Bard, Burch and Bowling, 2012. The responder splits ties evenly.
+    Johanson, Bard, Burch and Bowling, 2012. The responder splits ties evenly. In an abstracted
+    game only the learner keeps to the buckets.
 
     Attributes:
         seat: the one player who learns, while the other's policy is the mean of its responses.
@@ -41,6 +42,9 @@ class BestResponding(Solver):
     def nodes_touched(self, game: Game, state: SolverState) -> jax.Array:
         return len(self.turns(game)) * super().nodes_touched(game, state)
 
+    def uses_buckets(self, player: int) -> bool:
+        return self.seat in (None, player)
+
     def turns(self, game: Game) -> list[list[int]]:
         return [[0], [1]] if self.seat is None else [[self.seat]]
 
@@ -50,7 +54,7 @@ class BestResponding(Solver):
             return values.entries, learn(_Greedy(), clock, turn, values)
 
         other = 1 - players[0]
-        _, facing = sweep(game.stages, [other], learners, respond)
+        _, facing = sweep(game.stages, [other], _set_free(game, learners, other), respond)
         learned = super().update(game, clock, players, facing)
         if self.seat is not None:
             return learned
@@ -58,6 +62,22 @@ class BestResponding(Solver):
             (old[0], new[1]) if other == 0 else (new[0], old[1])
             for old, new in zip(learners, learned, strict=True)
         )
+
+
+def _set_free(game: Game, learners: Learners, player: int) -> Learners:
+    """The learners, with room for this one to play differently at every infoset."""
+    if not isinstance(learners[0][player], BucketLearner):
+        return learners
+    dtype = learners[0][0].average.dtype
+
+    def blank(treeplex: Treeplex) -> Learner:
+        zeros = jnp.zeros((treeplex.num_slots, *treeplex.hands), dtype)
+        return Learner((None,) * len(treeplex.blocks), treeplex.split(zeros), None, zeros)
+
+    return tuple(
+        (*old[:player], over_boards(stage.seats[player], dtype, blank), *old[player + 1 :])
+        for stage, old in zip(game.stages, learners, strict=True)
+    )
 
 
 class _Greedy(Rule):

@@ -8,12 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxcfr.game import Game
+from jaxcfr.kernels.buckets import SharingSeat
 from jaxcfr.kernels.treeplex import Treeplex, expectation, up
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.counting import nodes_per_iteration
+from jaxcfr.solvers.ledger import Drowsy
 from jaxcfr.solvers.rules import Feedback, Rule, value_at
 from jaxcfr.solvers.settings import Hyperparameter, Settings, check_flag, check_hyperparameter
 from jaxcfr.solvers.state import (
+    BUCKETS,
+    BucketLearner,
     Learner,
     Learners,
     SolverState,
@@ -82,7 +86,7 @@ class Solver(Settings):
         """The sequences and payoff entries that the iterations so far have visited."""
         if "touched" in state.tallies:
             return state.tallies["touched"]
-        return state.iteration * nodes_per_iteration(game)
+        return jnp.multiply(state.iteration, nodes_per_iteration(game))
 
     def policy(self, game: Game, state: SolverState) -> Policy:
         """The average policy: the one that converges."""
@@ -96,6 +100,15 @@ class Solver(Settings):
 
     def first_tallies(self, game: Game) -> dict[str, jax.Array]:
         return {}
+
+    def uses_buckets(self, player: int) -> bool:
+        """Whether a player keeps to the buckets of an abstracted game."""
+        if isinstance(self.rule, Drowsy):
+            raise ValueError(
+                f"{self.name} cannot use buckets: it prunes and catches up infoset by infoset, "
+                "while those in a bucket share their regrets. Use cfr or cfr+"
+            )
+        return True
 
     def iterate(self, game: Game, state: SolverState) -> SolverState:
         clock, learners = self.clock(state), state.learners
@@ -145,10 +158,17 @@ def _init(solver: Solver, game: Game, dtype: Any) -> SolverState:
             average=jnp.zeros((treeplex.num_slots, *treeplex.hands), dtype),
         )
 
-    learners = tuple(
-        tuple(over_boards(seat, dtype, learner) for seat in stage.seats) for stage in game.stages
-    )
-    state = SolverState(learners, jnp.zeros((), int), solver.first_tallies(game))
+    by_player, tallies = [], solver.first_tallies(game)
+    for player, seat in enumerate(game.stages[0].seats):
+        if isinstance(seat, SharingSeat) and solver.uses_buckets(player):
+            table = BucketLearner(**vars(learner(seat.sharing.table.treeplex)))
+            nothing = BucketLearner((), None, None, table.average[:0])
+            by_player.append([table] + [nothing] * (len(game.stages) - 1))
+            # So that a checkpoint can tell which buckets it was made with.
+            tallies = tallies | {f"{BUCKETS}{player}": jnp.asarray(seat.sharing.digest)}
+        else:
+            by_player.append([over_boards(s.seats[player], dtype, learner) for s in game.stages])
+    state = SolverState(tuple(zip(*by_player, strict=True)), jnp.zeros((), int), tallies)
     planned: SolverState = with_plans(game, state)
     return planned
 
@@ -178,4 +198,5 @@ def _first_memory(rule: Rule, zeros: jax.Array) -> Any:
 @jax.jit
 def _step(solver: Solver, game: Game, state: SolverState) -> SolverState:
     check_state(game, state)
-    return solver.iterate(game, state)
+    after = solver.iterate(game, state)
+    return dataclasses.replace(after, tallies=state.tallies | after.tallies)

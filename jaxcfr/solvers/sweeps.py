@@ -1,5 +1,6 @@
 """One pass of a solver through a game, which every full-width method is made of."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,11 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxcfr.kernels.buckets import Cells, Sharing
 from jaxcfr.kernels.stages import Play, Report, Site, Stage, on_board, traverse
-from jaxcfr.kernels.sums import materialise
+from jaxcfr.kernels.sums import materialise, take
 from jaxcfr.kernels.treeplex import Blocks, Treeplex, Values, down
 from jaxcfr.solvers.rules import Feedback, Rule
-from jaxcfr.solvers.state import Learner, Learners
+from jaxcfr.solvers.state import BucketLearner, Learner, Learners, sharings
+
+_NO_BUCKETS = "this method sets the state of each infoset by itself, so it cannot use buckets"
 
 
 class Clock(NamedTuple):
@@ -34,6 +38,16 @@ class Turn(NamedTuple):
         return self.site.treeplexes[self.player]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Member(Learner):
+    """A site's view of a player with buckets. Of the rule's state it has only the first array.
+
+    The rule runs once the whole sweep has been summed, so `learn` only leaves its arguments here.
+    """
+
+    lesson: tuple[Rule, Clock, Values] | None = None
+
+
 def keep_playing(site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:
     """Play the current strategy."""
     strategy = learner.current(site.treeplexes[player])
@@ -49,14 +63,19 @@ def sweep(
     update: Callable[[Turn], tuple[jax.Array, Learner]],
     play: Callable[[Site, int, Learner], tuple[Play, Learner]] = keep_playing,
 ) -> tuple[list[Report], Learners]:
-    """Let everyone play, and update some players.
+    """Let everyone play, and update some players. One with buckets can only `learn`.
 
     Args:
         update: gives the values of the entries, and the new learner.
         play: gives a play, and the learner, in which it may take notes.
     """
+    dtype = learners[0][0].average.dtype
+    pools = {p: _Pool(sharing, learners[0][p]) for p, sharing in sharings(stages, learners).items()}
 
-    def begin(site: Site, player: int, learners: Learners) -> tuple[Play, Learner, Learners]:
+    def begin(site: Site, player: int, carry: Any) -> tuple[Play, Learner, Any]:
+        learners, sums = carry
+        if player in pools:
+            return *play(site, player, pools[player].member(site, player)), carry
         learner = on_board(learners[site.stage][player], site.board)
         if site.board is not None:
             # These are read many times, and the average only once.
@@ -65,37 +84,102 @@ def sweep(
         played, noted = play(site, player, learner)
         if noted is not learner and player not in players:
             learners = _with(learners, site, player, noted)
-        return played, noted, learners
+        return played, noted, (learners, sums)
 
     def finish(
-        site: Site, player: int, played: Play, learner: Learner, immediate: jax.Array, learners: Any
-    ) -> tuple[jax.Array, Learners]:
-        entries, learner = update(Turn(site, player, learner, played, immediate))
-        return entries, _with(learners, site, player, learner)
+        site: Site, player: int, played: Play, learner: Learner, immediate: jax.Array, carry: Any
+    ) -> tuple[jax.Array, Any]:
+        learners, sums = carry
+        entries, learner = update(turn := Turn(site, player, learner, played, immediate))
+        if player in pools:
+            return entries, (
+                learners,
+                sums | {player: pools[player].add(sums[player], turn, learner)},
+            )
+        return entries, (_with(learners, site, player, learner), sums)
 
-    return traverse(stages, players, learners[0][0].average.dtype, learners, begin, finish)
+    zeros = {p: [m.no_sums(dtype) for m in pools[p].sharing.maps] for p in players if p in pools}
+    reports, (learners, sums) = traverse(stages, players, dtype, (learners, zeros), begin, finish)
+    first = (pools[p].learned(sums[p]) if p in sums else old for p, old in enumerate(learners[0]))
+    return reports, (tuple(first), *learners[1:])
 
 
 def learn(rule: Rule, clock: Clock, turn: Turn, values: Values) -> Learner:
     """Add the play to the average, and let the rule choose the next strategy."""
-    learner, played = turn.learner, turn.played
-    seen = values.actions, values.infosets, played.strategy
-    update = functools.partial(_update, rule, clock.t)
-    updates = turn.treeplex.per_infoset(update, learner.memory, *seen)
-    weights, memory = tuple(w for w, _ in updates), tuple(m for _, m in updates)
-    average = learner.average * clock.decay + played.plan * clock.weight
-    return adopt(turn, weights, memory, average)
+    if isinstance(turn.learner, _Member):
+        return dataclasses.replace(turn.learner, lesson=(rule, clock, values))
+    return _learn(rule, clock, turn.treeplex, turn.learner, turn.played, values)
 
 
 def adopt(turn: Turn, weights: Blocks, memory: tuple[Any, ...], average: jax.Array) -> Learner:
     """The learner who plays in proportion to these weights."""
-    if turn.learner.strategy is None:
+    if isinstance(turn.learner, _Member):
+        raise ValueError(_NO_BUCKETS)
+    return _adopt(turn.treeplex, turn.learner, weights, memory, average)
+
+
+class _Pool:
+    """One player's buckets during one sweep."""
+
+    def __init__(self, sharing: Sharing, learner: Learner) -> None:
+        self.sharing, self.learner, self.table = sharing, learner, sharing.table.treeplex
+        self.strategy = materialise(learner.current(self.table))
+        regrets = tuple(
+            next((x for x in jax.tree.leaves(memory)[:1] if x.shape == like.shape), 0 * like)
+            for memory, like in zip(learner.memory, self.strategy, strict=True)
+        )
+        self.gathered = [sharing.gather(x, learner.average.dtype) for x in (regrets, self.strategy)]
+
+    def member(self, site: Site, player: int) -> _Member:
+        treeplex, stage = site.treeplexes[player], self.sharing.maps[site.stage]
+        regrets, strategy = (
+            treeplex.split(stage.on_site(x[site.stage], site.board)) for x in self.gathered
+        )
+        return _Member(regrets, treeplex.obey(strategy), None, self.learner.average[:0])
+
+    def add(self, sums: list[jax.Array], turn: Turn, member: Learner) -> list[jax.Array]:
+        if not isinstance(member, _Member) or member.lesson is None:
+            raise ValueError(_NO_BUCKETS)
+        self.rule, self.clock, values = member.lesson
+        reach = tuple(take(turn.played.plan, block.parent) for block in turn.treeplex.blocks)
+        cells = Cells(values.actions, values.infosets, reach).unlocked(turn.treeplex)
+        index = turn.site.stage
+        added = self.sharing.maps[index].add(sums[index], turn.site, cells)
+        return [*sums[:index], added, *sums[index + 1 :]]
+
+    def learned(self, sums: list[jax.Array]) -> BucketLearner:
+        dtype = self.learner.average.dtype
+        cells = Cells.split(self.table, self.sharing.table.payoff(sums, None, dtype))
+        plan = tuple(
+            p * reach[:, None] for p, reach in zip(self.strategy, cells.reach, strict=True)
+        )
+        played = Play(self.strategy, self.table.join(plan, dtype))
+        values = Values(cells.actions, cells.infosets, played.plan[:0])
+        after = _learn(self.rule, self.clock, self.table, self.learner, played, values)
+        return BucketLearner(**vars(after))
+
+
+def _learn(
+    rule: Rule, clock: Clock, treeplex: Treeplex, learner: Learner, played: Play, values: Values
+) -> Learner:
+    seen = values.actions, values.infosets, played.strategy
+    update = functools.partial(_update, rule, clock.t)
+    updates = treeplex.per_infoset(update, learner.memory, *seen)
+    weights, memory = tuple(w for w, _ in updates), tuple(m for _, m in updates)
+    average = learner.average * clock.decay + played.plan * clock.weight
+    return _adopt(treeplex, learner, weights, memory, average)
+
+
+def _adopt(
+    treeplex: Treeplex, old: Learner, weights: Blocks, memory: tuple[Any, ...], average: jax.Array
+) -> Learner:
+    if old.strategy is None:
         return Learner(materialise(memory), None, None, average)
     # Normalising reads the weights twice, and both reads must round alike. With every read of the
     # old strategy and plan finished here, XLA can also overwrite them instead of copying.
     weights, memory, average = materialise((weights, memory, average))
-    strategy, plan = materialise(turn.treeplex.normalise(weights)), turn.learner.plan
-    plan = None if plan is None else down(turn.treeplex, strategy, plan)
+    strategy = materialise(treeplex.normalise(weights))
+    plan = None if old.plan is None else down(treeplex, strategy, old.plan)
     return Learner(memory, strategy, plan, average)
 
 

@@ -1,0 +1,210 @@
+"""A card game with its betting left out: the boards of each round, and who wins on the last."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcfr.abstraction.buckets import Partition, action_lists, jointly, possible
+from jaxcfr.compiling.decisions import Floats, Ints
+from jaxcfr.compiling.public import PublicTree
+from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.compiling.tree import Outline
+from jaxcfr.holdem.outline import SpotOutline
+from jaxcfr.holdem.plan import Plan
+from jaxcfr.holdem.showdowns import rankings
+from jaxcfr.kernels.cards import Ranking
+from jaxcfr.loading import load
+
+_NOISE = 1e-13  # of a running sum, as a share of its total
+
+
+class Round(NamedTuple):
+    parent: Ints  # [board]: among the boards of the round before. It never falls.
+    images: Ints  # [board, symmetry, hand]: sorted
+
+    def symmetric(self, sums: Floats) -> Floats:
+        """Sums over merged later boards as sums over real ones: the mean over a hand's images."""
+        boards = np.arange(len(sums))[:, None]
+        images = self.images.swapaxes(0, 1)
+        return np.asarray(sum(sums[boards, image] for image in images) / len(images))
+
+
+class Deals(NamedTuple):
+    """One player's view."""
+
+    rounds: list[Round]
+    chance: Floats  # [last board, hand]: of holding it there or on a board that it stands for
+    strength: Floats  # [last board, hand]: wins, and half of ties, against the other's range
+    line: Ints  # [infoset]: the betting so far, with the actions on offer
+    board: Ints  # [infoset]: numbered through all rounds
+
+    def collect(self, index: int, later: Floats) -> Floats:
+        """A round's sums, from `[board, hand, ...]` numbers of the next."""
+        starts = np.flatnonzero(np.diff(self.rounds[index + 1].parent, prepend=-1))
+        return self.rounds[index].symmetric(np.add.reduceat(later, starts))
+
+    def totals(self, last: Floats) -> list[Floats]:
+        """The sums in every round, from `[board, hand, ...]` numbers of the last."""
+        found = [last]
+        for index in reversed(range(len(self.rounds) - 1)):
+            found.insert(0, self.collect(index, found[0]))
+        return found
+
+    def tally(self, index: int, category: Ints, weight: Floats, size: int) -> Floats:
+        """A round's `[board, hand, category]` sums, from the next round's weights."""
+        boards, hands = len(self.rounds[index].parent), category.shape[1]
+        place = (self.rounds[index + 1].parent[:, None] * hands + np.arange(hands)) * size
+        sums = np.bincount((place + category).ravel(), weight.ravel(), boards * hands * size)
+        return self.rounds[index].symmetric(np.asarray(sums, float).reshape(boards, hands, size))
+
+    def expected_strengths(self) -> list[Floats]:
+        won, chance = self.totals(self.chance * self.strength), self.totals(self.chance)
+        return [share(*pair, otherwise=0.5) for pair in zip(won, chance, strict=True)]
+
+    def partition(self, labels: list[Ints]) -> Partition:
+        """The buckets for each round's `[board, hand]` labels."""
+        return Partition(self.line, self.board, np.concatenate(labels, dtype=np.int32))
+
+
+def hand_strengths(game: Any) -> list[Floats]:
+    """Per player, the expected hand strength at each of `game.infosets(player)`.
+
+    That is the chance to win at showdown, and half the chance to tie, against the other's starting
+    range and over the cards to come.
+    """
+    tree = load(game).master.tree
+    return [
+        np.concatenate(deals.expected_strengths())[deals.board][possible(decisions)]
+        for deals, decisions in zip(deals_of(tree), tree.players, strict=True)
+    ]
+
+
+def deals_of(tree: Outline) -> list[Deals]:
+    if isinstance(tree, SpotOutline):
+        return [spot_deals(tree.plan, p, river_ranking(tree.plan, p)) for p in (0, 1)]
+    if isinstance(tree, PublicTree):
+        return _public_deals(tree)
+    raise ValueError(
+        f"{tree.name} has no hand strengths: they need a hold'em spot, or a public tree with "
+        "private hands such as leduc. Use 'lossless', or buckets of your own"
+    )
+
+
+def share(part: Floats, whole: Floats, otherwise: float) -> Floats:
+    found: Floats = np.divide(
+        part, whole, out=np.full(part.shape, otherwise, float), where=whole > 0
+    )
+    return found
+
+
+def river_ranking(plan: Plan, player: int) -> Ranking:
+    own, other = plan.ranges[player], plan.ranges[1 - player]
+    return rankings(own, other, plan.streets[-1].boards, None, plan.num_symmetries)
+
+
+def showdowns(ranking: Ranking, weights: Floats) -> tuple[Floats, Floats]:
+    """`[board, hand]`: the weight of the other's hands that it can meet, and wins less losses.
+
+    Args:
+        weights: `[other's hand]` or `[board, other's hand]`.
+    """
+    weights = weights * np.asarray(ranking.others_live)
+    boards = np.arange(len(weights))[:, None]
+    running = np.pad(weights[boards, ranking.order].cumsum(axis=1), ((0, 0), (1, 0)))
+    bounds, ties = running[boards, ranking.bounds], np.asarray(ranking.ties)
+    # All hands, less those with either card, and the one with both again.
+    lists = np.full_like(ranking.twin, bounds.shape[1] - 2), *ranking.cards.swapaxes(0, 1)
+    mass, lead = weights[boards, ranking.twin], np.zeros(ranking.twin.shape)
+    for sign, name, equal in zip((1, -1, -1), lists, ties.transpose(1, 2, 0, 3), strict=True):
+        start, end = bounds[boards, name], bounds[boards, name + 1]
+        mass += sign * (end - start)
+        lead += sign * (running[boards, equal[0]] + running[boards, equal[1]] - start - end)
+    met = ranking.live & (mass > _NOISE * running[:, -1:])
+    return mass * met, lead * met
+
+
+def board_copies(plan: Plan) -> Floats:
+    """`[river, 1]`: how many real boards it stands for."""
+    copies = np.ones(1)
+    for street in plan.streets:
+        copies = np.array([copies[board.parent] * board.copies for board in street.boards])
+    return copies[:, None]
+
+
+def spot_deals(plan: Plan, player: int, ranking: Ranking) -> Deals:
+    own, other = plan.ranges[player], plan.ranges[1 - player]
+    rounds, lines, boards, num_lines, num_boards = [], [], [], 0, 0
+    for street in plan.streets:
+        parent = np.array([board.parent for board in street.boards]).clip(0)
+        rounds.append(Round(parent, own.orbits(street.boards, plan.num_symmetries)))
+        count = len(street.players[player].infosets)
+        lines.append(np.tile(num_lines + np.arange(count), len(parent)))
+        boards.append(np.repeat(num_boards + np.arange(len(parent)), count))
+        num_lines, num_boards = num_lines + count, num_boards + len(parent)
+    mass, lead = showdowns(ranking, other.weights)
+    chance, strength = board_copies(plan) * own.weights * mass, (1 + share(lead, mass, 0)) / 2
+    return Deals(rounds, chance, strength.clip(0, 1), np.concatenate(lines), np.concatenate(boards))
+
+
+def _public_deals(tree: PublicTree) -> list[Deals]:
+    """A board is the outcomes of chance so far, and a new round starts when it has grown."""
+    table = tree.history_table
+    movers, outcomes = table.mover.tolist(), table.outcome.tolist()
+    first_child = table.first_child.tolist()
+    cards: list[tuple[int, ...]] = [()]
+    lines = [0]
+    known: dict[tuple[int, int], int] = {}
+    for node, parent in enumerate(table.parent[1:].tolist(), 1):
+        dealt = movers[parent] == CHANCE
+        cards.append(cards[parent] + (outcomes[node],) * dealt)
+        move = lines[parent], -1 if dealt else node - first_child[parent]
+        lines.append(known.setdefault(move, len(known) + 1))
+
+    depth = max(map(len, cards))
+    sizes = sorted({depth, *(len(cards[node]) for node in np.flatnonzero(table.mover >= 0))})
+    # A board that ends the game early is dealt blanks.
+    last = sorted(set(cards) - {board[:-1] for board in cards if board})
+    padded = [board + (-1,) * (depth - len(board)) for board in last]
+    by_round = [sorted({board[:size] for board in padded}) for size in sizes]
+    number = {board: i for i, board in enumerate(itertools.chain(*by_round))}
+    parents = [np.zeros(len(by_round[0]), int)]
+    for size, earlier, boards in zip(sizes, by_round, by_round[1:], strict=False):
+        parents.append(np.array([number[b[:size]] for b in boards]) - number[earlier[0]])
+
+    ends: dict[tuple[int, ...], list[int]] = {board: [] for board in last}
+    for node in np.flatnonzero(table.mover == TERMINAL).tolist():
+        ends.get(cards[node], []).append(table.index[node])
+    varies = np.ptp(tree.pool, axis=(1, 2)) > 0
+    margins = [_margins(tree, np.array(terminals), varies) for terminals in ends.values()]
+
+    found = []
+    for player, decisions in enumerate(tree.players):
+        nodes = np.flatnonzero(table.mover == player)[::-1]
+        node_of = np.zeros(len(decisions.width), int)
+        node_of[decisions.owner[table.index[nodes]]] = nodes
+        chance, lead = (np.array([both[i][player] for both in margins]) for i in (0, 1))
+        hands = np.arange(chance.shape[1])
+        rounds = [Round(parent, np.tile(hands, (len(parent), 1, 1))) for parent in parents]
+        line = jointly(np.array(lines)[node_of], action_lists(decisions))
+        board = np.array([number[cards[node]] for node in node_of], int)
+        strength = ((1 + share(lead, chance, 0)) / 2).clip(0, 1)
+        found.append(Deals(rounds, chance, strength, line, board))
+    return found
+
+
+def _margins(tree: PublicTree, terminals: Ints, varies: Any) -> tuple[list[Floats], list[Floats]]:
+    """Per player `[hand]`: the chance of one final board, and the wins less losses on it."""
+    chance = tree.pool[tree.chance[terminals[0]]]
+    shown = terminals[varies[tree.payoffs[terminals]].any(axis=1)]
+    scales = tree.scales[shown] / np.abs(tree.scales[shown]).max(axis=1, keepdims=True)
+    wins = [
+        chance * np.sign(s * tree.pool[int(u)] - t * tree.pool[int(v)])
+        for u, v, s, t in np.unique(np.hstack([tree.payoffs[shown], scales]), axis=0)
+    ] or [0 * chance]
+    if not all(np.array_equal(wins[0], other) for other in wins):
+        raise ValueError(
+            f"{tree.name} has no hand strengths, since which hand wins depends on the play. "
+            "Use 'lossless', or buckets of your own"
+        )
+    return [chance.sum(axis=1), chance.sum(axis=0)], [wins[0].sum(axis=1), -wins[0].sum(axis=0)]

@@ -1,0 +1,50 @@
+"""`abstract`: a game whose solvers keep to buckets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxcfr.abstraction.buckets import Buckets, Partition
+from jaxcfr.abstraction.given import given_partitions
+from jaxcfr.abstraction.methods import METHODS, Method, as_method
+from jaxcfr.abstraction.tables import lay_out_buckets
+from jaxcfr.compiling.layout import Layout
+from jaxcfr.game import Game
+from jaxcfr.kernels.buckets import SharingSeat
+from jaxcfr.kernels.stages import Seat, Stage
+from jaxcfr.loading import load
+
+
+def abstract(game: Any, buckets: Any) -> Game:
+    """The game with buckets, in place of any that it has.
+
+    A solver then keeps one set of regrets for each bucket. The rules are unchanged, so policies
+    cover every infoset and exploitability is that of the full game.
+
+    Args:
+        game: a compiled game, or anything that `load` takes.
+        buckets: a method of `jaxcfr.abstraction` or its spec, such as `"lossless"` or
+            `"strength(count=8)"`. Or a dict or function from infoset names to labels, where no
+            label or None leaves an infoset alone. Or for each player one of those, an array of
+            labels in the order of `game.infosets(player)`, or None for no buckets.
+    """
+    method: Any = as_method(buckets) if isinstance(buckets, str) else buckets
+    if any(method is factory for factory in METHODS.values()):
+        method = method()  # it would otherwise pass for a function of names
+    game = load(game).master
+    partitions: Sequence[Partition | None]
+    if isinstance(method, Method):
+        name, lossless, partitions = method.name, method.lossless, method.find(game)
+    else:
+        name, lossless, partitions = "given", False, given_partitions(game.tree, buckets)
+
+    (first, *later), seats, counts = game.stages, [], []
+    for player, (seat, partition) in enumerate(zip(first.seats, partitions, strict=True)):
+        sharing, count = None, game.tree.players[player].counts[0]
+        if partition is not None:
+            sharing, count = lay_out_buckets(game, player, partition)
+        parts = seat.treeplex, seat.payoff, seat.sequence, seat.locks
+        seats.append(Seat(*parts) if sharing is None else SharingSeat(*parts, sharing=sharing))
+        counts.append(count)
+    layout = Layout((Stage(tuple(seats), first.deal), *later), game.numberings)
+    found = Buckets(name, tuple(counts), lossless, game.tree.players, tuple(partitions))
+    return Game.compiled(game.tree, layout, found)

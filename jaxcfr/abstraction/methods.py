@@ -1,0 +1,111 @@
+"""The named ways to find buckets, and their specs."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from jaxcfr import specs
+from jaxcfr.abstraction import lossy
+from jaxcfr.abstraction.buckets import Partition
+from jaxcfr.abstraction.refinement import lossless_partitions
+from jaxcfr.game import Game
+from jaxcfr.solvers.settings import check_flag, check_number
+
+# Buckets in every round, or a list with an entry for each. "all" keeps every hand apart.
+Count: TypeAlias = int | str | Sequence[int | str]
+
+_MAX_BINS = _MAX_RESTARTS = 1_000
+
+
+class Method(NamedTuple):
+    """A way to find buckets, for `jaxcfr.abstract`."""
+
+    name: str  # its spec
+    find: Callable[[Game], Sequence[Partition | None]]
+    lossless: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def lossless() -> Method:
+    """Merge only infosets that no strategy gains by telling apart. It suits any game."""
+    return Method("lossless", lossless_partitions, lossless=True)
+
+
+def strength(
+    count: Count = 8, *, perfect_recall: bool = True, seed: int = 0, restarts: int = 4
+) -> Method:
+    """Cluster each round's hands by expected strength.
+
+    Args:
+        count: the most buckets in a round. With perfect recall, the most that each bucket of the
+            round before is split into.
+        perfect_recall: whether a player remembers their earlier buckets.
+        restarts: the runs of k-means, of which the best is kept.
+    """
+    return _lossy("strength", lossy.by_strength, count, perfect_recall, seed, restarts)
+
+
+def histogram(
+    count: Count = 8,
+    *,
+    perfect_recall: bool = True,
+    seed: int = 0,
+    restarts: int = 4,
+    bins: int = 50,
+) -> Method:
+    """As `strength`, by the earth mover's distance between histograms of final strength."""
+    bins = _whole("bins", bins, 2, _MAX_BINS)
+    describe = functools.partial(lossy.by_histogram, bins)
+    return _lossy("histogram", describe, count, perfect_recall, seed, restarts, bins=bins)
+
+
+def potential(
+    count: Count = 8, *, perfect_recall: bool = True, seed: int = 0, restarts: int = 4
+) -> Method:
+    """As `strength`, by the earth mover's distance between histograms of next round's buckets."""
+    return _lossy("potential", lossy.by_potential, count, perfect_recall, seed, restarts)
+
+
+METHODS: dict[str, Callable[..., Method]] = {
+    "lossless": lossless,
+    "strength": strength,
+    "histogram": histogram,
+    "potential": potential,
+}
+
+
+def as_method(spec: str) -> Method:
+    """The method for a spec such as `"strength(count=8)"`."""
+    name, arguments = specs.parse(spec)
+    if name.lower() not in METHODS:
+        raise specs.unknown("method of bucketing", name, METHODS)
+    return specs.call(name, METHODS[name.lower()], arguments)
+
+
+def _lossy(
+    name: str, describe: Any, count: Any, recall: bool, seed: int, restarts: int, **more: int
+) -> Method:
+    check_flag("perfect_recall", recall)
+    seed, restarts = _whole("seed", seed, 0), _whole("restarts", restarts, 1, _MAX_RESTARTS)
+    listed = isinstance(count, list | tuple)
+    counts = [
+        None if str(x) == "all" else _whole("count", x, 1) for x in (count if listed else [count])
+    ]
+    shown = ", ".join(str(x or "all") for x in counts)
+    settings = {"perfect_recall": str(recall).lower(), "seed": seed, "restarts": restarts, **more}
+    rest = "".join(f", {key}={value}" for key, value in settings.items())
+
+    def find(game: Game) -> list[Partition]:
+        wanted = counts if listed else counts[0]
+        return lossy.lossy_partitions(game.tree, describe, wanted, recall, restarts, seed)
+
+    return Method(f"{name}(count={f'[{shown}]' if listed else shown}{rest})", find)
+
+
+def _whole(name: str, value: Any, least: int, most: int = 2**63) -> int:
+    check_number(name, "None" if value is None else value, least, whole=True)
+    if value > most:
+        raise ValueError(f"{name} may be at most {most:,}, not {value!r}")
+    return int(value)

@@ -1,0 +1,169 @@
+"""Find the infosets that can be merged at no loss.
+
+GameShrink (Gilpin and Sandholm, 2007) merges signals that lead to the same payoffs with the same
+odds. Here all infosets start together, and a bucket is split until its members follow one action of
+one bucket and their action values are in fixed proportion, whatever the buckets play. Then a best
+response gains nothing by telling them apart.
+
+The values are polynomials in the buckets' play, so comparing them at random points tests them all.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from jaxcfr.abstraction.buckets import (
+    Partition,
+    action_lists,
+    jointly,
+    last_moves,
+    members,
+    possible,
+)
+from jaxcfr.abstraction.deals import board_copies, river_ranking, showdowns, spot_deals
+from jaxcfr.compiling.decisions import Decisions, Floats, Ints
+from jaxcfr.evaluation.pure import action_values
+from jaxcfr.game import Game
+from jaxcfr.holdem.outline import SpotOutline
+from jaxcfr.policy import Policy
+
+_T = TypeVar("_T")
+_DRAWS = 3
+_TOLERANCE = 1e-11  # between directions
+
+
+def lossless_partitions(game: Game) -> list[Partition | None]:
+    """None for a player with nothing to merge, who is then solved at full speed."""
+    tree, random = game.tree, np.random.default_rng(0)
+    with jax.enable_x64(True):
+        found = _by_deals(tree, random) if type(tree) is SpotOutline else _by_values(game, random)
+    return [x if _merges(d, x) else None for d, x in zip(tree.players, found, strict=True)]
+
+
+def _merges(decisions: Decisions, partition: Partition) -> bool:
+    infosets = members(partition.row)
+    row, hand = np.nonzero(possible(decisions)[infosets])
+    return bool((np.diff(np.sort(partition.keys(infosets[row], hand))) == 0).any())
+
+
+def _by_values(game: Game, random: np.random.Generator) -> list[Partition]:
+    """Any game: let the kernels find the values."""
+    players, on_device = game.tree.players, jax.device_put(game)
+    levels = list(map(_levels, players))
+
+    def recalling(player: int, labels: Ints) -> Ints:
+        count = 0
+        for level in levels[player]:
+            labels[level] = count + jointly(
+                labels[level], last_moves(players[player], labels, level)
+            )
+            count = labels[level].max() + 1
+        return labels
+
+    def refine(labels: list[Ints]) -> list[Ints]:
+        sums: list[list[Floats]] = [[] for _ in players]
+        for _ in range(_DRAWS):
+            plays = [_random_play(*pair, random) for pair in zip(players, labels, strict=True)]
+            policy = Policy(tuple(plays), game.origin)
+            for player, decisions in enumerate(players):
+                values = np.asarray(action_values(on_device, policy, player)) * plays[player]
+                sums[player].append(decisions.infoset_sums(values).reshape(labels[player].shape))
+        return [
+            recalling(player, _split(labels[player], np.stack(own, axis=-1), random))
+            for player, own in enumerate(sums)
+        ]
+
+    first = []
+    for player, decisions in enumerate(players):
+        infosets = np.arange(len(decisions.width))
+        locks = _lock_marks(decisions, infosets, len(infosets), random)
+        marks = action_lists(decisions)[:, None], possible(decisions).astype(int), locks
+        first.append(recalling(player, jointly(*marks)))
+    return list(map(Partition.by_infoset, _settle(refine, first)))
+
+
+def _by_deals(spot: SpotOutline, random: np.random.Generator) -> list[Partition]:
+    """Hold'em: every line of betting ends in a fold or a showdown, so those two are all to test."""
+    plan, copies = spot.plan, board_copies(spot.plan)
+    rankings = [river_ranking(plan, player) for player in (0, 1)]
+    both = [spot_deals(plan, player, rankings[player]) for player in (0, 1)]
+
+    def refine_one(player: int, own: list[Ints], other: Ints) -> list[Ints]:
+        plays = plan.ranges[1 - player].weights * _factors(random, (2, other.max() + 1))[:, other]
+        values = np.stack([x for play in plays for x in showdowns(rankings[player], play)], axis=-1)
+        values *= (copies * plan.ranges[player].weights)[..., None]
+        deals, labels = both[player], [_split(own[-1], values, random)]
+        for index in reversed(range(len(own) - 1)):
+            values *= _factors(random, (labels[0].max() + 1, values.shape[-1]))[labels[0]]
+            values = deals.collect(index, values)
+            labels.insert(0, _split(own[index], values, random))
+        for index in range(1, len(labels)):
+            labels[index] = jointly(labels[index - 1][deals.rounds[index].parent], labels[index])
+        return labels
+
+    def refine(labels: list[list[Ints]]) -> list[list[Ints]]:
+        first = refine_one(0, labels[0], labels[1][-1])
+        return [first, refine_one(1, labels[1], first[-1])]
+
+    first = []
+    for decisions, deals in zip(spot.players, both, strict=True):
+        ends = np.cumsum([len(round_.parent) for round_ in deals.rounds])
+        first.append(np.split(_lock_marks(decisions, deals.board, ends[-1], random), ends[:-1]))
+    return [deals.partition(x) for deals, x in zip(both, _settle(refine, first), strict=True)]
+
+
+def _settle(refine: Callable[[_T], _T], labels: _T) -> _T:
+    """Refine arrays of labels until no bucket is split."""
+    before = None
+    while before != (counts := [x.max(initial=0) for x in jax.tree.leaves(labels)]):
+        before, labels = counts, refine(labels)
+    return labels
+
+
+def _split(labels: Ints, vectors: Floats, random: np.random.Generator) -> Ints:
+    """New labels that also tell apart the directions of the vectors on the last axis."""
+    size = np.abs(vectors).max(axis=-1)
+    direction = (
+        vectors @ random.uniform(0.5, 1, vectors.shape[-1]) / np.where(size, size, 1)
+    ).ravel()
+    order = np.lexsort((direction, labels.ravel()))
+    starts = (np.diff(labels.ravel()[order]) > 0) | (np.diff(direction[order]) > _TOLERANCE)
+    split = np.zeros(labels.size, int)
+    split[order[1:]] = np.cumsum(starts)
+    return split.reshape(labels.shape)
+
+
+def _factors(random: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    # Probabilities would hide a payoff at the end of a long line. Products of these stay near 1.
+    return np.exp(random.uniform(-0.5, 0.5, shape))
+
+
+def _random_play(decisions: Decisions, labels: Ints, random: np.random.Generator) -> Floats:
+    """In the shape of a policy's array, a factor for each action of each bucket."""
+    width = decisions.width[members(labels.ravel()) // labels.shape[1]]
+    owner = decisions.owner[1:]
+    action = np.arange(1, decisions.num_sequences) - decisions.first[owner]
+    factors = _factors(random, (width.sum(),))[
+        (width.cumsum() - width)[labels[owner]] + action[:, None]
+    ]
+    return np.pad(factors, ((1, 0), (0, 0)), constant_values=1).reshape(decisions.shape)
+
+
+def _levels(decisions: Decisions) -> list[Ints]:
+    """The infosets at each depth of the player's own tree."""
+    above = np.append(decisions.owner[decisions.parent], -1)
+    depth = (above >= 0).astype(int)
+    while (above >= 0).any():
+        depth, above = depth + depth[above], above[above]
+    order = np.argsort(depth[:-1], kind="stable")
+    return [x for x in np.split(order, np.cumsum(np.bincount(depth[:-1]))) if len(x)]
+
+
+def _lock_marks(decisions: Decisions, row: Ints, rows: int, random: np.random.Generator) -> Ints:
+    """`[row, hand]` labels that tell different locks apart, given each infoset's row."""
+    marks = np.zeros((rows, possible(decisions).shape[1]))
+    for sequence, locked in getattr(decisions, "locks", {}).items():
+        marks[row[decisions.owner[sequence]]] += random.random() * (locked + 1)
+    return np.unique(marks, return_inverse=True)[1].reshape(marks.shape)

@@ -1,0 +1,195 @@
+"""Lay a player's buckets out as a table, with the maps between it and the game's stages."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcfr.abstraction.buckets import (
+    Partition,
+    action_lists,
+    by_arrival,
+    jointly,
+    members,
+    possible,
+)
+from jaxcfr.compiling.decisions import Decisions, Ints
+from jaxcfr.compiling.layout import bucketed
+from jaxcfr.compiling.padding import bucket_rows, index_array
+from jaxcfr.game import Game
+from jaxcfr.kernels.buckets import Pooling, Sharing, StageMap
+from jaxcfr.kernels.stages import Seat
+from jaxcfr.kernels.treeplex import Block, Treeplex
+
+_ENTRIES = 2  # of the table
+_MAX_NUMBERS = 20_000_000  # of kinds times slots, for one player
+
+
+class _Kinds(NamedTuple):
+    """A stage's kinds, each with one member. In a game of one stage every hand is a kind."""
+
+    of: Ints | None  # [board, hand]
+    sequence: Ints  # [board, slot]
+    infosets: Ints  # [board, infoset of the stage]
+    board: Ints  # [kind]
+    hand: Ints  # [kind]
+
+
+class _Table(NamedTuple):
+    treeplex: Treeplex
+    first: Ints  # [bucket]: the slot of its first action
+    stride: Ints  # [bucket]: the slots from one action to the next
+    column: Ints  # [bucket]: its number among the table's infosets
+
+
+def lay_out_buckets(game: Game, player: int, partition: Partition) -> tuple[Sharing | None, int]:
+    """The arrays, unless none of the player's choices matter, and the number of buckets."""
+    decisions = game.tree.players[player]
+    seats = [stage.seats[player] for stage in game.stages]
+    kinds = [_kinds(decisions, seat, partition, len(seats) > 1) for seat in seats]
+    if (size := sum(len(k.hand) * k.sequence.shape[1] for k in kinds)) > _MAX_NUMBERS:
+        raise ValueError(
+            f"player {player}'s buckets need a map of {size:,} numbers, and the limit is "
+            f"{_MAX_NUMBERS:,}. They would save no memory: use coarser ones, or none"
+        )
+    buckets, example = _numbered(decisions, partition, kinds)
+
+    # The layout leaves out infosets where no choice matters, and so does the table.
+    by_slot = [_by_slot(decisions, *pair) for pair in zip(kinds, buckets, strict=True)]
+    used = np.zeros(len(example) + 1, bool)
+    for bucket, _ in by_slot:
+        used[bucket] = True
+    if not used[:-1].any():
+        return None, len(example)
+    table = _table(decisions.width[example] * used[:-1])
+
+    hands = possible(decisions).shape[1]
+    places = np.zeros(table.treeplex.num_slots, np.uint32)
+    maps, targets = [], []
+    for seat, stage, copies, (bucket, action) in zip(
+        seats, kinds, _copies(game), by_slot, strict=True
+    ):
+        source = np.where(bucket < 0, 0, table.first[bucket] + action * table.stride[bucket])
+        places[source] = stage.sequence[stage.board].astype(int) * hands + stage.hand[:, None]
+        target = _targets(seat.treeplex, table, source, bucket)
+        source[:, _relays(seat.treeplex, stage.sequence[0])] = 1
+        source = index_array(source, len(places))
+        if stage.of is None:
+            rows = np.ascontiguousarray(source.T).reshape(-1, *seat.treeplex.hands)
+            maps.append(StageMap(rows, None, None, target.shape[1]))
+            targets.append(target.T.ravel())
+        else:
+            kind = index_array(stage.of, len(source)).reshape(*seat.sequence.shape[:-1], -1)
+            maps.append(StageMap(source, kind, copies, target.shape[1]))
+            targets.append(target.ravel())
+    places[:_ENTRIES] = 0
+    seat = Seat(table.treeplex, _pooling(np.concatenate(targets), table.treeplex), places)
+    return Sharing(seat, tuple(maps), _digest(decisions, kinds, buckets)), len(example)
+
+
+def _kinds(decisions: Decisions, seat: Seat, partition: Partition, staged: bool) -> _Kinds:
+    sequence, held = np.atleast_2d(seat.sequence), possible(decisions)
+    if not staged:
+        hands = np.arange(held.shape[1])
+        return _Kinds(None, sequence, np.arange(len(held))[None], 0 * hands, hands)
+    owners, slots = np.unique(decisions.owner[sequence[0]], return_index=True)
+    infosets = decisions.owner[sequence[:, slots[owners >= 0]]]
+    lines = np.unique(partition.line[infosets], axis=0, return_inverse=True)[1].reshape(-1, 1)
+    rows = np.unique(partition.row[infosets], axis=1)
+    joined = jointly(lines, *(partition.labels[row] for row in rows.T))
+    keys = np.where(held[infosets[:, :1]].any(axis=1), joined, -1)
+    kind = by_arrival(keys.ravel())
+    return _Kinds(
+        kind.reshape(keys.shape), sequence, infosets, *np.divmod(members(kind), keys.shape[1])
+    )
+
+
+def _numbered(
+    decisions: Decisions, partition: Partition, kinds: list[_Kinds]
+) -> tuple[list[Ints], Ints]:
+    """Per stage `[kind, infoset]` the bucket or -1, and an infoset of each bucket."""
+    grids = [np.broadcast_arrays(k.infosets[k.board], k.hand[:, None]) for k in kinds]
+    infoset, hand = (np.concatenate([x.ravel() for x in part]) for part in zip(*grids, strict=True))
+    held = possible(decisions)[infoset, hand]
+    infoset, hand = infoset[held], hand[held]
+    numbers = by_arrival(partition.keys(infoset, hand))
+    first, actions = members(numbers), action_lists(decisions)[infoset]
+    for odd in np.flatnonzero(actions != actions[first][numbers])[:1]:
+        one, other = (
+            f"{decisions.name(infoset[i], hand[i])!r} ({', '.join(decisions.actions[infoset[i]])})"
+            for i in (first[numbers[odd]], odd)
+        )
+        raise ValueError(f"a bucket joins infosets with different actions: {one} and {other}")
+    buckets = np.full(len(held), -1)
+    buckets[held] = numbers
+    parts = np.split(buckets, np.cumsum([grid[0].size for grid in grids])[:-1])
+    return [x.reshape(grid[0].shape) for x, grid in zip(parts, grids, strict=True)], infoset[first]
+
+
+def _by_slot(decisions: Decisions, kinds: _Kinds, buckets: Ints) -> tuple[Ints, Ints]:
+    """`[kind, slot]`: the bucket or -1, and `[slot]`: which of its actions."""
+    sequence = kinds.sequence[0].astype(int)
+    owner = decisions.owner[sequence]
+    local = np.where(owner < 0, -1, np.searchsorted(kinds.infosets[0], owner))
+    padded = np.pad(buckets, ((0, 0), (0, 1)), constant_values=-1)
+    return padded[:, local], sequence - np.append(decisions.first, 0)[owner]
+
+
+def _table(width: Ints) -> _Table:
+    """Blocks for the buckets whose width is not 0."""
+    first, stride, column = np.zeros((3, len(width)), int)
+    blocks, slots, columns = [], _ENTRIES, 0
+    for group in bucket_rows(width):
+        mask = np.arange(width[group].max())[None, :, None] < width[group]
+        blocks.append(Block(mask, np.zeros((1, 0), "u2"), np.zeros((*mask.shape, 0), "u2")))
+        place = np.arange(len(group))
+        first[group], stride[group], column[group] = slots + place, len(group), columns + place
+        slots, columns = slots + mask.size, columns + len(group)
+    return _Table(Treeplex(tuple(blocks), np.zeros((_ENTRIES, 0), "u2")), first, stride, column)
+
+
+def _first_actions(treeplex: Treeplex) -> Ints:
+    """The first slot of each of a treeplex's infosets, in the order of cells."""
+    blocks = treeplex.split(np.arange(treeplex.num_slots))
+    return np.concatenate([np.zeros(0, int), *(block[:, 0].ravel() for block in blocks)])
+
+
+def _targets(treeplex: Treeplex, table: _Table, source: Ints, bucket: Ints) -> Ints:
+    """`[kind, cell]`: the table's cell that it is added to, or a negative number."""
+    actions, columns = table.treeplex.num_slots - _ENTRIES, len(_first_actions(table.treeplex))
+    heads = bucket[:, _first_actions(treeplex)]
+    infosets = np.where(heads < 0, -1 - columns, actions + table.column[heads])
+    return np.hstack([source[:, treeplex.num_entries :] - _ENTRIES, infosets, infosets + columns])
+
+
+def _relays(treeplex: Treeplex, sequence: Ints) -> Ints:
+    entries = np.zeros(treeplex.num_entries, bool)
+    legal = np.concatenate([entries, *(np.ravel(block.mask) for block in treeplex.blocks)])
+    return np.flatnonzero(legal & (sequence == 0))
+
+
+def _pooling(targets: Ints, table: Treeplex) -> Pooling:
+    cells = table.num_slots - _ENTRIES + 2 * len(_first_actions(table))
+    added = np.flatnonzero(targets >= 0)
+    terms, segments = bucketed(targets[added], added, cells)
+    return Pooling(tuple(index_array(x + 1, len(targets) + 1) for x in terms), segments)
+
+
+def _copies(game: Game) -> list[Ints]:
+    """Per stage `[board]`: how many real boards it stands for, with those of its ancestors."""
+    copies = [np.ones((), np.int32)]
+    for stage in game.stages:
+        if (deal := stage.deal) is not None:
+            copies.append(np.repeat(copies[-1], np.diff(deal.first)) * np.asarray(deal.copies))
+    return list(copies)
+
+
+def _digest(decisions: Decisions, kinds: list[_Kinds], buckets: list[Ints]) -> Ints:
+    """It depends on no label and no padding."""
+    digest = hashlib.sha256()
+    hands = len(getattr(decisions, "hands", "."))
+    for stage, numbers in zip(kinds, buckets, strict=True):
+        parts = [numbers[:hands]] if stage.of is None else [stage.of[:, :hands], numbers]
+        for part in parts:
+            digest.update(part.astype("<i4").tobytes())
+    return np.frombuffer(digest.digest()[:16], "<u4")

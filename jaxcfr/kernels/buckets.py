@@ -1,0 +1,133 @@
+"""The map between a player's infosets and shared buckets: gather down, and sum up.
+
+The buckets form a *table*: a treeplex whose infosets neither follow nor lead to any other. Slot 0
+holds the zero that padding gathers, and slot 1 the probability 1 of a relay.
+
+What is summed lies in *cells*: for each block the action values, then for each the infosets'
+values, then for each the player's own reach. In a game of several stages, the pairs of a board and
+a hand that share every bucket of a stage are one *kind*. Whole rows of cells move between hands and
+kinds inside the loop over boards, so no array has both an axis of boards and one of slots.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcfr.kernels.stages import Seat, Site, on_board
+from jaxcfr.kernels.sums import Data, Segments, materialise, take, transposed
+from jaxcfr.kernels.treeplex import Blocks, Treeplex
+
+
+class Cells(NamedTuple):
+    actions: Blocks
+    infosets: Blocks
+    reach: Blocks
+
+    @classmethod
+    def split(cls, treeplex: Treeplex, flat: jax.Array) -> "Cells":
+        start, parts = 0, []
+        masks = [block.mask for block in treeplex.blocks]
+        for like in masks + 2 * [mask[:, 0] for mask in masks]:
+            parts.append(flat[start : start + like.size].reshape(like.shape))
+            start += like.size
+        return cls(*(tuple(parts[i * len(masks) : (i + 1) * len(masks)]) for i in range(3)))
+
+    def unlocked(self, treeplex: Treeplex) -> "Cells":
+        """Zeros where a lock plays in place of the bucket."""
+        if treeplex.locked is None:
+            return self
+        by_action = tuple(locked < 0 for locked in treeplex.locked)
+        by_infoset = tuple(free[:, 0] for free in by_action)
+        kept: Cells = jax.tree.map(jnp.multiply, self, Cells(by_action, by_infoset, by_infoset))
+        return kept
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class StageMap:
+    """One player's buckets in one stage."""
+
+    source: Data  # [slot], or [kind, slot]: the slot of the table that it plays by
+    kind: Data | None  # [board, hand], in a game of several stages
+    copies: Data | None  # [board]: how many boards it stands for
+    num_cells: int = dataclasses.field(metadata={"static": True})
+
+    def on_site(self, gathered: Data, board: Any) -> jax.Array:
+        """`[slot]` on one board, from the table's entries at `source`."""
+        if self.kind is None:
+            return jnp.asarray(gathered)
+        return transposed(materialise(take(jnp.asarray(gathered), on_board(self.kind, board))))
+
+    def no_sums(self, dtype: Any) -> jax.Array:
+        rows = self.source.shape
+        shape = (self.num_cells, *rows[1:]) if self.kind is None else (rows[0], self.num_cells)
+        return jnp.zeros(shape, dtype)
+
+    def add(self, sums: jax.Array, site: Site, cells: Cells) -> jax.Array:
+        """The sums with one site's cells."""
+        hands = sums.shape[1:] if self.kind is None else self.kind.shape[-1:]
+        parts = [part.reshape(-1, *hands) for part in jax.tree.leaves(cells)]
+        if not parts:
+            return sums
+        if self.kind is None:
+            return jnp.concatenate(parts)
+        kind, copies = on_board((self.kind, self.copies), site.board)
+        rows = transposed(materialise(jnp.concatenate(parts))) * jnp.asarray(copies, sums.dtype)
+        added: jax.Array = lax.platform_dependent(
+            sums, jnp.asarray(kind), rows, cpu=_add_in_turn, default=add_by_product
+        )
+        return added
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Pooling:
+    """The table's operator: from each stage's sums to the table's own cells."""
+
+    terms: tuple[Data, ...]  # [row, term]: 1 + its place in the joined sums, or 0 on padding
+    segments: Segments
+
+    def __call__(self, sums: Sequence[jax.Array], board: None, dtype: Any) -> jax.Array:
+        zero = jnp.zeros((), dtype)
+        joined = materialise(jnp.concatenate([zero[None], *map(jnp.ravel, sums)]))
+        return self.segments.sum([take(joined, terms) for terms in self.terms], zero)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Sharing:
+    """One player's buckets in the whole game."""
+
+    table: Seat  # its `sequence` is the place of one member in a flattened array of a policy
+    maps: tuple[StageMap, ...]  # per stage
+    digest: Data  # [word]: changes with any infoset's bucket
+
+    def gather(self, blocks: Blocks, dtype: Any) -> list[jax.Array]:
+        """Per stage, the table's numbers at `source`."""
+        flat = materialise(self.table.treeplex.join(blocks, dtype).at[1].set(1))
+        return materialise([take(flat, stage.source) for stage in self.maps])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SharingSeat(Seat):
+    """The first stage's seat of a player who has buckets."""
+
+    sharing: Sharing = dataclasses.field(kw_only=True)
+
+
+def _add_in_turn(sums: jax.Array, kind: jax.Array, rows: jax.Array) -> jax.Array:
+    # A CPU adds the rows one after another, where a GPU's threads would race.
+    return sums.at[kind].add(rows, mode="promise_in_bounds")
+
+
+def add_by_product(sums: jax.Array, kind: jax.Array, rows: jax.Array) -> jax.Array:
+    """Give every row the total of its kind, and let the first row of each kind write it."""
+    same, order = kind[:, None] == kind, jnp.arange(len(kind), dtype="uint32")
+    totals = jnp.matmul(same.astype(rows.dtype), rows, precision="highest")
+    targets = jnp.where(same.argmax(axis=1) == order, kind, len(sums) + order)
+    return sums.at[targets].add(totals, mode="drop", unique_indices=True)
