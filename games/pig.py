@@ -38,6 +38,12 @@ class Pig(ArrayRules):
     def bounds(self) -> tuple[float, float]:
         return -1 / (self.players - 1), 1.0
 
+    @property
+    def least_states(self) -> int:
+        # Anyone may be to move or be rolling, with any scores and any total short of the goal.
+        scores = self.goal // 2 if self.sides == 2 and not self.piglet else self.goal - 1
+        return int(self.players * scores ** (self.players - 1) * (scores - 1) * (scores - 2))
+
     def initial(self) -> PigState:
         zero = jnp.int32(0)
         return PigState(jnp.zeros(self.players, jnp.int32), zero, zero, jnp.bool_(False))

@@ -12,6 +12,7 @@ from jaxcfr import CHANCE, TERMINAL, ArrayRules
 from .parameters import listed, whole
 
 UP, RIGHT, DOWN, LEFT = range(4)
+_LONG_GAME = 6  # a target, as a power of two
 
 
 class TilesState(NamedTuple):
@@ -36,6 +37,14 @@ class Tiles(ArrayRules):
     @property
     def bounds(self) -> tuple[float, float] | None:
         return None if self.target is None else (0.0, 1.0)
+
+    @property
+    def least_states(self) -> int:
+        # From counts, not a proof: a long game passes over a quarter of all boards of small tiles.
+        squares = self.rows * self.columns
+        if self.target is not None and self.target < _LONG_GAME:
+            return 1
+        return int(min(self.target or squares, squares) ** squares // 4)
 
     def initial(self) -> TilesState:
         return TilesState(jnp.zeros((self.rows, self.columns), jnp.int8), jnp.int8(2))

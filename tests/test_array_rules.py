@@ -10,6 +10,7 @@ import jaxcfr
 from jaxcfr import CHANCE, TERMINAL
 from jaxcfr.compiling import batches, rows
 from jaxcfr.compiling.padding import stable_order
+from jaxcfr.statements import statement
 
 SIZE, WIDTH = 400, 3
 
@@ -275,3 +276,10 @@ def test_rows_are_numbered_as_a_dict_would(collide, monkeypatch):
 def test_the_stable_order_is_lexsorts(scale):
     first, second = scale * np.random.default_rng(0).integers(9, size=(2, 500))
     assert np.array_equal(stable_order(first, second), np.lexsort([second, first]))
+
+
+def test_outcomes_are_named_by_the_rules():
+    table = jaxcfr.load("goofspiel(cards=2,order=random)").tree.history_table
+    assert [table.outcome_names[k] for k in table.outcome[1:3]] == ["prize 1", "prize 2"]
+    names = [statement(spec).rules.outcome_name(3) for spec in ("pig", "2048", "backgammon")]
+    assert names == ["4", "4@b1", "3-1"]

@@ -181,6 +181,8 @@ def test_a_cycle_may_cost_but_not_pay():
         ("goofspiel", {}, "has hidden information"),
         ("kuhn", {}, "not stated as array rules"),
         ("backgammon", {}, "too large.*more than 10,000,000 states"),
+        ("pig(players=3)", {}, "more than 10,000,000 states"),
+        ("2048(size=3)", {}, "more than 10,000,000 states"),
         ("tic_tac_toe", {"max_states": 5_477}, "more than 5,477 states"),
         ("pig(goal=10)", {"tolerance": 1e-20}, "cannot be proven to within 1e-20, only"),
         ("pig", {"tolerance": 0}, "tolerance must be a positive number"),
@@ -192,6 +194,29 @@ def test_a_cycle_may_cost_but_not_pay():
 def test_bad_input_is_refused(game, options, message):
     with pytest.raises(ValueError, match=message):
         solve_states(game, **options)
+
+
+@pytest.mark.parametrize(
+    ("spec", "share"),
+    [
+        ("pig(goal=10)", 0.5),
+        ("2048(size=2)", 0.05),
+        *(
+            pytest.param(spec, 0.05, marks=pytest.mark.slow)
+            for spec in (
+                "pig(goal=12,players=3)",
+                "pig(goal=15,sides=2)",
+                "pig(goal=9,piglet=true)",
+                "2048(size=[2,3])",
+                "2048(size=[2,4],target=64)",
+                "2048(size=3,target=64)",
+            )
+        ),
+    ],
+)
+def test_a_game_has_the_states_that_it_promises(spec, share):
+    solution = solve_states(spec)
+    assert share * solution.num_states < solution.rules.least_states <= solution.num_states
 
 
 def test_the_sweep_lowers_for_cuda(monkeypatch):

@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxcfr.games.pig import PigState
 
 from jaxcfr import CHANCE, TERMINAL, ArrayRules
 from jaxcfr.search import expectimax, search, search_hidden
 from jaxcfr.search.backup import backup
+from jaxcfr.search.estimates import estimate_nodes
+from jaxcfr.search.views import View
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -183,6 +186,29 @@ def test_depth_zero_evaluates():
     close(run(game, 0).values, expected(game, 0)[0])
 
 
+def test_a_root_may_hold_lists():
+    close(search("pig", 0, PigState([10, 40], 5, 0, False)).values, [-0.25, 0.25])
+
+
+def test_players_and_bounds_may_be_fields():
+    class Seated(ArrayRules):
+        num_players: int
+        bounds: tuple
+        rounds: int
+
+    rules = jax.tree.map(abs, Seated(3, (0, 1), 5))
+    assert (rules.num_players, rules.bounds, rules.rounds) == (3, (0, 1), 5)
+
+
+@pytest.mark.parametrize(("first", "chances"), [(0, 1), (CHANCE, 2)])
+def test_the_estimate_counts_a_regular_tree_exactly(first, chances):
+    game = random_game(2)
+    turns = np.resize([first, *[CHANCE] * (chances - 1), 1, CHANCE], LAYERS - 1)
+    game.movers[:-WIDTH], game.allowed[:], game.odds[:] = turns.repeat(WIDTH), True, 1 / 3
+    totals = estimate_nodes(View(game, None, None), (jnp.asarray(ROOTS, "int32"), None), 2, 64)
+    np.testing.assert_allclose(totals, [expected(game, depth)[3] for depth in range(3)])
+
+
 def test_sampling_is_seeded_converges_and_can_be_pruned():
     game = random_game(2)
     game.movers[:WIDTH], game.movers[2 * WIDTH : 3 * WIDTH] = CHANCE, CHANCE
@@ -282,6 +308,9 @@ def test_limits_stop_a_search(pruning):
         ("pig", 2, {"evaluate": lambda state: 0.0}, r"shape \(2,\)"),
         ("pig", 2, {"root": 3}, "like the initial one"),
         ("pig", 2, {"max_bytes": 100}, "needs max_bytes of at least"),
+        ("pig", 2, {"max_nodes": np.nan}, "max_nodes must be a positive number"),
+        ("pig", 2, {"root": PigState([0, 0], 2.5, 0, False)}, "holds 2.5 where .* int32"),
+        ("pig", 2, {"root": PigState(np.array([2**40, 0]), 2, 0, False)}, "holds 1099511627776"),
         ("2048", 2, {"pruning": "star1"}, "states none"),
         ("kuhn", 2, {}, "ArrayRules"),
         ("goofspiel", 2, {}, "hidden information"),

@@ -55,6 +55,19 @@ def test_alpha_beta_draws_tic_tac_toe_in_as_many_nodes_as_openspiels(monkeypatch
     assert (found.values[0], found.action, found.nodes) == (value, action, next(calls))
 
 
+def test_pruning_is_one_kernel_and_a_constant_in_a_loss():
+    rules = pig(GOAL)
+    roots = jax.tree.map(lambda x: x[None], rules.initial())
+
+    def loss(weight):
+        options = {"evaluate": lambda w, state: w * rules.evaluate(state), "params": weight}
+        return weight * expectimax(rules, roots, 2, pruning="star2", **options).values[0, 0]
+
+    slope = jax.jit(jax.grad(loss)).lower(0.5).compile()
+    assert float(slope(0.5)) == pytest.approx(0.5 * 20 / 6 / GOAL)
+    assert "xla_cpu_small_call" in slope.as_text() or jax.__version_info__ >= (0, 11)
+
+
 def test_a_search_too_large_is_refused_with_its_size():
     # From far off, each decision of Pig has 7 more below it.
     nodes = (7**16 - 1) / 6 + (7**15 - 1) / 6 + 2 * 7**15

@@ -29,6 +29,11 @@ class ArrayRules:
         """The least and the most that a player can still win from any state, if known."""
         return None
 
+    @property
+    def least_states(self) -> int:
+        """So many distinct states at least, for `solve_states` to refuse a large game at once."""
+        return 1
+
     def initial(self) -> Any:
         """The first state."""
         raise self._missing("initial()")
@@ -87,7 +92,7 @@ class ArrayRules:
 
     def __init_subclass__(cls) -> None:
         # A field such as `num_players: int` must neither default to the property nor be set by it.
-        own = {"num_players", "bounds"} & (inspect.get_annotations(cls).keys() - vars(cls).keys())
+        own = [x for x in inspect.get_annotations(cls) if isinstance(getattr(cls, x, 0), property)]
         for name in own:
             setattr(cls, name, dataclasses.field())
         dataclasses.dataclass(frozen=True)(cls)

@@ -10,6 +10,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxcfr.kernels.options import IS_OLD_XLA
+from jaxcfr.kernels.sums import materialise
 
 _T = TypeVar("_T")
 
@@ -39,12 +40,16 @@ def as_one_kernel(function: Callable[[], _T]) -> _T:
     def run(*inputs: Any) -> Any:
         return jax.core.eval_jaxpr(traced.jaxpr, inputs)
 
-    @sequential_vmap  # batching would turn its slices into scatters
+    # XLA aborts if the kernel has a parameter that nothing reads. So the kernel hands them all to
+    # an inner call, and `materialise` keeps XLA from putting constants in their place.
     def merged(*inputs: Any) -> Any:
+        inputs = materialise(inputs)
         with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
-            return jax.jit(run)(*inputs)
+            return jax.jit(lambda *inputs: jax.jit(run)(*inputs))(*inputs)
 
-    results = (merged if _fits(traced.jaxpr) else run)(*traced.consts)
+    fits = _fits(traced.jaxpr) and all(jnp.size(x) for x in traced.consts)
+    # A plain `vmap` would turn its slices into scatters.
+    results = (sequential_vmap(merged) if fits else run)(*traced.consts)
     result: _T = jax.tree.unflatten(jax.tree.structure(shapes), results)
     return result
 

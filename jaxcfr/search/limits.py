@@ -62,7 +62,7 @@ def search_within_limits(
             amount = f"more than {HUGE:.0e}" if nodes >= HUGE else f"about {nodes:.0e}"
             raise ValueError(
                 f"the search is too large: it would visit {amount} nodes, and max_nodes is "
-                f"{limit:.3g}. Search less deep, sample chance, or raise max_nodes"
+                f"{limit:.3g}. Search less deep, sample chance, or raise max_nodes (--max-nodes)"
             )
         found = run(depth, limit)
     found.check()

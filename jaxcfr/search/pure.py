@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.defaults import MAX_DEPTH
-from jaxcfr.kernels.options import ONE_CORE
+from jaxcfr.kernels.options import ONE_CORE, WIDE_VECTORS
 from jaxcfr.kernels.scalar_loops import as_one_kernel
 from jaxcfr.search.checks import (
     check_count,
@@ -107,6 +107,7 @@ def _search(
     max_bytes: float,
     is_nested: bool,
 ) -> Findings:
+    view, roots, pruning = lax.stop_gradient((view, roots, pruning))
     sizes = measure(view, jax.tree.map(lambda x: x[0], roots))
     lanes = count_lanes(sizes, view.players, plies, max_bytes, is_nested)
     if depth is None:
@@ -133,7 +134,7 @@ def _search(
 
 _STATIC = "plies", "max_bytes", "is_nested"
 _NESTED = jax.jit(_search, static_argnames=_STATIC)
-_OUTERMOST = jax.jit(_search, static_argnames=_STATIC, compiler_options=ONE_CORE)
+_OUTERMOST = jax.jit(_search, static_argnames=_STATIC, compiler_options=ONE_CORE | WIDE_VECTORS)
 
 
 def count_plies(depth: int, chances: int = MAX_CHANCES) -> int:

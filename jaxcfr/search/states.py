@@ -35,6 +35,8 @@ class Graph(NamedTuple):
 
 def list_states(batched: Batched, name: str, limit: int) -> Graph:
     """Search breadth first. States are the same if all their bytes are."""
+    if batched.rules.least_states > limit:
+        raise _too_many(name, f"more than {limit:,} states", limit)
     table, root = RowTable(), batched.root()
     leaves = [Growing() for _ in root.states]
     mover, payoffs, width, child, move, rewards, probability = (Growing() for _ in range(7))
@@ -126,7 +128,7 @@ def _check_variety(batched: Batched, states: Leaves, mover: Ints, name: str, lim
 def _too_many(name: str, amount: str, limit: int) -> ValueError:
     return ValueError(
         f"{name} is too large to solve exactly: it has {amount}. Search to a depth instead, or "
-        f"raise max_states from {limit:,}"
+        f"raise max_states (--max-nodes) from {limit:,}"
     )
 
 
