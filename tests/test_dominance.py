@@ -61,6 +61,18 @@ def test_exact_and_highs_agree_and_each_mixture_dominates(weak, shape, monkeypat
         assert [(s.player, s.action) for s in found] == [(s.player, s.action) for s in steps]
 
 
+def test_the_travellers_dilemma_unravels():
+    claims = np.arange(2, 101)
+    payoffs = np.minimum(claims[:, None], claims) + 2 * np.sign(claims - claims[:, None])
+    game, steps = normal.eliminate((payoffs, payoffs.T))
+    assert game.actions == (("1",), ("1",))
+    mixture = sum(payoffs[int(name) - 1].astype(object) * p for name, p in steps[0].by.items())
+    assert steps[0].action == "99" and sum(steps[0].by.values()) == 1
+    assert (mixture > payoffs[-1]).all()
+    found = normal.nash(payoffs, payoffs.T)
+    assert found.complete and [one.supports for one in found] == [[[0], [0]]]
+
+
 def test_strict_elimination_keeps_every_equilibrium():
     for game in tied_games(0, 20, (4, 3), 9):
         left = normal.eliminate(game).game

@@ -84,6 +84,23 @@ def test_order_scale_and_shift_change_nothing(scale, shift):
         assert rounded(back) == rounded(normal.nash(row, column))
 
 
+@pytest.mark.parametrize("move", [lambda x: x / 10, lambda x: x * np.pi - np.e])
+def test_float32_payoffs_keep_their_ties(move):
+    for game in tied_games(0, 20, (3, 3), 4):
+        assert fractions(normal.nash(move(game.astype("f4")))) == brute_force(*game)[0]
+
+
+def test_a_decimal_ties_with_its_fraction():
+    game = [[0.1], [Fraction(1, 10)]]
+    assert len(normal.nash(game, method="pure")) == len(normal.nash(game)) == 2
+
+
+def test_shifted_payoffs_are_shown_in_full(tmp_path):
+    (tmp_path / "game.csv").write_text("1000000000.2,999999999.9\n999999999.9,1000000001\n")
+    shown = command(tmp_path / "game.csv").stdout
+    assert "1000000000.2, -1000000000.2" in shown and "1000000001, -1000000001" in shown
+
+
 @pytest.mark.parametrize("levels", [4, 100, 2**50])
 def test_floats_decide_only_what_integers_would(levels, monkeypatch):
     (game,) = tied_games(0, 1, (8, 8), levels)

@@ -221,6 +221,11 @@ def test_a_table_of_one_column(saved, text):
     assert read_game(saved(text, "csv")).payoffs[0].tolist() == [[1], [2]]
 
 
+def test_an_action_may_be_called_total(saved):
+    game = read_game(saved("None,1,2\nPartial,3,4\nTotal,5,0\n", "csv"))
+    assert game.actions[0] == ("None", "Partial", "Total")
+
+
 @pytest.mark.parametrize(
     ("suffix", "text", "line", "cause"),
     [
@@ -230,6 +235,8 @@ def test_a_table_of_one_column(saved, text):
         ("csv", "1\n2,3\n", 2, "2 cells"),
         ("csv", "nan,NaN\n3,4\n", 1, "finite number, not 'nan'"),
         ("csv", "#DIV/0!,2\n#N/A,4\n", 1, "finite number"),
+        ("csv", ",L,R\nU,1,2\nD,3,4\nTotal,4,6\n", 4, "row 'Total' is the sum"),
+        ("csv", "L,R,SUM\n0.333,0.333,0.667\n3,4,7\n", 2, "column 'SUM' is the sum"),
         ("csv", "1,x\n3,4\n", 1, "not 'x'"),
         ("csv", "1,2\nx,4\n", 2, "not 'x'"),
         ("csv", "1,2,3\n4,,6\n", 2, "missing"),

@@ -130,3 +130,11 @@ def test_the_diagram_marks_the_equilibria_and_keeps_labels_as_text(tmp_path):
     assert np.allclose(marks, [[0, 0], [0.6, 0.4], [1, 1]])
     plot_best_responses(game, tmp_path / "a.svg")
     assert "best responses of _$\\a$" in (tmp_path / "a.svg").read_text()
+
+
+def test_control_characters_in_a_diagram_are_spelled_out():
+    game = NormalForm.of(np.eye(2), players=["A\a", "B"], actions=["\x1bx"] * 2, name="\0")
+    figure = draw_best_responses(game)
+    assert figure.axes[0].get_title() == r"\x00"
+    assert figure.axes[0].get_xlabel() == r"A\x07: probability of playing \x1b"
+    assert figure.legends[0].get_texts()[0].get_text() == r"best responses of A\x07"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from bimatrices import CASES, listed, rounded, tied_games
+from bimatrices import CASES, brute_force, listed, rounded, tied_games
 from test_transformations import gpu_hazards
 
 import jaxcfr
@@ -80,6 +80,42 @@ def test_a_batch_of_degenerate_games_is_solved_as_nash_solves_them(shape, dtype)
     assert not both[0].row[~both[0].mask].any()
 
 
+def test_float32_games_that_are_nearly_degenerate():
+    games = np.random.default_rng(0).random((60, 2, 3, 3)).astype("f4")
+    # Only rounding parts the last row from a mixture of the others.
+    games[:, 0, 2] = 0.3 * games[:, 0, 0] + 0.7 * games[:, 0, 1]
+    games[:20, 1, 0, 0] = -1e6
+    for batch in (games, tied_games(0, 60, (3, 3)).astype("i4") + 10**9):
+        slots = jax.device_get(normal.extreme_equilibria(*batch.swapaxes(0, 1), size=16))
+        assert slots.row.dtype == np.float32
+        for index, game in enumerate(batch.tolist()):
+            expected, degenerate = brute_force(*game)
+            assert filled(slots, index) == rounded(expected)
+            assert slots.degenerate[index] == degenerate
+    counts = jax.vmap(normal.support_enumeration)(*games[20:].swapaxes(0, 1)).mask.sum(1)
+    for count, game in zip(counts.tolist(), games[20:].tolist(), strict=True):
+        expected, degenerate = brute_force(*game)
+        assert count == len(expected) or degenerate
+    games[0, 0, 0, 0], games[1, 1, 0, 0] = np.nan, np.inf
+    assert not normal.extreme_equilibria(*games.swapaxes(0, 1), size=16).found[:2].any()
+
+
+def test_a_shift_does_not_swamp_the_payoffs():
+    table = np.array([[2, 0], [0, 1]])
+
+    @jax.jit
+    def answers(shifted):
+        game, even, mixed = (shifted, shifted), jnp.full((2, 2), 0.5), jnp.array([[1, 2]] * 2) / 3
+        flags = normal.best_responses(game, even, 0), normal.is_nash(game, [even[0], mixed[0]])
+        return normal.regrets(game, even), *flags, normal.equilibrium_on(*game, [1, 1], [1, 1]).row
+
+    for shifted in (table + 10**9, table + 1e5):
+        regrets, best, is_nash, row = (x.tolist() for x in answers(shifted))
+        assert (regrets, best, is_nash) == ([0.25, 0.25], [True, False], False)
+        assert row == pytest.approx([1 / 3, 2 / 3])
+    assert normal.regrets(np.array([[-100, 100]], np.int8), [[1, 0]]).tolist() == [200]
+
+
 def test_batches_nest_and_slots_may_run_out():
     rows = np.array([[[[1, 0]]], [[[0, 0]]]])
     solve = jax.vmap(lambda row: normal.extreme_equilibria(row, np.zeros((1, 1, 2)), size=1))
@@ -143,6 +179,17 @@ def test_descent_on_a_tree(kuhn):
     assert found.nash_conv < 5e-3
     with pytest.raises(ValueError, match="one of optax"):
         normal.exploitability_descent(kuhn, optax.adam)
+
+
+@pytest.mark.parametrize("is_tree", [False, True])
+def test_descent_lowers_for_cuda(kuhn, is_tree):
+    leaves, structure = jax.tree.flatten(kuhn if is_tree else jnp.ones((3, 2, 2, 2)))
+
+    def least(*leaves):
+        return normal.descend(structure.unflatten(leaves), optax.adam(0.1), 3).nash_conv
+
+    # The gradient of a tree's gathers is a sum by index.
+    assert gpu_hazards(least, *leaves) <= ({"scatter-add"} if is_tree else set())
 
 
 def test_descent_under_vmap():

@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from jaxcfr.formats.words import Number, distinct, is_number, plain_numbers, read_number, shown
 from jaxcfr.normal.game import NormalForm
@@ -15,6 +16,8 @@ from jaxcfr.normal.game import NormalForm
 _FAILED = re.compile(r"[+-]?(nan|inf|infinity)|#[a-z/0]+[!?]|#?n/a", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[+-]?\d++,\d++([eE][+-]?\d++)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})++(\.\d++)?")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|all", re.IGNORECASE)
+_TOTAL_ROUNDING = 0.01
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-"})
 
 
@@ -29,11 +32,24 @@ def read_table(text: str, name: str) -> NormalForm:
     rows, row_labels, column_labels = _without_labels(_rows(text, delimiter))
     pairs = _holds_pairs(rows, delimiter)
     table = np.array([_payoffs(row, pairs) for row in rows])
+    _refuse_total(table, row_labels[-1], "row", rows[-1].line)
+    _refuse_total(table.swapaxes(0, 1), column_labels[-1], "column", rows[0].line)
     return NormalForm.of(
         *(np.moveaxis(table, 2, 0) if pairs else [table]),
         actions=[distinct(row_labels), distinct(column_labels)],
         name=name,
     )
+
+
+def _refuse_total(table: npt.NDArray[Any], label: str, kind: str, line: int) -> None:
+    """A last row of sums would pass for an action, and often for the best."""
+    if len(table) > 2 and _TOTAL.fullmatch(label):
+        *parts, last = table.astype(float)
+        if (abs(sum(parts) - last) <= _TOTAL_ROUNDING * np.abs(parts).sum(0)).all():
+            raise ValueError(
+                f"line {line}: the {kind} {shown(label)} is the sum of the others. Delete it, or "
+                "give it another label if it is an action"
+            )
 
 
 def _delimiter(text: str) -> str:

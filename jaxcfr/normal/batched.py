@@ -12,6 +12,7 @@ from jax import lax
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.normal.minors import CODE_BITS, PAST, index_bits, least, vertices_of
 from jaxcfr.normal.supports import working_type
+from jaxcfr.normal.widening import in_64_bits
 
 _CACHED_BASES = 2**15  # times games
 
@@ -45,31 +46,21 @@ def extreme_equilibria(row: Any, column: Any, size: int | None = None) -> Slots:
         size = max(rows * columns, min(_most_vertices(d, rows + columns) for d in (rows, columns)))
     elif size < 1:
         raise ValueError(f"size must be at least 1, not {size}")
-    dtype = working_type(row, column)
-
-    # Under `vmap` the games join the batch, which this lays out last and in cached blocks.
-    @jax.custom_batching.custom_vmap
-    def solve(row: jax.Array, column: jax.Array) -> Slots:
-        flat = [table.reshape(-1, rows, columns) for table in (row, column)]
-        whole, blocks = (functools.partial(f, size=size) for f in (_solve_block, _solve_in_blocks))
-        found = lax.platform_dependent(*flat, cpu=blocks, default=whole)
-        return Slots(*(field.reshape(row.shape[:-2] + field.shape[1:]) for field in found))
-
-    @solve.def_vmap
-    def _(count: int, batched: list[bool], *tables: jax.Array) -> tuple[Slots, Any]:
-        pairs = zip(tables, batched, strict=True)
-        found = solve(*(x if is_many else lax.broadcast(x, [count]) for x, is_many in pairs))
-        return found, jax.tree.map(lambda _: True, found)
-
-    slots: Slots = solve(*lax.stop_gradient((row.astype(dtype), column.astype(dtype))))
+    whole, blocks = (
+        functools.partial(solve, size=size, dtype=working_type(row, column))
+        for solve in (_solve_block, _solve_in_blocks)
+    )
+    slots: Slots = in_64_bits(
+        functools.partial(lax.platform_dependent, cpu=blocks, default=whole), row, column
+    )
     return slots
 
 
-def _solve_in_blocks(row: jax.Array, column: jax.Array, size: int) -> Slots:
+def _solve_in_blocks(row: jax.Array, column: jax.Array, size: int, dtype: Any) -> Slots:
     count, rows, columns = row.shape
     block = 2 ** max(3, int(math.log2(_CACHED_BASES / max(math.comb(rows + columns, rows), 64))))
     if count <= block:
-        return _solve_block(row, column, size)
+        return _solve_block(row, column, size, dtype)
 
     def fill(index: jax.Array, found: Slots) -> Any:
         # The last block is moved back to end with the games, and so solves a few again.
@@ -77,15 +68,15 @@ def _solve_in_blocks(row: jax.Array, column: jax.Array, size: int) -> Slots:
         write = functools.partial(
             lax.dynamic_update_slice_in_dim, start_index=index * block, axis=0
         )
-        return jax.tree.map(write, found, materialise(_solve_block(ours, theirs, size)))
+        return jax.tree.map(write, found, materialise(_solve_block(ours, theirs, size, dtype)))
 
-    shapes = jax.eval_shape(functools.partial(_solve_block, size=size), row, column)
+    shapes = jax.eval_shape(functools.partial(_solve_block, size=size, dtype=dtype), row, column)
     empty = jax.tree.map(jnp.zeros_like, shapes)
     found: Slots = lax.fori_loop(0, -(-count // block), fill, empty)
     return found
 
 
-def _solve_block(row: jax.Array, column: jax.Array, size: int) -> Slots:
+def _solve_block(row: jax.Array, column: jax.Array, size: int, dtype: Any) -> Slots:
     rows, columns = row.shape[1:]
     labels = 1 << np.arange(rows + columns)
     # [reply, action, game]; the labels of the actions come first
@@ -94,7 +85,7 @@ def _solve_block(row: jax.Array, column: jax.Array, size: int) -> Slots:
     chosen, found = _pair_up(xs.codes, ys.codes, size, index_bits(rows, columns))
     mask = jnp.arange(size) < found[:, None]
     x, y = (
-        jnp.where(mask[..., None], side.strategies(codes.T), 0)
+        jnp.where(mask[..., None], side.strategies(codes.T), 0).astype(dtype)
         for side, codes in zip((xs, ys), chosen, strict=True)
     )
     return Slots(x, y, mask, found, xs.degenerate | ys.degenerate)

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from jaxcfr.normal.comparisons import better_chain, better_row, chain_weights
 from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.game import NormalForm
 from jaxcfr.normal.payoffs import by_action
 from jaxcfr.normal.programs import by_exact_simplex, by_highs
 from jaxcfr.normal.results import mixture_text
-from jaxcfr.normal.scaling import Floats, Scaled
-from jaxcfr.normal.tableaux import Indices
+from jaxcfr.normal.scaling import Scaled
 
 _EXACT_CELLS = 1_000  # a larger game's mixtures are found by HiGHS
 _MARGIN = 1e-9  # of the payoffs' range, by which those must be better
-_SCREEN = 16  # profiles that rule out most rivals before whole rows are compared
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,20 +70,6 @@ def eliminate(game: Any, *, weak: bool = False, mixed: bool = True) -> Eliminati
     return Elimination(rivals.game.restrict([own.tolist() for own in rivals.kept]), tuple(steps))
 
 
-def purely_undominated(payoffs: Floats) -> list[Indices]:
-    """The actions that outlast iterated strict dominance by single actions."""
-    kept = [np.arange(size) for size in payoffs.shape[1:]]
-    while True:
-        before = sum(map(len, kept))
-        for player, table in enumerate(payoffs):
-            own = by_action(table[np.ix_(*kept)], player)
-            places = np.flatnonzero((own < own.max(0)).all(1)).tolist()
-            lost = [place for place in places if _better_row(own, place, False) is not None]
-            kept[player] = np.delete(kept[player], lost)
-        if sum(map(len, kept)) == before:
-            return kept
-
-
 class _Rivals:
     """The actions that are still in a game."""
 
@@ -110,8 +95,7 @@ class _Rivals:
 
     def domination(self, player: int, place: int, weak: bool, mixed: bool) -> Domination | None:
         if player not in self._own:
-            tables = self._scaled.whole if self._is_exact else self._scaled.unit
-            table = by_action(tables[player][np.ix_(*self.kept)], player)
+            table = self._rows(self._scaled.comparable, player)
             self._own[player] = table, table.max(0)
         own, best = self._own[player]
         # A best response to something is not strictly dominated, nor weakly if it is the only one.
@@ -120,29 +104,33 @@ class _Rivals:
             return None
         names = [self.game.actions[player][action] for action in self.kept[player]]
         for is_weak in (False, True)[: 1 + weak]:
-            if (row := _better_row(own, place, is_weak)) is not None:
+            if (row := better_row(own, place, is_weak)) is not None:
                 by: dict[str, Fraction | float] = {names[row]: Fraction(1)}
                 return Domination(self.game.players[player], names[place], by, not is_weak)
         for is_weak in (False, True)[: 1 + weak] if mixed and len(own) > 2 else ():
-            if (shares := _better_mixture(own - own[place], is_weak)) is not None:
-                kind = Fraction if self._is_exact and self._scaled.is_rational else float
-                by = {name: kind(p) for name, p in zip(names, shares, strict=True) if p}
+            if (weights := self._mixture(player, place, is_weak)) is not None:
+                is_rational = weights.dtype == object and self._scaled.is_rational
+                shares = zip(names, weights / weights.sum(), strict=True)
+                by = {name: p if is_rational else float(p) for name, p in shares if p}
                 return Domination(self.game.players[player], names[place], by, not is_weak)
         return None
 
+    def _mixture(self, player: int, place: int, weak: bool) -> npt.NDArray[Any] | None:
+        """Weights that dominate an action, in Fractions if they are exact."""
+        chain = [] if self._is_exact or weak else better_chain(self._own[player][0], place)
+        own = self._rows(
+            self._scaled.whole if self._is_exact or chain else self._scaled.unit, player
+        )
+        if chain:
+            return np.array(list(map(Fraction, chain_weights(own - own[place], chain))))
+        return _better_mixture(own - own[place], weak)
 
-def _better_row(own: npt.NDArray[Any], place: int, weak: bool) -> int | None:
-    """The first row that dominates the one at `place`."""
-    rivals = np.flatnonzero((own[:, :_SCREEN] >= own[place, :_SCREEN]).all(1))
-    for rival in rivals.tolist():
-        better = own[rival] > own[place]
-        if better.any() and (own[rival] >= own[place]).all() if weak else better.all():
-            return int(rival)
-    return None
+    def _rows(self, tables: Any, player: int) -> Any:
+        return by_action(tables[player][np.ix_(*self.kept)], player)
 
 
 def _better_mixture(edges: npt.NDArray[Any], weak: bool) -> npt.NDArray[Any] | None:
-    """A mixture of the `[action, profile]` advantages that is positive, or for `weak` not 0."""
+    """Weights whose sum of the `[action, profile]` advantages is positive, or for `weak` not 0."""
     actions, profiles = edges.shape
     # The variables are the shares, which add up to at most 1, and the least advantage.
     matrix = np.zeros((profiles + 1, actions + 1), edges.dtype)
@@ -158,4 +146,4 @@ def _better_mixture(edges: npt.NDArray[Any], weak: bool) -> npt.NDArray[Any] | N
         solution, margin = by_exact_simplex(gains, matrix, bounds), 0.0
     else:
         solution, margin = by_highs(gains, matrix, bounds)[0], _MARGIN
-    return solution[:-1] / solution[:-1].sum() if gains @ solution > margin else None
+    return solution[:-1] if gains @ solution > margin else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcfr.normal.dominance import purely_undominated
+from jaxcfr.normal.comparisons import surviving
 from jaxcfr.normal.payoffs import best_responses
 from jaxcfr.normal.programs import minimax
 from jaxcfr.normal.scaling import Floats, Scaled, Whole
@@ -42,7 +42,7 @@ def enumerate_extremes(scaled: Scaled, max_vertices: float) -> Extremes:
     playable = replies.copy()
     is_large = _expected_work(*shape) + _expected_work(*shape[::-1]) > min(_QUICK, max_vertices)
     if is_large:
-        replies = purely_undominated(scaled.unit)
+        replies = surviving(scaled.comparable)
         playable = _playable(scaled, replies)
     labels = _labels(shape, replies)
 

@@ -53,7 +53,7 @@ def nash(
         case "vertices":
             return _all_extreme(scaled, max_vertices)
         case "pure":
-            return Equilibria(table, tuple(_pure(table, None)), method, complete=True)
+            return Equilibria(table, tuple(_pure(scaled, None)), method, complete=True)
         case "supports":
             found = methods.by_supports(scaled)
         case "lemke-howson":
@@ -61,7 +61,7 @@ def nash(
         case "linear-program":
             found = methods.by_linear_program(scaled)
         case "homotopy":
-            found = methods.by_homotopy(scaled, seed, _pure(table, _LISTED_PURE))
+            found = methods.by_homotopy(scaled, seed, _pure(scaled, _LISTED_PURE))
         case _:
             found = methods.by_descent(scaled, seed)
     if not found:
@@ -110,9 +110,10 @@ def _all_extreme(scaled: Scaled, max_vertices: float) -> Equilibria:
     return Equilibria(game, tuple(found), "vertices", len(found) == len(weights[0]), degenerate)
 
 
-def _pure(game: NormalForm, first: int | None) -> list[Equilibrium]:
+def _pure(scaled: Scaled, first: int | None) -> list[Equilibrium]:
     """The pure equilibria, or only the first so many."""
-    cells = np.argwhere(pure_equilibria(game.stated))[:first]
+    game = scaled.game
+    cells = np.argwhere(pure_equilibria(scaled.comparable))[:first]
     if len(cells) > _MAX_PURE:
         raise ValueError(
             f"{game.name} has {len(cells):,} pure equilibria, and at most {_MAX_PURE:,} are "

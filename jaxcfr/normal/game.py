@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.normal.rationals import Fractions, all_meant
+from jaxcfr.normal.rationals import Fractions, all_meant, as_float64
 
 MAX_PLAYERS = 30  # each is an axis
 
@@ -150,21 +150,25 @@ def _stacked(arrays: Sequence[Any]) -> npt.NDArray[Any]:
     tables = list(map(_numbers, arrays))
     shapes = [table.shape for table in tables]
     if len(tables) == 1 and len(shape := shapes[0]) == 2:
-        return np.stack([tables[0], 0 - tables[0]])
+        return np.stack([wins := _widened(tables[0]), 0 - wins])
     if len(tables) == 1 and len(shape) > 2:
         if shape[0] != len(shape) - 1 or _has_cells(arrays[0]):
             raise ValueError(
                 f"payoffs of the shape {shape} must be [player, *actions]. If each cell holds a "
                 "payoff per player, pass numpy.moveaxis(payoffs, -1, 0)"
             )
-        return tables[0].copy()
+        return np.stack(list(map(_widened, tables[0])))
     if len(tables) < 2 or len(set(shapes)) > 1 or len(shapes[0]) != len(tables):
         raise ValueError(
             "give one matrix for a zero-sum game, or one array per player, all of one shape with "
             f"an axis per player; these have the shapes {shapes}"
         )
     mixed = len({table.dtype for table in tables}) > 1 and any(map(_outgrows_floats, tables))
-    return np.stack(tables, dtype=object if mixed else None)
+    return np.stack(list(map(_widened, tables)), dtype=object if mixed else None)
+
+
+def _widened(table: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    return as_float64(table) if table.dtype.kind == "f" else table
 
 
 def _outgrows_floats(table: npt.NDArray[Any]) -> bool:
@@ -181,7 +185,7 @@ def _has_cells(array: Any) -> bool:
 
 
 def _numbers(array: Any) -> npt.NDArray[Any]:
-    """The array as float64, as int64 that can be negated, or as Python's own numbers."""
+    """The array as floats, as int64 that can be negated, or as Python's own numbers."""
     try:
         table = np.asarray(array)
     except ValueError:
@@ -189,7 +193,7 @@ def _numbers(array: Any) -> npt.NDArray[Any]:
     if table.size == 0:
         raise ValueError(f"each player needs an action, but payoffs have the shape {table.shape}")
     if table.dtype.kind == "f":
-        return table.astype(np.float64, copy=False)
+        return table
     if table.dtype.kind in "biu" and -(2**62) < int(table.min()) <= int(table.max()) < 2**62:
         return table.astype(np.int64, copy=False)
     return np.array(list(map(_number, table.flat)), object).reshape(table.shape)

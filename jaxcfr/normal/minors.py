@@ -18,9 +18,11 @@ from jax import lax
 
 from jaxcfr.kernels.sums import largest, materialise, take, total
 from jaxcfr.normal.tableaux import Indices
+from jaxcfr.normal.widening import are_whole, widened
 
 CODE_BITS = 30  # a vertex is coded as the labels it lacks, then the number of its basis
 PAST = 2**CODE_BITS  # above every code
+_ROUNDING = 2 * np.finfo(np.float64).eps
 
 
 class _Plan(NamedTuple):
@@ -86,25 +88,27 @@ class CodedVertices(NamedTuple):
 
 
 def vertices_of(payoffs: jax.Array, labels: Indices) -> CodedVertices:
-    """One player's vertices, from the other's `[reply, action, game]` payoffs."""
+    """One player's vertices, from the other's `[reply, action, game]` payoffs. Needs 64 bits."""
     replies, actions, games = payoffs.shape
-    plan, payoffs = _plan(replies, actions), materialise(payoffs)
+    plan, payoffs = _plan(replies, actions), materialise(widened(payoffs))
     high, low = largest(payoffs), -largest(-payoffs)
     span, reach = materialise((largest(high - low), largest(jnp.maximum(high, -low))))
-    # A power of two scales without rounding, so a game of small integers is solved exactly.
-    scale = materialise(jnp.ldexp(jnp.ones_like(span), -jnp.frexp(span)[1]))
-    matrix = materialise((payoffs - (high / 2 + low / 2)) * scale).reshape(-1, games)
+    span = jnp.where(span == 0, 1, span)
+    # The least shift that brings 0 into range keeps small payoffs small beside a huge one.
+    matrix = materialise((payoffs - jnp.clip(0, low, high)) / span).reshape(-1, games)
     # Scaling and shifting has rounded the payoffs of the caller, unless they are whole.
-    whole = largest(largest(jnp.abs(payoffs - payoffs.round()))) == 0
-    noise = materialise(np.finfo(span.dtype).eps * (1 + jnp.where(whole, 0, reach * scale)))
+    noise = materialise(_ROUNDING * jnp.where(are_whole(payoffs), 0, 1 + reach / span))
 
-    levels, error = [jnp.ones((replies, games), span.dtype)], noise
-    for size, (entry, smaller) in enumerate(zip(plan.entry, plan.smaller, strict=True), 1):
-        terms = [take(matrix, e) * take(levels[-1], s) for e, s in zip(entry, smaller, strict=True)]
+    levels, error = [jnp.ones((replies, games))], jnp.zeros((replies, games))
+    for entry, smaller in zip(plan.entry, plan.smaller, strict=True):
+        factors = [(take(matrix, e), s) for e, s in zip(entry, smaller, strict=True)]
+        terms = [factor * take(levels[-1], s) for factor, s in factors]
         level = sum(terms[2::2], terms[0]) - sum(terms[3::2], terms[1])
-        # A determinant's error is its entries' times its cofactors, or what those have inherited.
-        error = jnp.maximum(size * noise * jnp.abs(levels[-1]).max(0), error / 2)
-        levels.append(materialise(jnp.where(jnp.abs(level) <= materialise(error), 0, level)))
+        # A term's error is that of each factor times the other, and its own rounding.
+        error, spread = error + _ROUNDING * jnp.abs(levels[-1]), noise * jnp.abs(levels[-1])
+        parts = [jnp.abs(factor) * take(error, s) + take(spread, s) for factor, s in factors]
+        error = materialise(sum(parts[1:], parts[0]))
+        levels.append(materialise(jnp.where(jnp.abs(level) <= error, 0, level)))
     minors = materialise(jnp.concatenate([jnp.zeros_like(span)[None], *levels]))
 
     shift = index_bits(replies, actions)
@@ -114,7 +118,7 @@ def vertices_of(payoffs: jax.Array, labels: Indices) -> CodedVertices:
         bit = (labels[variable] << shift)[:, None].astype(np.int32)
         positive, negative = positive | bit * (value > 0), negative | bit * (value < 0)
     lacks, used = positive | negative, int(labels[:actions].sum()) << shift
-    feasible = ((positive == 0) | (negative == 0)) & (lacks & used != 0)
+    feasible = ((positive == 0) | (negative == 0)) & (lacks & used != 0) & jnp.isfinite(span)
     basis = jnp.arange(plan.minor.shape[1], dtype=jnp.int32)[:, None]
     codes = materialise(jnp.where(feasible, lacks | basis, PAST))
     fewest = least(jnp.where(codes < PAST, lax.population_count(codes >> shift), replies))

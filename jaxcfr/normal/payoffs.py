@@ -17,6 +17,7 @@ Array: TypeAlias = Any  # NumPy's or JAX's, as the caller's arrays are
 
 TOLERANCE = 1e-9  # of the range of a player's payoffs: a smaller difference in floats is a tie
 _ROUNDING = 64  # units in the last place that an expectation may lose
+_STATED_ROUNDING = 2  # and that the caller's scale and shift may have cost a payoff
 
 
 def action_values(payoffs: Any, strategies: Sequence[Any], player: int) -> Array:
@@ -36,7 +37,7 @@ def regrets(payoffs: Any, strategies: Sequence[Any]) -> Array:
     tables, mixtures = _profile(payoffs, strategies)
     gains = []
     for player, own in enumerate(mixtures):
-        values = average(tables[player], mixtures, keep=[player])
+        values = average(above_worst(tables[player], player), mixtures, keep=[player])
         gains.append((own * (values.max(-1, keepdims=True) - values)).sum(-1))
     return _stack(gains)
 
@@ -50,9 +51,10 @@ def best_responses(
         tolerance: how far below the best an action may be; by default, rounding error.
     """
     tables, mixtures = _profile(payoffs, strategies)
-    values = action_values(tables, mixtures, player)
+    table = tables[_checked(player, tables)]
+    values = average(above_worst(table, player), mixtures, keep=[player])
     if tolerance is None:
-        tolerance = _negligible(tables[player], _precision([*tables, *mixtures]))
+        tolerance = _negligible(table, player, _precision([*tables, *mixtures]))
     return values >= values.max(-1, keepdims=True) - tolerance
 
 
@@ -64,9 +66,9 @@ def is_nash(payoffs: Any, strategies: Sequence[Any], tolerance: float | None = N
     """
     tables, mixtures = _profile(payoffs, strategies)
     gains, precision = regrets(tables, mixtures), _precision([*tables, *mixtures])
-    slack, checks = _negligible(np.arange(2), precision), []
+    slack, checks = _negligible(np.arange(2), 0, precision), []
     for player, (table, own) in enumerate(zip(tables, mixtures, strict=True)):
-        allowed = _negligible(table, precision) if tolerance is None else tolerance
+        allowed = _negligible(table, player, precision) if tolerance is None else tolerance
         is_distribution = (own.min(-1) >= -slack) & (abs(own.sum(-1) - 1) <= slack**0.5)
         checks.append(is_distribution & (gains[..., player] <= allowed))
     return _stack(checks).all(-1)
@@ -89,6 +91,14 @@ def dominates(payoffs: Any, player: int, weak: bool = False) -> Array:
     own = by_action(tables[_checked(player, tables)], player)
     better = own[:, None] > own[None]
     return better.any(-1) & ~better.any(-1).T if weak else better.all(-1)
+
+
+def above_worst(table: Array, player: int) -> Array:
+    """A player's table less the worst against the same actions, so that no shift swamps a sum."""
+    table = table + 0  # flags cannot be subtracted
+    above = table - table.min(player, keepdims=True)
+    # A difference that has wrapped around is right as an unsigned number.
+    return above.astype(f"u{above.dtype.itemsize}") if above.dtype.kind == "i" else above
 
 
 def by_action(table: Array, player: int) -> Array:
@@ -147,11 +157,12 @@ def _precision(arrays: Sequence[Array]) -> float:
     return max((float(library.finfo(dtype).eps) for dtype in floats), default=0)
 
 
-def _negligible(table: Array, precision: float) -> Any:
+def _negligible(table: Array, player: int, precision: float) -> Any:
     """The largest difference between expectations over the table that counts as a tie."""
     if not precision:
         return 0
-    return TOLERANCE * (table.max() - table.min()) + _ROUNDING * precision * abs(table).max()
+    computed = (TOLERANCE + _ROUNDING * precision) * above_worst(table, player).max()
+    return computed + _STATED_ROUNDING * _precision([table]) * abs(table).max()
 
 
 def _checked(player: int, tables: Sequence[Array]) -> int:

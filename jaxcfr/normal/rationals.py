@@ -1,4 +1,4 @@
-"""The fraction that a float stands for."""
+"""The fractions that floats stand for."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,6 +14,8 @@ MAX_DENOMINATOR = 10**200  # beyond it, exact arithmetic is given up for floats
 _FEW_DIGITS = 10  # so short a decimal is no coincidence
 _TYPED_DIGITS = 15  # a decimal of this length survives the trip through a float
 _COINCIDENCE = 1e-4  # how often a random float may pass for a simple fraction
+_LOST_BITS = 2  # to scaling and shifting a float
+_GRID_COINCIDENCE = 1e-3  # how often a random float may seem to lie on a grid
 
 
 def meant(number: Any, slack: int = 0) -> Fraction | None:
@@ -64,3 +66,53 @@ def exactly(operation: Callable[[Any], Any], numbers: Sequence[Any]) -> Any:
         return operation(map(float, numbers))
     result = operation(fractions)
     return result if result.denominator <= MAX_DENOMINATOR else float(result)
+
+
+def on_grid(table: npt.NDArray[Any]) -> npt.NDArray[Any] | None:
+    """Small integers that the table is, but for a scale, a shift and their rounding.
+
+    Exact arithmetic on `0.1 * A + 0.3` would otherwise break ties that `A` has between mixtures.
+    """
+    if table.dtype.kind != "f":
+        return None if table.dtype == object else table
+    if _are_whole(table):
+        return table.astype(np.int64)
+    values = np.unique(table).astype(np.float64) / 2
+    span = values[-1] - values[0]
+    if span == 0:
+        return None
+    shares = (values - values[0]) / span
+    error = 2**_LOST_BITS * np.spacing(np.abs(table).max() / 2) / span
+    most, steps = int(math.sqrt(_GRID_COINCIDENCE / error)), 1
+    while len(off := shares[np.abs(shares * steps - (shares * steps).round()) > error * steps]):
+        finer = math.lcm(steps, Fraction(off[0]).limit_denominator(max(most, 1)).denominator)
+        if not steps < finer <= most:
+            return None
+        steps = finer
+    marks = (shares * steps).round().astype(np.int64)
+    # Payoffs that differ stay different, however close they are.
+    return (
+        marks[np.searchsorted(values, table.astype(np.float64) / 2)]
+        if np.diff(marks).all()
+        else None
+    )
+
+
+def as_float64(table: npt.NDArray[Any]) -> npt.NDArray[np.float64]:
+    """Floats in float64. Narrower ones keep the decimals, or else the grid, that they stand for."""
+    wide = table.astype(np.float64, copy=False)
+    if table.itemsize >= wide.itemsize or not np.isfinite(wide).all() or _are_whole(table):
+        return wide
+    values, digits = np.unique(table), np.finfo(table.dtype).precision
+    if all(table.dtype.type(f"{value:.{digits}g}") == value for value in values):
+        return values.astype(str).astype(np.float64)[np.searchsorted(values, table)]
+    if (marks := on_grid(table)) is None:
+        return wide
+    spaced: npt.NDArray[np.float64] = wide.min() + marks * (np.ptp(wide) / marks.max())
+    return spaced
+
+
+def _are_whole(floats: npt.NDArray[Any]) -> bool:
+    """Whether they are whole, and too small to have been rounded."""
+    is_small = np.abs(floats).max() <= 2 / np.finfo(floats.dtype).eps
+    return bool(is_small and (floats == floats.round()).all())

@@ -14,6 +14,7 @@ from jaxcfr.normal.payoffs import TOLERANCE, average, expected_payoffs, regrets
 from jaxcfr.normal.scaling import Floats, Scaled
 
 _READABLE = 10**20
+_TYPED_DIGITS = 13  # few floats are this short by chance
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -145,10 +146,11 @@ def verified(scaled: Scaled, weights: Sequence[npt.NDArray[Any]]) -> list[Equili
 
 
 def number_text(number: Any) -> str:
-    """A fraction as it is, unless it is too long to read."""
+    """A fraction or a decimal as it is, unless it is too long to read."""
     if isinstance(number, Fraction) and abs(number.numerator) * number.denominator < _READABLE:
         return str(number)
-    return f"{float(number) + 0:.6g}"
+    value = float(number) + 0
+    return short if float(short := f"{value:.{_TYPED_DIGITS}g}") == value else f"{value:.6g}"
 
 
 def mixture_text(shares: Mapping[str, Any]) -> str:

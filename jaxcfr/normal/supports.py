@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcfr.kernels.sums import total
-from jaxcfr.normal.payoffs import regrets, tables_of
+from jaxcfr.normal.payoffs import above_worst, regrets, tables_of
 from jaxcfr.normal.scaling import Flags
+from jaxcfr.normal.widening import in_64_bits, widened
 
 MAX_SUPPORTS = 200_000  # a 10x10 game has 184,755 pairs
 _AT_ONCE = 4096
@@ -49,7 +50,7 @@ def unit_matrices(row: Any, column: Any) -> tuple[jax.Array, jax.Array]:
     tables = tables_of([jnp.asarray(row), jnp.asarray(column)])
     dtype, scaled = working_type(*tables), []
     for player, table in enumerate(tables):
-        above = table.astype(dtype) - table.astype(dtype).min(player, keepdims=True)
+        above = above_worst(table, player).astype(dtype)
         scaled.append(above / jnp.where(above.max() == 0, 1, above.max()))
     return scaled[0], scaled[1]
 
@@ -79,13 +80,15 @@ def support_enumeration(row: Any, column: Any) -> Candidate:
     This finds every equilibrium of a game that is not degenerate. `extreme_equilibria` is faster
     and right on all games.
     """
-    row, column = unit_matrices(row, column)
-    found: Candidate = jax.lax.map(
-        lambda flags: _on_supports(row, column, *flags),
-        support_pairs(*row.shape),
-        batch_size=_AT_ONCE,
-    )
-    return found
+    row, column = tables_of([jnp.asarray(row), jnp.asarray(column)])
+    pairs, dtype = support_pairs(*row.shape), working_type(row, column)
+
+    def solve(*tables: jax.Array) -> Candidate:
+        unit = unit_matrices(*(widened(table[..., None])[..., 0] for table in tables))
+        x, y, mask = jax.lax.map(lambda on: _on_supports(*unit, *on), pairs, batch_size=_AT_ONCE)
+        return Candidate(x.astype(dtype), y.astype(dtype), mask)
+
+    return in_64_bits(jax.vmap(solve), row, column)
 
 
 def support_pairs(rows: int, columns: int) -> tuple[Flags, Flags]:
@@ -126,16 +129,19 @@ def _levelling(matrix: jax.Array, replies: jax.Array, own: jax.Array) -> jax.Arr
     """
     system = jnp.where(replies[:, None] & own, 1 + matrix, 0)
 
-    def satisfy(carry: Any, reply: jax.Array) -> Any:
-        weights, remainders = carry
+    def project(remainders: jax.Array, reply: jax.Array) -> tuple[jax.Array, jax.Array]:
         direction = remainders[reply]
         is_new = jnp.abs(direction).max() > _tolerance(matrix)
         dual = jnp.where(is_new, direction, 0) / jnp.where(is_new, total(direction**2), 1)
-        weights += (1 - total(system[reply] * weights)) * dual
-        return (weights, remainders - total(remainders * dual, 1)[:, None] * direction), None
+        return remainders - total(remainders * dual, 1)[:, None] * direction, dual
 
-    start = jnp.zeros_like(system[0]), system
-    weights: jax.Array = jax.lax.scan(satisfy, start, jnp.arange(len(system)))[0][0]
+    def satisfy(weights: jax.Array, reply: jax.Array) -> tuple[jax.Array, None]:
+        return weights + (1 - total(system[reply] * weights)) * duals[reply], None
+
+    order = jnp.arange(len(system))
+    duals = jax.lax.scan(project, system, order)[1]
+    # A nearly dependent equation disturbs those before it, which a second pass restores.
+    weights: jax.Array = jax.lax.scan(satisfy, jnp.zeros_like(system[0]), jnp.tile(order, 2))[0]
     return weights
 
 
