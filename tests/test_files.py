@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import chex
 import jax.numpy as jnp
@@ -233,3 +234,9 @@ def test_names_stay_text_in_csv_and_plots(tmp_path):
         ]
     jaxcfr.plot_convergence({r"_$\bad$": result.history}, tmp_path / "plot.svg", title=r"$\frac$")
     assert r"_$\bad$" in (tmp_path / "plot.svg").read_text()
+
+
+def test_control_characters_in_a_label_leave_a_valid_picture(tmp_path):
+    jaxcfr.plot_convergence({"a\x1b[31m": [(1, 0.5), (2, 0.2)]}, tmp_path / "curve.svg", "b\x00")
+    assert ElementTree.parse(tmp_path / "curve.svg").getroot().tag.endswith("svg")
+    assert "a\\x1b[31m" in (tmp_path / "curve.svg").read_text()

@@ -6,12 +6,7 @@ from typing import Any
 
 import typer
 
-
-def printable(text: str) -> str:
-    """Spell out line breaks and anything else that could steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+from jaxcfr.labels import printable
 
 
 def say(text: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from jaxcfr.files.atomic import PICTURES, PathLike, check_format, replacing
+from jaxcfr.labels import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,7 +16,11 @@ def check_plot_path(path: PathLike) -> str:
 
 
 def save_figure(figure: "Figure", path: PathLike) -> None:
+    from matplotlib.text import Text
+
     kind = check_plot_path(path)
+    for text in figure.findobj(Text):
+        text.set_text("\n".join(map(printable, text.get_text().split("\n"))))
     with replacing(path, "xb") as file:
         figure.savefig(file, format=kind, dpi=150)
 

@@ -62,13 +62,13 @@ def draw_best_responses(game: NormalForm) -> Figure:
     figure = Figure(figsize=(6, 6.4), layout="constrained")
     axes = figure.subplots()
     axes.set(xlim=(-0.12, 1.12), ylim=(-0.12, 1.12), aspect="equal")
-    axes.set_title(_legible(game.name), parse_math=False, wrap=True)
+    axes.set_title(game.name, parse_math=False, wrap=True)
     axes.grid(alpha=0.3)
     for axis, player, actions in zip(
         (axes.xaxis, axes.yaxis), game.players, game.actions, strict=True
     ):
         label = f"{player}: probability of playing {actions[0]}"
-        axis.set_label_text(_legible(label), parse_math=False)
+        axis.set_label_text(label, parse_math=False)
 
     boxes = [best_response_boxes(game, player) for player in (0, 1)]
     for own, (colour, width) in zip(boxes, _STYLES, strict=True):
@@ -100,7 +100,7 @@ def draw_best_responses(game: NormalForm) -> Figure:
     )
     labels = [*(f"best responses of {player}" for player in game.players), "equilibria"]
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=_legible(label), parse_math=False)
+        text.set(text=label, parse_math=False)
     return figure
 
 
@@ -109,11 +109,6 @@ def _draw_box(axes: Axes, box: Box, colour: str, width: float) -> None:
     xs, ys = [left, right, right, left, left], [bottom, bottom, top, top, bottom]
     axes.fill(xs, ys, color=colour, alpha=0.15, lw=0)
     axes.plot(xs, ys, color=colour, lw=width, solid_capstyle="round")
-
-
-def _legible(label: str) -> str:
-    """A control character would spoil an SVG file, and reach the terminal in a font's warning."""
-    return label if label.isprintable() else repr(label)[1:-1]
 
 
 def _short(probability: float) -> str:
