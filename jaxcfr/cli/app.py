@@ -64,6 +64,10 @@ def solve(
         bool | None,
         typer.Option(help="Compile array rules before sampling them.  [default: if they fit]"),
     ] = None,
+    buckets: Annotated[
+        str | None,
+        typer.Option(help="Abstract: lossless, 'strength(count=8)', histogram or potential."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Save a checkpoint to this file.")] = None,
     save_every: Annotated[float, typer.Option(help="Seconds between saves.")] = SAVE_EVERY,
     resume: Annotated[Path | None, typer.Option(help="Go on from this checkpoint.")] = None,
@@ -87,7 +91,7 @@ def solve(
     """Solve a game."""
     from jaxcfr.cli import solving
 
-    job = solving.Job(game, max_histories, max_bytes, out, resume, export, plot, as_json)
+    job = solving.Job(game, max_histories, max_bytes, out, resume, export, plot, as_json, buckets)
     options = {
         "algorithm": algorithm,
         "iterations": iterations,

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import jaxcfr
+from jaxcfr.abstraction.methods import as_method
 from jaxcfr.cli import treeless
 from jaxcfr.cli.loading import load_game, refuse
 from jaxcfr.cli.terminal import measurements, report, say
@@ -37,8 +38,11 @@ class Job:
     export: Path | None
     plot: Path | None
     as_json: bool
+    buckets: str | None = None
 
     def __post_init__(self) -> None:
+        if self.buckets is not None:
+            as_method(self.buckets)
         checks = (
             (self.out, check_writable),
             (self.export, check_export_path),
@@ -63,7 +67,7 @@ class Job:
         game = load_game(stated, self.max_histories, self.max_bytes)
         if self.export is not None:
             _check_nameable(game, self.export)
-        return game
+        return game if self.buckets is None else jaxcfr.abstract(game, self.buckets)
 
 
 def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
@@ -85,6 +89,7 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
             options["target"] = in_payoff_units(options["target"], game.tree)
         else:
             refuse({"plot": job.plot}, f"needs exploitability, and {game.name} has no tree")
+            refuse({"buckets": job.buckets}, f"needs a tree, and {game.name} has none")
             refuse({"max-bytes": job.max_bytes}, "is for hold'em spots; a table takes max_infosets")
         first: list[tuple[int, float]] = []
 
@@ -117,6 +122,8 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
         "reason": result.reason,
         "seconds": {**result.seconds, "build": build_seconds},
     }
+    if isinstance(game, jaxcfr.Game) and game.buckets is not None:
+        record |= {"buckets": game.buckets.name, "bucket_counts": list(game.buckets.counts)}
     if "touched" in result._state.tallies:
         record["nodes_touched"] = result.nodes_touched
     if job.as_json:
@@ -134,7 +141,8 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
 
 
 def solve_exactly(job: Job, options: dict[str, Any]) -> None:
-    for name, value in {**options, "out": job.out, "resume": job.resume, "plot": job.plot}.items():
+    others = {"out": job.out, "resume": job.resume, "plot": job.plot, "buckets": job.buckets}
+    for name, value in (options | others).items():
         if value is not None:
             raise ValueError(f"--exact does not iterate, so it takes no --{name.replace('_', '-')}")
     game, _ = job.build()

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.plot import check_plot_path, save_figure
+from jaxcfr.labels import printable
 from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.equilibria import nash
 from jaxcfr.normal.game import NormalForm
@@ -62,13 +63,13 @@ def draw_best_responses(game: NormalForm) -> Figure:
     figure = Figure(figsize=(6, 6.4), layout="constrained")
     axes = figure.subplots()
     axes.set(xlim=(-0.12, 1.12), ylim=(-0.12, 1.12), aspect="equal")
-    axes.set_title(game.name, parse_math=False, wrap=True)
+    axes.set_title(printable(game.name), parse_math=False, wrap=True)
     axes.grid(alpha=0.3)
     for axis, player, actions in zip(
         (axes.xaxis, axes.yaxis), game.players, game.actions, strict=True
     ):
         label = f"{player}: probability of playing {actions[0]}"
-        axis.set_label_text(label, parse_math=False)
+        axis.set_label_text(printable(label), parse_math=False)
 
     boxes = [best_response_boxes(game, player) for player in (0, 1)]
     for own, (colour, width) in zip(boxes, _STYLES, strict=True):
@@ -100,7 +101,7 @@ def draw_best_responses(game: NormalForm) -> Figure:
     )
     labels = [*(f"best responses of {player}" for player in game.players), "equilibria"]
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False)
+        text.set(text=printable(label), parse_math=False)
     return figure
 
 

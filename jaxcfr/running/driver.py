@@ -158,7 +158,9 @@ def _with_tree(game: Game, options: Options) -> _Run:
     if isinstance(solver, MonteCarlo):
         batch = solver.batch
     limits = options.iterations, target, options.time_limit
-    stopping, start = Stopping(game.tree, precision, done, *limits, batch), time.perf_counter()
+    lossy = game.buckets is not None and not game.buckets.lossless
+    stopping = Stopping(game.tree, precision, done, *limits, batch, lossy)
+    start = time.perf_counter()
     warming = {}
     if options.warm_start is not None:
         saved = starting.warmed(

@@ -19,13 +19,10 @@ from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.evaluation.pure import measure
 from jaxcfr.files.checkpoint import Checkpoint
 from jaxcfr.game import Game
-from jaxcfr.kernels.stages import Site, on_board
-from jaxcfr.kernels.sums import materialise
-from jaxcfr.kernels.treeplex import Blocks
 from jaxcfr.running.shortcuts import Shortcuts, has_shortcuts
 from jaxcfr.solvers.portable import from_portable
 from jaxcfr.solvers.solver import Solver
-from jaxcfr.solvers.state import SolverState
+from jaxcfr.solvers.state import SolverState, average_reader
 
 # Python sees Ctrl-C and the clock only between calls, so none should last much longer than this.
 _CALL_SECONDS = 0.2
@@ -38,13 +35,7 @@ _LARGE_STATE_BYTES = 512 << 20
 
 def measure_average(game: Game, state: SolverState) -> jax.Array:
     """`measure` for the average policy, in float64 whatever the state's precision."""
-
-    def strategy_at(site: Site, player: int) -> Blocks:
-        average = on_board(state.learners[site.stage][player].average, site.board)
-        treeplex = site.treeplexes[player]
-        return treeplex.normalise(treeplex.split(materialise(average.astype(jnp.float64))))
-
-    return measure(game, strategy_at, jnp.float64)
+    return measure(game, average_reader(game, state, jnp.float64), jnp.float64)
 
 
 def compiler_options(game: Game) -> dict[str, Any]:

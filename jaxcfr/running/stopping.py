@@ -17,6 +17,8 @@ _WINDOW, _FIRST_STALL = 4, 10_000
 _PROVEN_WINDOW, _FIRST_PROVEN_STALL = 30, 300_000
 # Under sampling, noise hides progress until there have been so many traversals.
 _FIRST_SAMPLED_STALL = 50_000_000
+# Lossy buckets leave a floor, so a stall is looked for from these iterations and traversals on.
+_FIRST_LOSSY_STALL, _FIRST_LOSSY_SAMPLED_STALL = 200, 5_000_000
 
 
 def next_check(done: int, every: int | None) -> int:
@@ -60,6 +62,7 @@ class Stopping:
         target: float | None,
         time_limit: float | None,
         batch: int | None = None,
+        lossy: bool = False,
     ) -> None:
         """`batch` is the number of traversals in an iteration, if they are sampled."""
         if iterations is not None and iterations < done:
@@ -81,7 +84,10 @@ class Stopping:
             iterations = done + DEFAULT_ITERATIONS
         self.iterations = 2**63 - 1 if iterations is None else int(iterations)
         self.sampled = batch is not None
-        self.next_stall_test = max(_FIRST_STALL, _FIRST_SAMPLED_STALL // batch if batch else 0)
+        self.lossy = lossy
+        first = _FIRST_LOSSY_STALL if lossy else _FIRST_STALL
+        traversals = _FIRST_LOSSY_SAMPLED_STALL if lossy else _FIRST_SAMPLED_STALL
+        self.next_stall_test = max(first, traversals // batch if batch else 0)
 
     def converged(self, check: Check) -> bool:
         return self.target is not None and self.measurable and check.exploitability <= self.target
@@ -106,7 +112,7 @@ class Stopping:
             return ""
         self.next_stall_test = now.iteration * 5 // 4
         rounding = now.exploitability < self.rounding_level
-        proven = self.tree.is_constant_sum and not rounding
+        proven = self.tree.is_constant_sum and not rounding and not self.lossy
         if proven and now.iteration < self.patience:
             return ""
 
@@ -119,6 +125,11 @@ class Stopping:
             return ""
         if rounding:
             cause = f"the precision of {self.dtype} allows no better"
+        elif self.lossy:
+            # About as much as the last window's fall is still to come.
+            if 3 * statistics.median(recent) - 2 * statistics.median(earlier) < (self.target or 0):
+                return ""
+            cause = "these buckets let this algorithm get no closer; use finer ones"
         elif proven:
             cause = "this rule converges slowly or not at all; set iterations to go on"
         else:

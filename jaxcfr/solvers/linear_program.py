@@ -67,6 +67,8 @@ def solve_exact(game: Any, *, max_entries: float = _MAX_ENTRIES) -> ExactSolutio
     """
     compiled: Game = load(game).master
     tree = compiled.tree
+    if compiled.buckets is not None and not compiled.buckets.lossless:
+        raise ValueError("an exact solution cannot keep to buckets: pass the game without them")
     if not tree.is_constant_sum:
         raise ValueError(
             f"an exact solution needs two players and constant sum; {tree.name} is not so"
