@@ -19,6 +19,7 @@ from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.evaluation.pure import measure
 from jaxcfr.files.checkpoint import Checkpoint
 from jaxcfr.game import Game
+from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, WIDE_VECTORS
 from jaxcfr.running.shortcuts import Shortcuts, has_shortcuts
 from jaxcfr.solvers.portable import from_portable
 from jaxcfr.solvers.solver import Solver
@@ -40,13 +41,8 @@ def measure_average(game: Game, state: SolverState) -> jax.Array:
 
 def compiler_options(game: Game) -> dict[str, Any]:
     """The settings of XLA's CPU compiler that suit a game. Other devices ignore them."""
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if len(game.stages) > 1 or game.nbytes < _CACHE_BYTES:
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    if jax.__version_info__ < (0, 11):
-        # Its library reductions make a rule that calls `x.sum(0)` twice as slow.
-        options["xla_cpu_experimental_ynn_fusion_type"] = ""
-    return options
+    is_small = len(game.stages) > 1 or game.nbytes < _CACHE_BYTES
+    return WIDE_VECTORS | NO_LIBRARIES | (ONE_CORE if is_small else {})
 
 
 @functools.lru_cache(maxsize=64)
