@@ -72,9 +72,9 @@ def draw(runs: dict[str, Run], grid: int, path: Path) -> None:
     for name, run in runs.items():
         work, seconds, exploitability = np.array(run.curve).T
         for axes, spent in ((by_work, work), (by_time, seconds)):
-            axes.loglog(spent, exploitability, marker="o", markersize=3, label=name)
+            axes.semilogy(spent, exploitability, marker="o", markersize=3, label=name)
             axes.grid(visible=True, which="both", alpha=0.2)
-    by_work.set(xlabel="nodes touched", ylabel="exploitability in the full game (antes)")
+    by_work.set(xscale="log", xlabel="nodes touched", ylabel="full-game exploitability (antes)")
     by_time.set(xlabel="wall time with compiling (s)")
     by_work.legend()
     figure.suptitle(f"Continuous Leduc, against a responder with a grid of {grid} bet sizes")

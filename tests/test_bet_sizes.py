@@ -21,10 +21,10 @@ def game_with(*sizes):
     return jaxcfr.load(continuous_leduc(sizes=sizes))
 
 
-def random_policy(game, seed):
-    """Some actions are never played, so that some infosets are never reached."""
+def random_policy(game, seed, least=-0.2):
+    """By default some actions are never played, so that some infosets are never reached."""
     rng = np.random.default_rng(seed)
-    weights = (rng.uniform(-0.2, 1, shape).clip(0) ** 2 for shape in game.shapes)
+    weights = (rng.uniform(least, 1, shape).clip(0) ** 2 for shape in game.shapes)
     rows = (d.normalise(w) for d, w in zip(game.tree.players, weights, strict=True))
     return Policy(tuple(rows), game.origin)
 
@@ -202,16 +202,13 @@ def test_a_restricted_game_is_the_game_stated_with_those_sizes():
 
 RIVER = Spot("Kh9d5c3s2h", 100, 400, "AA,99,76s,QJs", "KQs,TT,55,A4s", "25%,50%,75%,100%,a")
 TURN = Spot("Kh9h5h3h", 100, 150, "AA,QJs", "KQs,TT", "25%,50%,a", "a")
+PLAIN_TURN = dataclasses.replace(TURN, isomorphism=False)
 
 
-@pytest.mark.parametrize(
-    "game", [RIVER, TURN, Street((0.5, 1.0)), continuous_leduc()], ids=range(4)
-)
+@pytest.mark.parametrize("game", [RIVER, PLAIN_TURN, Street((0.5, 1.0)), continuous_leduc()])
 def test_lifting_to_the_same_game_changes_nothing(game):
-    policy = random_policy(
-        jaxcfr.load(dataclasses.replace(game, isomorphism=False) if game is TURN else game), 5
-    )
-    lifted = betting.lift(policy.tree.plan.spot if game is TURN else game, policy)
+    policy = random_policy(jaxcfr.load(game), 5)
+    lifted = betting.lift(game, policy)
     for found, expected in zip(lifted.probabilities, policy.probabilities, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-12)
 
@@ -230,17 +227,24 @@ def test_a_spot_is_lifted_by_fractions_of_its_pot():
     )
 
 
-def test_a_lifted_turn_keeps_its_value_and_its_merged_suits():
-    coarse = dataclasses.replace(TURN, bets="50%,a")
-    policy = jaxcfr.uniform_policy(coarse := jaxcfr.load(coarse))
-    policy = jaxcfr.best_response(coarse, policy, 0).policy
-    assert coarse.tree.plan.num_symmetries > 1
-    inside, real = (
-        jaxcfr.evaluate(coarse, policy),
-        jaxcfr.evaluate(TURN, betting.lift(TURN, policy)),
+def test_a_lifted_turn_reads_a_bet_the_same_way_on_the_river():
+    policy = random_policy(jaxcfr.load(dataclasses.replace(PLAIN_TURN, bets="25%,a")), 7, least=0.1)
+    rows, lifted = policy.to_dict()[1], betting.lift(PLAIN_TURN, policy).to_dict()[1]
+    # Read as all-in, the abstract hand is over after the call, and the player checks it down.
+    share = betting.translate(0.5, [0.25, 1.5])
+    small, large = (
+        share[x] * rows[f"TsTd {b}"]["call"] for x, b in ((0.25, "bet25"), (1.5, "allin"))
     )
-    np.testing.assert_allclose(real.values, inside.values, atol=1e-9)
-    assert all(real.gains >= inside.gains - 1e-9)
+    for river in ("2c", "Jd", "As"):
+        checks = rows[f"TsTd bet25 call / {river} check"]["check"]
+        found = lifted[f"TsTd bet50 call / {river} check"]["check"]
+        assert found == pytest.approx((small * checks + large) / (small + large))
+
+
+def test_merged_suits_stay_merged():
+    lifted = betting.lift(TURN, uniform(dataclasses.replace(TURN, bets="50%")))
+    assert lifted.tree.plan.num_symmetries > 1
+    lifted.tree.check_policy(lifted.probabilities)
 
 
 def uniform(game):

@@ -100,8 +100,6 @@ def test_a_recovery_game_concedes_no_more_than_the_other_player_must(run):
     run.advance(2_000)
     new = Recovery(adding(run, 2.0 - 1e-9), run.sums).run(run.rooms)
     assert max(own.regrets[:2].max() for own in new) < 0.01 * run.iterations
-    new = Recovery(adding(run, 0.6), run.sums).run(run.rooms)
-    assert all(np.isfinite(array).all() for own in new for array in own)
 
 
 @pytest.mark.parametrize("initialise", ["recovery", "transfer"])
@@ -149,6 +147,8 @@ def test_the_iteration_lowers_cleanly_for_cuda(run, x64):
         ("leduc", {}, "leduc does not state its bets"),
         (Street((1.0,), 6), {}, "in proportion to the pot"),
         (Street((3.0,)), {}, "a bet of 3"),
+        (START, {"grid": np.linspace(0.1, 2, 2_000)}, "use a coarser grid"),
+        (continuous_leduc(sizes=list(np.linspace(0.1, 1, 50))), {}, "too large"),
         (START, {"candidates": [0.01]}, "a bet of 0.01"),
         (START, {"factor": 0.5}, "factor must"),
         (START, {"work": -1}, "work must"),

@@ -62,7 +62,8 @@ class Restricted(NamedTuple):
             return others
         sizes = self.menu
         if callable(sizes):
-            sizes = list(sizes(self.inner))
+            given = sizes(self.inner)
+            sizes = list(given) if isinstance(given, Iterable) else [given]
             sizes = sizes and legal_sizes(sizes, self.bet_range)
         # Where a stack caps bets, several sizes may be one action.
         return [*others, *dict.fromkeys(map(self.inner.bet, sizes))]
@@ -82,7 +83,7 @@ def restrict(game: Any, sizes: Menu) -> Game:
 
     Args:
         sizes: fractions of the pot. For a `BettingState` it may be a function from a state where a
-            bet is allowed to the sizes there.
+            bet is allowed to the sizes there, which may be none.
     """
     name, rules = betting_rules(game)
     if callable(sizes):
@@ -123,4 +124,6 @@ def betting_rules(game: Any) -> Statement:
 def _stated(tree: Any) -> Any:
     if isinstance(tree, SpotOutline):
         return tree.plan.spot
-    return tree.list_histories.args[0] if isinstance(tree, PublicTree) else None  # type: ignore[union-attr]
+    # A walked tree keeps its initial state, to list its histories from.
+    lister: Any = tree.list_histories if isinstance(tree, PublicTree) else None
+    return lister and lister.args[0]
