@@ -291,3 +291,7 @@ def uniform(game):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_solve_says_that_it_measured_only_the_abstraction():
+    assert "abstraction's bet sizes only" in jaxcfr.load("continuous_leduc").tree.note

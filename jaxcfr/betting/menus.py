@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from jaxcfr.betting.translation import fractions
-from jaxcfr.compiling.public import PublicTree
 from jaxcfr.compiling.rules import PublicState
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.game import Game
@@ -122,8 +121,4 @@ def betting_rules(game: Any) -> Statement:
 
 
 def _stated(tree: Any) -> Any:
-    if isinstance(tree, SpotOutline):
-        return tree.plan.spot
-    # A walked tree keeps its initial state, to list its histories from.
-    lister: Any = tree.list_histories if isinstance(tree, PublicTree) else None
-    return lister and lister.args[0]
+    return tree.plan.spot if isinstance(tree, SpotOutline) else tree.rules

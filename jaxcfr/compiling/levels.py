@@ -36,6 +36,7 @@ def expand_rules(rules: ArrayRules, name: str, max_histories: int) -> Tree:
         payoffs=np.frombuffer(expansion.payoffs).reshape(-1, players),
         histories=expansion.histories,
         num_action_ids=expansion.batched.num_actions,
+        rules=rules,
         list_histories=functools.partial(_list_histories, rules, name, max_histories),
     )
 

@@ -24,6 +24,7 @@ class Outline(abc.ABC):
     histories: int  # the states that the compiler visited
     num_action_ids: int
     openspiel: Any = None  # the `pyspiel.Game`, if the tree came from one
+    rules: Any = None  # the array rules, or the initial state of a public tree
     # Makes `history_table`, if that is ever asked for.
     list_histories: Callable[[], Histories] | None = None
 
@@ -76,6 +77,8 @@ class Outline(abc.ABC):
     @property
     def note(self) -> str:
         """What a reader of an exploitability should know about this game."""
+        if (own := getattr(self.rules, "note", "")) and isinstance(own, str):
+            return own
         if self.is_constant_sum:
             return ""
         return "CFR promises an equilibrium only for two players and constant sum"
