@@ -100,6 +100,7 @@ def test_a_resolved_leduc_is_less_exploitable_and_the_run_resumes(leduc, tmp_pat
         resolve(leduc, rough_policy(leduc, 1), *arguments[2:], resume=path)
 
 
+@pytest.mark.slow
 def test_a_river_has_the_margins_of_the_spot_written_out():
     game = jaxcfr.load(RIVER)
     blueprint = rough_policy(game)
@@ -306,4 +307,8 @@ def test_the_command_writes_a_policy_of_the_whole_game(leduc, tmp_path):
         assert measured.values == pytest.approx(record["values"])
     assert record["values"][1] > jaxcfr.expected_values(leduc, jaxcfr.uniform_policy(leduc))[1]
     assert record["exploitability"] <= record["blueprint_exploitability"]
+    with pytest.raises(ValueError, match="no run to resume: warm start"):
+        jaxcfr.solve(leduc, resume=out)
+    clash = [*words, "--line", "check", "--export", str(export), "--checkpoint", str(export)]
+    assert "would both write" in str(CliRunner().invoke(app, clash).exception)
     assert "one of --line" in str(CliRunner().invoke(app, words).exception)

@@ -74,6 +74,14 @@ def test_it_solves_a_game_that_can_be_measured(load):
     assert result.policy.at(state) == pytest.approx(named[0]["prize 3"])
 
 
+@pytest.mark.slow
+def test_its_policy_warm_starts_the_compiled_game(load):
+    exact = jaxcfr.nash_conv(load(SMALL), solved().policy.to_policy(load(SMALL)))
+    for start in (solved(), solved().policy):
+        warm = jaxcfr.solve(load(SMALL), iterations=0, warm_start=start)
+        assert warm.nash_conv == pytest.approx(exact)
+
+
 def test_saving_resuming_and_the_commands(tmp_path):
     path = tmp_path / "run.npz"
     part = jaxcfr.solve(SMALL, SOLVER, 3, tree=False, seed=4, checkpoint=path)
@@ -179,6 +187,7 @@ def test_the_step_lowers_cleanly_for_cuda():
         ("kuhn", {"algorithm": SOLVER}, "only array rules"),
         (SMALL, {"algorithm": "cfr"}, "only sampling"),
         (SMALL, {"algorithm": SOLVER, "target": 0.1}, "no exploitability"),
+        ("goofspiel(cards=13)", {"algorithm": "mccfr-chance"}, r"\. Use mccfr-outcome$"),
     ],
 )
 def test_what_needs_a_tree(spec, options, message):

@@ -83,6 +83,7 @@ def test_it_lowers_cleanly_for_cuda():
     [
         ("kuhn", jaxcfr.cfr_plus(), r"not cfr\+: its theory covers plain CFR only"),
         ("kuhn", jaxcfr.cfr(gamma=2), "gamma=0"),
+        ("kuhn", jaxcfr.cfr(gamma=jax.numpy.array(2.0)), "gamma=0"),
         ("kuhn", jaxcfr.cfr_br(), "not cfr-br"),
         ("kuhn(players=3)", jaxcfr.cfr(), r"a warm start needs two players, and kuhn\(players=3"),
         ("stag_hunt", jaxcfr.cfr(), "constant sum, and those of stag_hunt are not"),
@@ -91,6 +92,11 @@ def test_it_lowers_cleanly_for_cuda():
 def test_refusals(load, spec, solver, message):
     with pytest.raises(ValueError, match=message):
         warm_start(solver, load(spec), jaxcfr.uniform_policy(load(spec)))
+
+
+def test_a_traced_game_is_refused_with_advice_that_works(kuhn):
+    with pytest.raises(ValueError, match="host: under jit, close over the game"):
+        jax.jit(warm_start)(jaxcfr.cfr(), kuhn, jaxcfr.uniform_policy(kuhn))
 
 
 def test_solve_starts_from_every_form_of_policy(kuhn, tmp_path):

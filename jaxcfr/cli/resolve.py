@@ -66,8 +66,9 @@ def resolve(
     given: list[Any] = [way for way in (line, infoset, by_text) if way is not None]
     if len(given) != 1:
         raise ValueError("name the subgame with one of --line, --infoset and --containing")
-    if out and checkpoint and out.resolve() == checkpoint.resolve():
-        raise ValueError(f"--out and --checkpoint would both write {out}")
+    for name, path in (("out", out), ("export", export)):
+        if path and checkpoint and path.resolve() == checkpoint.resolve():
+            raise ValueError(f"--{name} and --checkpoint would both write {path}")
     Options(algorithm, iterations, target, time_limit, dtype).checked()
     compiled, _ = Job(game, max_histories, max_bytes, out, resume, export, None, as_json).build()
     old = named_policy(compiled, blueprint)

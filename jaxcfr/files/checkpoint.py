@@ -14,6 +14,7 @@ import numpy as np
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.files.atomic import PathLike, replacing
+from jaxcfr.policy import Policy
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers import rules
 from jaxcfr.solvers.ledger import Drowsy
@@ -50,7 +51,7 @@ _RULES: dict[str, type[rules.Rule]] = {
 class Checkpoint:
     """A run's progress, apart from any layout."""
 
-    solver: dict[str, Any]  # from `describe`
+    solver: dict[str, Any]  # from `describe`; empty if no run is behind the policy
     dtype: str
     iterations: int
     learners: Sequence[Portable]
@@ -112,6 +113,14 @@ def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> N
                 yield f"player{player}/memory{index}", decisions.to_file(memory)
 
     write_archive(path, _FORMAT, record, arrays())
+
+
+def write_policy(path: PathLike, policy: Policy) -> None:
+    """A checkpoint of a policy alone, which serves everywhere but in a resume."""
+    learners = [PortableLearner(x, x, []) for x in map(np.asarray, policy.probabilities)]
+    write_checkpoint(
+        path, policy.tree, Checkpoint({}, "float64", 0, learners, np.zeros((0, 4)), {})
+    )
 
 
 def write_archive(

@@ -4,18 +4,14 @@ import dataclasses
 import functools
 from typing import Any
 
-import numpy as np
-
 from jaxcfr.files.atomic import PathLike
-from jaxcfr.files.checkpoint import Checkpoint, describe, write_checkpoint
+from jaxcfr.files.checkpoint import write_policy
 from jaxcfr.holdem.sizes import Sizes
 from jaxcfr.policy import Policy
 from jaxcfr.resolving.gadgets import Gadget, gadget
 from jaxcfr.resolving.naming import SubgameName
 from jaxcfr.running.driver import solve
 from jaxcfr.running.result import Result
-from jaxcfr.solvers.algorithms import cfr_plus
-from jaxcfr.solvers.portable import PortableLearner
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -50,11 +46,8 @@ class Resolution:
         return self.gadget.risk(self.result.policy)
 
     def save(self, path: PathLike) -> None:
-        """Write `policy` as a checkpoint of the whole game, with no iterations and no regrets."""
-        arrays = map(np.asarray, self.policy.probabilities)
-        learners = [PortableLearner(x, x, [np.broadcast_to(0.0, x.shape)]) for x in arrays]
-        start = Checkpoint(describe(cfr_plus()), "float64", 0, learners, np.zeros((0, 4)), {})
-        write_checkpoint(path, self.policy.tree, start)
+        """Write `policy` as a checkpoint of the whole game. It has no run to resume."""
+        write_policy(path, self.policy)
 
     def __repr__(self) -> str:
         return (

@@ -19,6 +19,7 @@ from jaxcfr.policy import Policy, host_policy
 from jaxcfr.running.result import Result
 from jaxcfr.running.treeless import TreelessResult
 from jaxcfr.sampling import tables
+from jaxcfr.sampling.policy import SampledPolicy
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.sampling.survey import survey
 from jaxcfr.solvers.algorithms import as_solver
@@ -42,8 +43,9 @@ def build(
     has_rules = isinstance(stated, Statement) and isinstance(stated.rules, ArrayRules)
     samples = algorithm is not None and isinstance(as_solver(algorithm), MonteCarlo)
     if resume is not None:
-        held = isinstance(resume, Result | TreelessResult)
-        had_tree = isinstance(resume, Result) if held else not is_treeless(resume)  # type: ignore[arg-type]
+        had_tree = isinstance(resume, Result) or not (
+            isinstance(resume, TreelessResult) or is_treeless(resume)
+        )
         if tree is not None and tree != had_tree:
             raise ValueError(f"the run to resume had {'a' if had_tree else 'no'} tree")
         tree, samples = had_tree, True
@@ -91,6 +93,11 @@ def with_tree(
         saved = resume.to_checkpoint()
     else:
         saved = read_checkpoint(resume, game.tree)
+    if not saved.solver:
+        raise ValueError(
+            f"{resume} holds a policy with no regrets, so there is no run to resume: "
+            "warm start from it instead"
+        )
     # A run in the game's usual float32 moves to float64 when a finer target calls for it.
     if dtype is None and game.tree.defaults(target)[1] != game.tree.defaults(None)[1]:
         dtype = "float64"
@@ -104,6 +111,10 @@ def warmed(game: Game, solver: Solver, dtype: str, start: Any, count: int | None
         start = start.policy
     elif isinstance(start, str | os.PathLike):
         start = load_policy(game, start)
+    elif isinstance(start, TreelessResult):
+        start = start.policy.to_policy(game)
+    elif isinstance(start, SampledPolicy):
+        start = start.to_policy(game)
     arrays = tuple(x.astype(dtype) for x in host_policy(game, start).probabilities)
     with jax.enable_x64(True):
         state, taken, _ = warm_start(solver, game, Policy(arrays, game.origin), count)

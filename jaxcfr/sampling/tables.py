@@ -35,11 +35,12 @@ def first_table(
 ) -> Table:
     """Uniform play, with only row 0."""
     if found.nodes * solver.batch > MAX_NODES_PER_STEP:
-        fewer = "a smaller batch" + ("" if solver.scheme == "outcome" else " or mccfr-outcome")
+        remedies = ["a smaller batch"] if found.nodes <= MAX_NODES_PER_STEP else []
+        remedies += ["mccfr-outcome"] if solver.scheme != "outcome" else []
         raise ValueError(
             f"{name} is too large for {solver.name}: a step would visit about "
             f"{found.nodes * solver.batch:.2g} nodes, and the limit is {MAX_NODES_PER_STEP:,}. "
-            f"Use {fewer}"
+            f"Use {' or '.join(remedies)}"
         )
     actions, depth = found.actions, max(found.depth, 1)
     zeros = jnp.zeros((actions, 1), dtype)

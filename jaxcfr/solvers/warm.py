@@ -40,7 +40,9 @@ class WarmStart(NamedTuple):
 
 
 def warm_start(solver: Solver, game: Game, policy: Policy, iterations: Any = None) -> WarmStart:
-    """A state of plain CFR whose average is the policy. It is pure, like `Solver.init`.
+    """A state of plain CFR whose average is the policy.
+
+    It is pure in the solver, the policy and the count. Under `jit`, close over the game.
 
     Args:
         iterations: how many the policy stands for. By default it is read off a power law fitted to
@@ -48,12 +50,14 @@ def warm_start(solver: Solver, game: Game, policy: Policy, iterations: Any = Non
     """
     check_warm_start(solver)
     require_constant_sum("a warm start", game)
+    if "gauges" not in game.aids and isinstance(game.origin.stamp, jax.core.Tracer):
+        raise ValueError("a warm start reads the game on the host: under jit, close over the game")
     started: WarmStart = _warm_start(solver, with_gauges(game), policy, iterations)
     return started
 
 
 def check_warm_start(solver: Solver) -> None:
-    uniform = isinstance(solver.gamma, jax.Array) or solver.gamma == 0
+    uniform = isinstance(solver.gamma, jax.core.Tracer) or solver.gamma == 0
     if type(solver) is not Solver or type(solver.rule) is not RegretMatching or not uniform:
         raise ValueError(
             f"a warm start needs cfr or regret-matching with gamma=0, not {solver.name}: its "
