@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from poker import merged_leduc, small_turn
 from test_transformations import cuda_hazards
+from trees import chance, leaf, move, random_tree
 
 import jaxcfr
 from jaxcfr.evaluation.pure import action_values
@@ -58,7 +59,7 @@ def test_gauges_give_the_reach_and_bound_the_values(x64, spec):
     assert checked > 5
 
 
-@pytest.mark.parametrize("name", ["rbp", "brp"])
+@pytest.mark.parametrize("name", ["rbp", pytest.param("brp", marks=pytest.mark.slow)])
 def test_a_catch_up_never_exceeds_its_bound(x64, name):
     solver = getattr(jaxcfr, name)(alternating=name == "rbp")
     game = solver.prepare(merged_leduc())
@@ -91,6 +92,23 @@ def test_partial_pruning_keeps_the_iterates_of_cfr_when_compacted(compacting, lo
     assert pruned.nodes_touched < 0.9 * plain.nodes_touched
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "tree",
+    [
+        random_tree(3, depth=8, zero_sum=True),
+        random_tree(2, players=3, depth=7),
+        move(0, "alone", a=leaf(1, -1), b=leaf(2, -2)),
+        chance((0.5, leaf(1, -1)), (0.5, leaf(0, 0))),
+    ],
+    ids=["forced moves", "three players", "one mover", "no mover"],
+)
+def test_compacting_odd_trees_keeps_the_iterates_of_cfr(compacting, tree):
+    game = jaxcfr.load(tree)
+    pruned = jaxcfr.solve(game, "partial-pruning(threshold=2)", 1500)
+    assert same_policy(pruned, jaxcfr.solve(game, "cfr", 1500), 1e-9)
+
+
 def test_compacting_keeps_the_masked_iterates_and_resumes_to_the_bit(monkeypatch, tmp_path):
     game, solver = merged_leduc(), jaxcfr.rbp(threshold=2)
     masked = jaxcfr.solve(game, solver, 400)
@@ -108,7 +126,9 @@ def test_compacting_keeps_the_masked_iterates_and_resumes_to_the_bit(monkeypatch
 @pytest.mark.parametrize(
     ("spec", "algorithm", "plain"),
     [
-        ("leduc(raises=1)", "rbp(plus=true,threshold=2)", "cfr+"),
+        pytest.param(
+            "leduc(raises=1)", "rbp(plus=true,threshold=2)", "cfr+", marks=pytest.mark.slow
+        ),
         ("blotto", "brp(threshold=2)", "cfr"),
         pytest.param(small_turn(), "rbp(threshold=2)", "cfr", marks=pytest.mark.slow),
     ],

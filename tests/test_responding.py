@@ -41,10 +41,8 @@ def test_zero_reach_on_leduc(guard, expected):
     assert result.nash_conv == pytest.approx(expected, rel=0.03)
 
 
-@pytest.mark.parametrize(
-    "algorithm",
-    [pytest.param("cfr-br(rule='cfr+')", marks=pytest.mark.slow), "zero-reach(guard=true)"],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["cfr-br(rule='cfr+')", "zero-reach(guard=true)"])
 def test_streets_converge_like_the_game_written_out(algorithm):
     game = jaxcfr.load(small_turn(isomorphism=False))
     staged = jaxcfr.solve(game, algorithm, 300, dtype="float64")

@@ -59,7 +59,7 @@ def exact_regrets(game):
     [
         ("kuhn(players=3)", "external", True),
         ("kuhn(players=3)", "outcome", "infoset"),
-        ("kuhn(players=3)", "chance", False),
+        slow("kuhn(players=3)", "chance", False),
         slow("kuhn(players=3)", "external", False),
         slow("kuhn(players=3)", "outcome", False),
         slow("kuhn(players=3)", "chance", True),

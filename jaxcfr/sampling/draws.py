@@ -11,8 +11,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxcfr.kernels.sums import largest, materialise
+from jaxcfr.kernels.sums import materialise
 
 _MAX_UNROLLED = 64
 _PRIMES = [n for n in range(2, 720) if all(n % d for d in range(2, math.isqrt(n) + 1))]
@@ -30,15 +31,19 @@ def draw(shift: jax.Array, depth: jax.Array, traversals: jax.Array, dtype: Any) 
 
 def choose(odds: jax.Array, draws: jax.Array) -> jax.Array:
     """`[node]`: a move for each draw, from `[move, node]` odds. One of odds 0 is never chosen."""
-    if len(odds) > _MAX_UNROLLED:
-        sums = jnp.where(odds > 0, jnp.cumsum(odds, axis=0), 0)
-        return (sums > draws * largest(sums)).argmax(axis=0).astype("int32")
+
     # The last possible move takes whatever rounding leaves over.
-    move, before = jnp.zeros(draws.shape, "int32"), jnp.zeros_like(draws)
-    for index, row in enumerate(odds):
-        move = jnp.where((row > 0) & (before <= draws), index, move)
-        before += row
-    return materialise(move)
+    def consider(index: Any, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        (move, before), row = carry, odds[index]
+        return jnp.where((row > 0) & (before <= draws), jnp.int32(index), move), before + row
+
+    carry = jnp.zeros(draws.shape, "int32"), jnp.zeros_like(draws)
+    if len(odds) > _MAX_UNROLLED:  # a loop is several times faster than `cumsum`
+        carry = lax.fori_loop(0, len(odds), consider, carry, unroll=4)
+    else:
+        for index in range(len(odds)):
+            carry = consider(index, carry)
+    return materialise(carry[0])
 
 
 def mix(word: Any) -> Any:

@@ -112,7 +112,7 @@ def to_answer(ledger: Ledger) -> jax.Array:
 class Review(NamedTuple):
     """The scalars of one review."""
 
-    count: jax.Array  # of the iterations that the catch-up covers
+    iterations: jax.Array  # how many the catch-up covers
     scale: jax.Array  # a full interval's length over the last one's, at most 1
     caution: jax.Array
 
@@ -131,7 +131,7 @@ def catch_up(
         values: those of a best response to the mean of the plans that the opponent played.
     """
     assert ledger.debts is not None
-    debts, awake, sums = ledger.debts, ledger.awake & mask, review.count * values
+    debts, awake, sums = ledger.debts, ledger.awake & mask, review.iterations * values
     won = debts.won + debts.earlier[1] if debts.earlier else debts.won
     won = jnp.where(largest(awake), won, maximum(sums, sums, mask))
     gains = jnp.where(mask, sums - won, 0)
