@@ -118,9 +118,8 @@ def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> N
 def write_policy(path: PathLike, policy: Policy) -> None:
     """A checkpoint of a policy alone, which serves everywhere but in a resume."""
     learners = [PortableLearner(x, x, []) for x in map(np.asarray, policy.probabilities)]
-    write_checkpoint(
-        path, policy.tree, Checkpoint({}, "float64", 0, learners, np.zeros((0, 4)), {})
-    )
+    alone = Checkpoint({}, "float64", 0, learners, np.zeros((0, 4)), {})
+    write_checkpoint(path, policy.tree, alone)
 
 
 def write_archive(

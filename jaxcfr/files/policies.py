@@ -64,7 +64,7 @@ def load_policy(game: Any, path: PathLike, *, current: bool = False) -> Policy |
         current: take a checkpoint's current policy instead of its average.
     """
     if is_checkpoint(path) and is_treeless(path):
-        name, rules = (game.name, _rules_of(game)) if isinstance(game, Game) else statement(game)
+        name, rules = (game.name, game.tree.rules) if isinstance(game, Game) else statement(game)
         if not isinstance(rules, ArrayRules):
             raise ValueError(f"{path} is from another game: {name} is not stated as array rules")
         sampled = table_policy(rules, read_treeless(path, rules, name).table, current)
@@ -100,11 +100,6 @@ def is_checkpoint(path: PathLike) -> bool:
             return file.read(2) == b"PK"
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _rules_of(game: Game) -> Any:
-    """A game that was compiled from array rules keeps them, to list its histories with."""
-    return next(iter(getattr(game.tree.list_histories, "args", ())), None)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
