@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from test_transformations import cuda_hazards
-from trees import Hedge, assert_close, chance, leaf, move, random_tree
+from trees import Hedge, Matrix, assert_close, chance, leaf, move, random_tree
 from typer.testing import CliRunner
 
 import jaxcfr
@@ -200,6 +200,12 @@ def test_an_unreachable_target_ends_the_run_with_the_full_games_figure(coarse, l
     for name, bucket in coarse.buckets.to_dict()[1].items():
         other = first.setdefault(bucket, name)
         assert (policy[name], regrets[name]) == (policy[other], regrets[other])
+
+
+def test_buckets_that_join_nothing_are_not_blamed_for_a_plateau():
+    game = jaxcfr.load(Matrix(((1, -1, 1e5), (-2, 3, -1e5), (0, 0.5, -1))))
+    result = jaxcfr.solve(jaxcfr.abstract(game, identity(game)), target=0.04)
+    assert result.converged and result.iterations > 1_000
 
 
 def test_a_checkpoint_resumes_with_its_own_buckets_only(coarse, leduc, tmp_path):

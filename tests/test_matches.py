@@ -6,8 +6,8 @@ import json
 import jax
 import numpy as np
 import pytest
-import typer
 from jaxcfr.games import poker
+from scipy import stats
 from test_histories import GAMES, compiled
 from test_resolving import rough_policy
 from test_transformations import gpu_hazards
@@ -15,7 +15,7 @@ from trees import chance, expected, leaf, move, random_policy, random_tree
 from typer.testing import CliRunner
 
 import jaxcfr
-from jaxcfr.cli.match import match as command
+from jaxcfr.cli.app import app
 from jaxcfr.matches.aivat import gains
 from jaxcfr.matches.dealing import Seating, play
 from jaxcfr.matches.driver import match
@@ -45,6 +45,28 @@ def test_the_interval_covers_the_exact_lead_95_times_in_100(leduc, rivals, optio
     assert 181 <= sum(m.interval[0] <= m.exact <= m.interval[1] for m in played) <= 198
     spread = np.std([m.mean for m in played])
     assert np.mean([m.standard_error for m in played]) == pytest.approx(spread, rel=0.15)
+
+
+def test_a_match_too_short_to_see_any_spread_proves_nothing(leduc, rivals):
+    played = [match(leduc, rivals[0], rivals[0], 4, seed=seed) for seed in range(100)]
+    assert sum(m.significant for m in played) <= 5
+    assert all(m.interval[0] <= 0 <= m.interval[1] for m in played if m.deviation < 1e-9)
+
+
+@pytest.mark.parametrize("lead", [0.1, 0.5, 1])
+def test_the_hands_needed_give_students_test_its_power(lead):
+    def power(count):
+        return stats.nct.sf(stats.t.isf(0.025, count - 1), count - 1, lead * count**0.5)
+
+    needed = Estimate(lead, 1, 100).hands_needed
+    assert power(needed - 1) < 0.8 <= power(needed)
+
+
+def test_a_side_may_be_a_result_a_file_or_uniform(kuhn, tmp_path):
+    result = jaxcfr.solve(kuhn, "cfr+", 10, checkpoint=(path := tmp_path / "a.npz"))
+    played = match(kuhn, result.policy, jaxcfr.uniform_policy(kuhn), 100)
+    for side in (result, path, str(path)):
+        assert match(kuhn, side, "uniform", 100).by_seat == pytest.approx(played.by_seat)
 
 
 def test_a_seed_fixes_the_match_and_each_method_cuts_the_deviation(leduc, rivals):
@@ -238,14 +260,15 @@ def test_a_policy_from_another_game_is_refused_by_name(leduc, kuhn, rivals):
 
 
 def test_the_command_reports_the_match(leduc, rivals, tmp_path):
-    app = typer.Typer()
-    app.command()(command)
     jaxcfr.export_policy(rivals[0], path := tmp_path / "a.json")
-    ran = CliRunner().invoke(app, ["leduc", str(path), "uniform", "--aivat", "a", "--json"])
+    ran = CliRunner().invoke(
+        app, ["match", "leduc", str(path), "uniform", "--aivat", "a", "--json"]
+    )
     record, played = (
         json.loads(ran.stdout),
         match(leduc, rivals[0], jaxcfr.uniform_policy(leduc), aivat="a"),
     )
     for key in ("exact", "mean", "interval", "significant", "hands", "hands_needed"):
         assert record[key] == pytest.approx(getattr(played, key))
-    assert "there is no lead" in CliRunner().invoke(app, ["leduc", "uniform", "uniform"]).stdout
+    tied = CliRunner().invoke(app, ["match", "leduc", "uniform", "uniform"])
+    assert "there is no lead" in tied.stdout

@@ -46,5 +46,7 @@ def abstract(game: Any, buckets: Any) -> Game:
         seats.append(Seat(*parts) if sharing is None else SharingSeat(*parts, sharing=sharing))
         counts.append(count)
     layout = Layout((Stage(tuple(seats), first.deal), *later), game.numberings)
+    # Buckets that join nothing lose nothing, so a slow run must not be blamed on them.
+    lossless = lossless or counts == [decisions.counts[0] for decisions in game.tree.players]
     found = Buckets(name, tuple(counts), lossless, game.tree.players, tuple(partitions))
     return Game.compiled(game.tree, layout, found)

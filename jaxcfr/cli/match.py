@@ -52,9 +52,7 @@ def match(
     }
     driver.check_options(**options)
     compiled = load_game(game, max_histories, max_bytes)
-    first, second = named_policy(compiled, a), named_policy(compiled, b)
-    guess = None if model is None else named_policy(compiled, model)
-    played = driver.match(compiled, first, second, model=guess, **options)
+    played = driver.match(compiled, a, b, model=model, **options)
     record = {
         "game": compiled.name,
         "exact": played.exact,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,13 +11,15 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Floats, RangeDecisions
 from jaxcfr.evaluation.pure import expected_values
+from jaxcfr.files.policies import load_policy
 from jaxcfr.game import Game
 from jaxcfr.loading import load
 from jaxcfr.matches.aivat import gains, lead
 from jaxcfr.matches.dealing import Seating, lanes_for, play
 from jaxcfr.matches.estimates import Estimate, check_confidence
 from jaxcfr.playing.games import as_rules
-from jaxcfr.policy import Policy, host_policy
+from jaxcfr.policy import Policy, host_policy, uniform_policy
+from jaxcfr.running.result import Result
 from jaxcfr.solvers.settings import check_flag, check_number
 
 KNOWN = ("a", "b", "both")
@@ -61,7 +64,7 @@ def match(
     that is its payoff.
 
     Args:
-        a, b: each a `Policy`, a dict or an OpenSpiel policy, for all seats.
+        a, b: each a policy in any form for all seats, a result, a file, or `"uniform"`.
         hands: rounded up to as many in each seat.
         duplicate: whether every seat gets the same deals.
         aivat: whose strategy the estimate may use: `"a"`, `"b"` or `"both"`.
@@ -86,6 +89,12 @@ def match(
     with jax.enable_x64(True):
         by_seat, seatings = zip(*(_seat(game, s, sides, aivat) for s in range(seats)), strict=True)
         means, variances = _moments(_rounds(game, seatings, rounds, int(seed), duplicate))
+    exact, scale = sum(by_seat) / seats, float(game.tree.payoff_sizes.max(initial=0))
+    rounding = _ROUNDING * scale
+    # Rounds that all ended alike, and off the truth, have missed the spread and prove nothing.
+    # One more round, a whole payoff away, stands in for it.
+    unseen = (variances <= rounding**2) & (abs(means - [*by_seat, exact, exact]) > rounding)
+    variances = np.where(unseen, scale**2 / rounds, variances)
     deviations = {"plain": math.sqrt(variances[:seats].mean())}
     if duplicate:
         deviations["duplicate"] = math.sqrt(seats * variances[-2])
@@ -97,8 +106,8 @@ def match(
         hands=rounds * seats,
         confidence=confidence,
         group=seats,
-        rounding=_ROUNDING * float(game.tree.payoff_sizes.max(initial=0)),
-        exact=sum(by_seat) / seats,
+        rounding=rounding,
+        exact=exact,
         by_seat=by_seat,
         deviations=deviations,
     )
@@ -116,6 +125,10 @@ def check_options(hands: Any, seed: Any, duplicate: Any, aivat: Any, confidence:
 
 def _arrays(game: Game, name: str, policy: Any) -> list[Any]:
     try:
+        if isinstance(policy, Result):
+            policy = policy.policy
+        elif isinstance(policy, str | os.PathLike):
+            policy = uniform_policy(game) if policy == "uniform" else load_policy(game, policy)
         arrays: Any = host_policy(game, policy).probabilities
     except ValueError as error:
         raise ValueError(f"{name} cannot play {game.name}: {error}") from None

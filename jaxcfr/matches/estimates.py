@@ -73,8 +73,11 @@ class Estimate:
         check_confidence(power, "power")
         if abs(lead) <= self.rounding:
             return None
-        errors = max(special.ndtri((1 + self.confidence) / 2) + special.ndtri(power), 0)
-        return self.group * max(math.ceil((errors * self.deviation / lead) ** 2 / self.group), 2)
+        critical = special.ndtri((1 + self.confidence) / 2)
+        errors = max(critical + special.ndtri(power), 0)
+        # The last term pays for estimating the deviation (Guenther, 1981).
+        samples = (errors * self.deviation / lead) ** 2 / self.group + critical**2 / 2
+        return self.group * max(math.ceil(samples), 2)
 
     @property
     def _error(self) -> float:
