@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcfr.compiling.decisions import Decisions, Floats, Ints
-from jaxcfr.compiling.layout import _operators, _slots, single_stage, weigh
+from jaxcfr.compiling.layout import end_slots, single_stage, sparse_operators, weigh
 from jaxcfr.compiling.public import PublicTree, matrix_operators
 from jaxcfr.compiling.tables import TableOutline
 from jaxcfr.compiling.tree import Outline
@@ -59,12 +59,8 @@ def _reach_operators(game: Game) -> tuple[tuple[Payoff, ...], ...]:
         operators: Any = [[seat.payoff for seat in stage.seats] for stage in game.stages]
         return tuple(tuple(payoff.paying_one() for payoff in stage) for stage in operators)
     if isinstance(tree, TableOutline):
-        return (
-            tuple(
-                DensePayoff(np.ones_like(np.moveaxis(own, p, -1)))
-                for p, own in enumerate(tree.cells)
-            ),
-        )
+        tables = (np.moveaxis(own, player, -1) for player, own in enumerate(tree.cells))
+        return (tuple(DensePayoff(np.ones(table.shape)) for table in tables),)
 
     tree = tree if isinstance(tree, PublicTree) else tree.expanded
     players, shares = [], np.ones(len(tree.sequences))
@@ -75,11 +71,10 @@ def _reach_operators(game: Game) -> tuple[tuple[Payoff, ...], ...]:
         shares *= share[tree.sequences[:, player]]
     ones = np.repeat(shares[:, None], len(seats), axis=1)
     if not isinstance(tree, PublicTree):
-        slots, entry = np.unique(_slots(players, tree.sequences.T), axis=1, return_inverse=True)
+        slots, entry = np.unique(end_slots(players, tree.sequences.T), axis=1, return_inverse=True)
         merged = np.repeat(np.bincount(entry, tree.chance * shares)[:, None], len(seats), axis=1)
-        layout = weigh(
-            single_stage(tree, players, _operators(players, list(slots), merged > 0)), merged
-        )
+        numbered = sparse_operators(players, list(slots), merged > 0)
+        layout = weigh(single_stage(tree, players, numbered), merged)
         return (tuple(seat.payoff for seat in layout.stages[0].seats),)
     pool = np.concatenate([tree.pool, np.ones_like(tree.pool[:1])])
     payoffs = np.full_like(tree.payoffs, len(tree.pool))

@@ -15,8 +15,8 @@ import pytest
 from trees import chance, flat, leaf, move
 
 import jaxcfr
+from jaxcfr.algorithms import UPDATE_RULES
 from jaxcfr.compiling import padding
-from jaxcfr.solvers.algorithms import UPDATE_RULES
 
 
 class Ascent(jaxcfr.Rule):

@@ -20,9 +20,9 @@ from trees import Hedge, assert_close, random_policy
 
 import jaxcfr
 from jaxcfr import pure
+from jaxcfr.algorithms import UPDATE_RULES
 from jaxcfr.holdem import Spot, read_spot, view
 from jaxcfr.holdem.plan import Plan
-from jaxcfr.solvers.algorithms import UPDATE_RULES
 
 SPOTS = Path(__file__).parent / "data" / "holdem"
 LIBRATUS = Path(__file__).parents[2] / "shared" / "data" / "libratus"

@@ -8,9 +8,9 @@ import pytest
 from test_transformations import gpu_hazards
 
 import jaxcfr
+from jaxcfr.algorithms import ALGORITHMS
 from jaxcfr.normal import NormalForm, fictitious_play, plot_best_responses, regret_against
 from jaxcfr.normal.diagram import best_response_boxes, draw_best_responses
-from jaxcfr.solvers.algorithms import ALGORITHMS
 
 ROUNDS = np.random.default_rng(0).random((400, 3)) * [1, 0.9, 0.8]
 

@@ -12,13 +12,13 @@ from test_transformations import gpu_hazards
 from typer.testing import CliRunner
 
 import jaxcfr
+from jaxcfr.algorithms import as_solver
 from jaxcfr.cli.app import app
 from jaxcfr.holdem import Spot
 from jaxcfr.running.result import Check
 from jaxcfr.running.stopping import Stopping
 from jaxcfr.sampling.adding import by_sorting
 from jaxcfr.sampling.draws import choose
-from jaxcfr.solvers.algorithms import as_solver
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 

@@ -10,9 +10,9 @@ import pytest
 from test_transformations import cuda_hazards
 
 import jaxcfr
+from jaxcfr.algorithms import ALGORITHMS
 from jaxcfr.kernels.payoff import DensePayoff
 from jaxcfr.normal import NormalForm, normal_form, to_tree
-from jaxcfr.solvers.algorithms import ALGORITHMS
 
 # Rock-paper-scissors where rock wins double, and a fourth column that is never worth playing.
 UNEVEN = np.array([[0, -1, 2, 3], [1, 0, -1, 3], [-2, 1, 0, 3]])

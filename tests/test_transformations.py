@@ -10,7 +10,7 @@ from trees import Matrix, flat
 
 import jaxcfr
 from jaxcfr import pure
-from jaxcfr.solvers.algorithms import UPDATE_RULES
+from jaxcfr.algorithms import UPDATE_RULES
 
 
 def run(solver, game, count=30):

@@ -24,8 +24,9 @@ def infoset_rows(
     ]
     if part and not rows:
         raise ValueError(f"no infoset's name contains {part!r}")
-    if path is not None and is_checkpoint(path):
-        regrets = portable_regrets(game, read_checkpoint(path, game.tree).learners)
+    saved = read_checkpoint(path, game.tree) if path and is_checkpoint(path) else None
+    if saved and saved.solver:
+        regrets = portable_regrets(game, saved.learners)
         for row in rows:
             row["regrets"] = regrets[row["player"]][row["infoset"]]
     return rows

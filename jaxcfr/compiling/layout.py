@@ -39,17 +39,19 @@ def compact_layout(tree: Tree) -> Layout:
         lay_out_treeplex(decisions, choices_before(decisions, sequences), costs)
         for decisions, sequences in zip(tree.players, ends, strict=True)
     ]
-    slots, weights = _merge_equal(_slots(players, ends), tree, paying)
-    return weigh(single_stage(tree, players, _operators(players, slots, weights != 0)), weights)
+    slots, weights = _merge_equal(end_slots(players, ends), tree, paying)
+    return weigh(
+        single_stage(tree, players, sparse_operators(players, slots, weights != 0)), weights
+    )
 
 
 def complete_layout(tree: Tree) -> Layout:
     """A layout with every infoset and terminal, to be given payoffs by `weigh`."""
     costs = Costs.for_payoffs(len(tree.chance))
     players = [lay_out_treeplex(p, np.ones(len(p.infosets), bool), costs) for p in tree.players]
-    slots = _slots(players, tree.sequences.T)
+    slots = end_slots(players, tree.sequences.T)
     return single_stage(
-        tree, players, _operators(players, slots, np.ones(tree.payoffs.shape, bool))
+        tree, players, sparse_operators(players, slots, np.ones(tree.payoffs.shape, bool))
     )
 
 
@@ -121,7 +123,7 @@ def bucketed(segment: Ints, items: Ints, num_segments: int) -> tuple[list[Ints],
     return [bucket(rows) for rows in groups], Segments(index_array(row, row.max() + 1))
 
 
-def _operators(players: list[LaidOut], slots: list[Ints], used: Data) -> list[SparsePayoff]:
+def sparse_operators(players: list[LaidOut], slots: list[Ints], used: Data) -> list[SparsePayoff]:
     """Group entries by each player's slot. `weights` holds their numbers, or -1 on padding."""
     operators = []
     for player, laid_out in enumerate(players):
@@ -143,7 +145,7 @@ def _aligned(array: npt.NDArray[Any]) -> npt.NDArray[Any]:
     return aligned
 
 
-def _slots(players: Sequence[LaidOut], ends: Ints) -> list[Ints]:
+def end_slots(players: Sequence[LaidOut], ends: Ints) -> list[Ints]:
     return [
         index_array(player.nearest_slot, player.treeplex.num_slots)[sequences]
         for player, sequences in zip(players, ends, strict=True)

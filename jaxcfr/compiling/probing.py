@@ -11,7 +11,7 @@ from jaxcfr.compiling.batches import Batched, Leaves, select
 from jaxcfr.compiling.programs import successor
 from jaxcfr.compiling.rows import differ, packed
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
-from jaxcfr.compiling.size import too_deep, too_large
+from jaxcfr.compiling.size import TooLarge, too_deep, too_large
 from jaxcfr.defaults import MAX_DEPTH
 
 _LINES = 1024
@@ -53,7 +53,7 @@ def _estimate(batched: Batched, name: str, rng: np.random.Generator) -> float:
         states, mover, _, _ = batched.children(states, mover, parent, moves.move[kept])
         now, earlier = packed(states), earlier[parent]
         for again in np.flatnonzero(~differ(now, earlier))[:1]:
-            raise ValueError(
+            raise TooLarge(
                 f"{name} is too large: it can return to {batched.show(states, again)}, so a line "
                 "of play never ends. `jaxcfr search` solves games whose states repeat"
             )

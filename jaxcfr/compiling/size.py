@@ -17,6 +17,10 @@ _HUGE = 1e300
 _REMEDY = "Raise it with --max-histories, or with jaxcfr.load(game, max_histories=)"
 
 
+class TooLarge(ValueError):
+    """The tree cannot be built, though the rules may still be sampled."""
+
+
 def check_size(rules: Rules, name: str, seen: int, limit: int, remedy: str = _REMEDY) -> int:
     """Raise if the tree has, or is sure enough to have, more histories than the limit.
 
@@ -52,10 +56,10 @@ def check_ending(rules: Rules, name: str, state: Any, depth: int) -> None:
     raise too_deep(name)
 
 
-def too_large(name: str, size: float, limit: int, huge: float, remedy: str = _REMEDY) -> ValueError:
+def too_large(name: str, size: float, limit: int, huge: float, remedy: str = _REMEDY) -> TooLarge:
     """The refusal, given an estimate that stops counting at `huge`."""
     amount = f"more than {huge:.0e}" if size >= huge else f"about {size:.2g}"
-    return ValueError(
+    return TooLarge(
         f"{name} is too large: it has {amount} histories and the limit is {limit:,}. {remedy}"
     )
 

@@ -67,7 +67,7 @@ def best_response(game: Game, policy: Policy, player: int) -> BestResponse:
         )
         return treeplex.obey(tuple(choices))
 
-    value, by_slot = _record(game, policy, game.check_player(player), maximum, choose)
+    value, by_slot = note_values(game, policy, game.check_player(player), maximum, choose)
     numbering, probabilities = game.numberings[player], list(policy.probabilities)
     probabilities[player] = numbering.gather(by_slot, jnp.asarray(numbering.is_first, value.dtype))
     return BestResponse(value, Policy(tuple(probabilities), game.origin))
@@ -76,12 +76,12 @@ def best_response(game: Game, policy: Policy, player: int) -> BestResponse:
 @functools.partial(jax.jit, static_argnames="player")
 def action_values(game: Game, policy: Policy, player: int) -> jax.Array:
     """The counterfactual value of each of a player's sequences; 0 where the layout has none."""
-    value, by_slot = _record(game, policy, player, expectation, lambda _, values: values)
+    value, by_slot = note_values(game, policy, player, expectation, lambda _, values: values)
     numbering = game.numberings[player]
     return numbering.gather(by_slot, jnp.zeros(numbering.slot.shape, value.dtype))
 
 
-def _record(
+def note_values(
     game: Game,
     policy: Policy,
     player: int,

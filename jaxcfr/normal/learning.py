@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcfr.algorithms import as_solver
 from jaxcfr.kernels.payoff import DensePayoff
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.kernels.treeplex import Block, Treeplex, expectation
 from jaxcfr.normal.conversions import normal_form
-from jaxcfr.solvers.algorithms import as_solver
 from jaxcfr.solvers.rules import Feedback, Rule
 from jaxcfr.solvers.solver import Solver
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.evaluation.host import best_response
-from jaxcfr.evaluation.pure import _record
+from jaxcfr.evaluation.pure import note_values
 from jaxcfr.game import Game
 from jaxcfr.kernels.treeplex import maximum
 from jaxcfr.policy import Policy, uniform_policy
@@ -54,6 +54,6 @@ class Probe:
 
 @functools.partial(jax.jit, static_argnames="rival")
 def _door_values(game: Game, policy: Policy, doors: Any, rival: int) -> jax.Array:
-    _, by_slot = _record(game, policy, rival, maximum, lambda _, values: values)
+    _, by_slot = note_values(game, policy, rival, maximum, lambda _, values: values)
     # The doors are in the first stage. One that leads to no payoff reads slot 0, which holds 0.
     return by_slot[0][game.numberings[rival].slot[doors]]

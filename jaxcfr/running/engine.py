@@ -65,10 +65,7 @@ class Engine:
     """Holds a run's device arrays. It enables float64 only for the length of each call."""
 
     def __init__(self, game: Game, solver: Solver, dtype: str, saved: Checkpoint | None) -> None:
-        self.seconds = dict.fromkeys(("jit", "iterate", "evaluate"), 0.0)
-        self.count_per_call = 1
-        self.iteration = saved.iterations if saved else 0
-        self._lent: weakref.WeakSet[SolverState] = weakref.WeakSet()
+        self._begin(saved.iterations if saved else 0)
         with self._timed("jit"):
             game = solver.prepare(game)
             self.game = jax.device_put(game)
@@ -85,9 +82,15 @@ class Engine:
                 state = from_portable(game, saved.learners, state, saved.iterations, saved.tallies)
             self._state: SolverState = self._advance(self.solver, self.game, state, 0)
             self._state.iteration.block_until_ready()
-        self._shortcuts = None
         if has_shortcuts(solver, game):
             self._advance = self._shortcuts = Shortcuts(self._advance, game, dict(options))
+
+    def _begin(self, iteration: int) -> None:
+        self.seconds = dict.fromkeys(("jit", "iterate", "evaluate"), 0.0)
+        self.count_per_call = 1
+        self.iteration = iteration
+        self._lent: weakref.WeakSet[SolverState] = weakref.WeakSet()
+        self._shortcuts: Shortcuts | None = None
 
     @property
     def run_seconds(self) -> float:
@@ -120,11 +123,14 @@ class Engine:
         with self._timed("evaluate"):
             measured = np.array(self._measure(self.game, self._state))
         if not np.isfinite(measured).all():
-            raise ValueError(
-                f"{self.solver.name} gave NaN or infinite numbers by iteration {self.iteration:,}: "
-                f"check the rule and its settings, and that the payoffs fit {self._state.dtype}"
-            )
+            raise self._not_finite()
         return Evaluation(*measured)
+
+    def _not_finite(self) -> ValueError:
+        return ValueError(
+            f"{self.solver.name} gave NaN or infinite numbers by iteration {self.iteration:,}: "
+            f"check the rule and its settings, and that the payoffs fit {self._state.dtype}"
+        )
 
     @contextlib.contextmanager
     def _timed(self, phase: str) -> Iterator[None]:

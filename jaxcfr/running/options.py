@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from jaxcfr.algorithms import as_solver
 from jaxcfr.running import starting
 from jaxcfr.running.stopping import parse_target
-from jaxcfr.solvers.algorithms import as_solver
 from jaxcfr.solvers.settings import check_flag, check_number
 from jaxcfr.solvers.warm import check_warm_start
 

@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from jaxcfr.algorithms import as_solver
 from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.size import TooLarge
 from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import Checkpoint, continuing, describe, is_treeless, read_checkpoint
 from jaxcfr.files.policies import load_policy
@@ -22,7 +24,6 @@ from jaxcfr.sampling import tables
 from jaxcfr.sampling.policy import SampledPolicy
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.sampling.survey import survey
-from jaxcfr.solvers.algorithms import as_solver
 from jaxcfr.solvers.portable import to_portable
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.warm import warm_start
@@ -62,8 +63,8 @@ def build(
         return stated
     try:
         return compile_(stated)
-    except ValueError as error:
-        if tree or not has_rules or not str(error).startswith(f"{stated.name} is too large"):
+    except TooLarge as error:
+        if tree or not has_rules:
             raise
         if not samples:
             raise ValueError(f"{error}. The algorithm mccfr-outcome needs no tree") from None

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import weakref
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jaxcfr.compiling.decisions import Floats
 from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import describe
 from jaxcfr.files.treeless import TreelessCheckpoint, write_treeless
+from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, WIDE_VECTORS
 from jaxcfr.running.engine import Engine
 from jaxcfr.running.result import Check
 from jaxcfr.sampling import tables, treeless
@@ -24,12 +24,7 @@ from jaxcfr.sampling.survey import MAX_DEPTH
 from jaxcfr.sampling.tables import Table
 from jaxcfr.sampling.treeless import TreelessState
 
-_COMPILER: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
-if jax.__version_info__ < (0, 11):
-    _COMPILER["xla_cpu_experimental_ynn_fusion_type"] = ""
+_COMPILER = WIDE_VECTORS | ONE_CORE | NO_LIBRARIES
 
 
 @functools.partial(jax.jit, donate_argnums=2, static_argnums=4, compiler_options=_COMPILER)
@@ -46,10 +41,9 @@ class TreelessEngine(Engine):
     """An engine whose table grows. Each new size takes a compilation."""
 
     def __init__(self, rules: ArrayRules, solver: MonteCarlo, table: Table) -> None:
-        self.seconds = dict.fromkeys(("jit", "iterate", "evaluate"), 0.0)
-        self.count_per_call, self.iteration, self._lent = 1, int(table.iteration), weakref.WeakSet()
+        self._begin(int(table.iteration))
         self._settings, self._limit = solver, tables.most_rows(solver, table)
-        self._advance, self._shortcuts = self._advance_growing, None
+        self._advance = self._advance_growing
         with self._timed("jit"):
             self.game = jax.device_put(rules)
             dtype = table.rows.reach.dtype
@@ -58,10 +52,7 @@ class TreelessEngine(Engine):
 
     def check_finite(self) -> None:
         if not self._state.tallies["finite"]:
-            raise ValueError(
-                f"{self.solver.name} gave NaN or infinite numbers by iteration {self.iteration:,}: "
-                f"check the rule, and that the payoffs are numbers that fit {self._state.dtype}"
-            )
+            raise self._not_finite()
 
     def _started(self, table: Table) -> Any:
         state = jax.device_put(tables.from_table(self._settings, table))
