@@ -205,6 +205,15 @@ TURN = Spot("Kh9h5h3h", 100, 150, "AA,QJs", "KQs,TT", "25%,50%,a", "a")
 PLAIN_TURN = dataclasses.replace(TURN, isomorphism=False)
 
 
+def test_a_restricted_spot_gains_no_bet_or_raise_that_it_lacked():
+    def spot(size):
+        bets = {"turn": {"oop": "", "ip": size}, "river": size}
+        return dataclasses.replace(TURN, bets=bets, raises={"oop": size, "ip": ""})
+
+    restricted = betting.restrict(spot("25%,50%,a"), [0.25])
+    assert restricted.tree.same_decisions(jaxcfr.load(spot("25%")).tree)
+
+
 @pytest.mark.parametrize("game", [RIVER, PLAIN_TURN, Street((0.5, 1.0)), continuous_leduc()])
 def test_lifting_to_the_same_game_changes_nothing(game):
     policy = random_policy(jaxcfr.load(game), 5)
@@ -267,6 +276,7 @@ def uniform(game):
         (lambda: betting.restrict(Street((1.0,)), lambda _: [0.05]), "a bet of 0.05"),
         (lambda: betting.restrict(Street((1.0,)), "50%"), "not '50%'"),
         (lambda: betting.restrict(RIVER, [0]), "a bet of 0"),
+        (lambda: betting.restrict(jaxcfr.abstract(RIVER, "strength"), [1]), "lose the buckets"),
         (lambda: betting.restrict("leduc", [1]), "leduc does not state its bets"),
         (lambda: betting.lift(RIVER, uniform("kuhn")), "kuhn does not state its bets"),
         (lambda: betting.lift(RIVER, {}), "not a dict"),

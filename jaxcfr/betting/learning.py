@@ -15,6 +15,7 @@ from jaxcfr.betting.room import Outgrown, Placed, Room
 from jaxcfr.betting.stakes import Stakes
 from jaxcfr.betting.trees import BetTree
 from jaxcfr.compiling.decisions import Floats
+from jaxcfr.kernels.options import ONE_CORE, PLAIN_EMITTERS
 from jaxcfr.kernels.payoff import Payoff
 from jaxcfr.kernels.stages import Seat, Stage
 from jaxcfr.kernels.sums import Data
@@ -148,8 +149,4 @@ def iterate(seats: tuple[Seat, ...], sums: list[jax.Array], count: Any) -> list[
     return list(map(stacked, seats, learners))
 
 
-# Sharing such short loops among cores costs more than it gains.
-_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-if jax.__version_info__ < (0, 11):
-    _OPTIONS["xla_cpu_use_fusion_emitters"] = False  # they take longer to compile, and to run
-_iterate = jax.jit(iterate, compiler_options=_OPTIONS)
+_iterate = jax.jit(iterate, compiler_options=ONE_CORE | PLAIN_EMITTERS)

@@ -10,6 +10,7 @@ from jaxcfr.compiling.rules import PublicState
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.game import Game
 from jaxcfr.holdem.outline import SpotOutline
+from jaxcfr.holdem.sizes import PLAYERS, Sizes, SizeTable
 from jaxcfr.holdem.spot import Spot
 from jaxcfr.loading import load
 from jaxcfr.statements import Statement, statement
@@ -78,7 +79,7 @@ class Restricted(NamedTuple):
 
 
 def restrict(game: Any, sizes: Menu) -> Game:
-    """Compile a betting game or a hold'em spot with these sizes as its only bets and raises.
+    """Compile a betting game or a hold'em spot with these sizes wherever it has bets or raises.
 
     Args:
         sizes: fractions of the pot. For a `BettingState` it may be a function from a state where a
@@ -93,8 +94,17 @@ def restrict(game: Any, sizes: Menu) -> Game:
     name = f"{name or 'the spot'} with bets of {', '.join(f'{100 * x:.4g}%' for x in sizes)}"
     if isinstance(rules, Spot):
         shares = [f"{100 * size:.10f}%" for size in sizes]
-        return load(dataclasses.replace(rules, bets=shares, raises=shares, name=name))
+        bets, raises = (_where_offered(x, shares) for x in (rules.bet_sizes, rules.raise_sizes))
+        return load(dataclasses.replace(rules, bets=bets, raises=raises, name=name))
     return load(Statement(name, Restricted.of(rules, sizes)))
+
+
+def _where_offered(table: SizeTable, shares: list[str]) -> Sizes:
+    """Street -> player -> the shares, or none where the spot has none."""
+    return {
+        street: {name: shares if table[street, p] else [] for p, name in enumerate(PLAYERS)}
+        for street, _ in table
+    }
 
 
 def legal_sizes(sizes: Any, bet_range: tuple[float, float]) -> list[float]:
@@ -110,6 +120,8 @@ def legal_sizes(sizes: Any, bet_range: tuple[float, float]) -> list[float]:
 
 def betting_rules(game: Any) -> Statement:
     """The name, and the `BettingState` or `Spot`, of a compiled game, its tree, or a statement."""
+    if isinstance(game, Game) and game.buckets is not None:
+        raise ValueError("new bet sizes would lose the buckets: choose them before jaxcfr.abstract")
     tree = game.tree if isinstance(game, Game) else game
     name, rules = (tree.name, _stated(tree)) if isinstance(tree, Outline) else statement(game)
     if not isinstance(rules, Spot) and not all(hasattr(rules, member) for member in _MEMBERS):
