@@ -7,7 +7,7 @@ demo: .venv/base
 	$(BIN)/jaxcfr solve leduc --target 1e-4
 
 test: .venv/test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/lint
 	$(BIN)/ruff check .

@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxcfr.games.backgammon import backgammon  # type: ignore[import-not-found]
-from jaxcfr.games.pig import pig  # type: ignore[import-not-found]
-from jaxcfr.games.tic_tac_toe import tic_tac_toe  # type: ignore[import-not-found]
-from jaxcfr.games.tiles import tiles  # type: ignore[import-not-found]
+from jaxcfr.games.backgammon import backgammon
+from jaxcfr.games.pig import pig
+from jaxcfr.games.tic_tac_toe import tic_tac_toe
+from jaxcfr.games.tiles import tiles
 from suite import print_markdown, three_digits
 
 from jaxcfr import CHANCE, ArrayRules

@@ -4,6 +4,15 @@ import jax
 import pytest
 
 import jaxcfr
+from jaxcfr.running import engine
+
+
+@pytest.fixture(autouse=True, scope="module")
+def few_compiled_programs():
+    """Each holds hundreds of memory maps, and Linux allows a process 65,530."""
+    yield
+    engine._programs.cache_clear()
+    jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

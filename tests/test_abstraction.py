@@ -17,6 +17,8 @@ import jaxcfr
 from jaxcfr.cli.app import app
 from jaxcfr.holdem import Spot
 from jaxcfr.kernels.buckets import add_by_product
+from jaxcfr.running.result import Check
+from jaxcfr.running.stopping import Stopping
 
 slow = pytest.mark.slow
 
@@ -333,3 +335,16 @@ def test_the_command_reports_the_buckets(coarse):
     record = json.loads(CliRunner().invoke(app, ["solve", "leduc", *options, "--json"]).stdout)
     assert (record["buckets"], record["bucket_counts"]) == (coarse.buckets.name, [66, 66])
     assert record["exploitability"] == jaxcfr.solve(coarse, "cfr+", 9).exploitability
+
+
+def test_one_huge_payoff_is_not_taken_for_the_floor_of_the_buckets():
+    tree, target = jaxcfr.load("leduc(bets=[2,4],raises=1)").tree, 1e-3
+    payoffs = tree.expanded.payoffs.copy()
+    payoffs[0] *= 1e4
+    skewed = dataclasses.replace(tree.expanded, payoffs=payoffs)
+    flat_curve = [Check(iteration, 0.5, 1.0, 0.0) for iteration in range(10, 1001, 10)]
+    reasons = [
+        Stopping(outline, "float64", 0, None, target, None, lossy=True).reason(flat_curve, 0)
+        for outline in (tree, skewed)
+    ]
+    assert "these buckets" in reasons[0] and reasons[1] == ""

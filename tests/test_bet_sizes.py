@@ -305,3 +305,5 @@ def test_bad_input_is_named(call, message):
 
 def test_a_solve_says_that_it_measured_only_the_abstraction():
     assert "abstraction's bet sizes only" in jaxcfr.load("continuous_leduc").tree.note
+    spot = Spot("Kh9d5c3s2h", 100, 400, "AA,76s", "KQs", bets="50%,100%")
+    assert "abstraction's bet sizes only" in betting.restrict(spot, [1]).tree.note

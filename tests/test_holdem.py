@@ -196,11 +196,11 @@ LOCKED = {"locks": {"check check 3h": {"AA": {"check": 1}, "KsQs": {"check": 1}}
         ("9s9h4d4c", {}, "sh dc"),
         ("9s8s4s2s", LOPSIDED, "dc"),
         ("9s8s4h2s", {"oop": "AA,KQs:0.5,JTo,99,KdQd:0.4"}, ""),
-        ("9s8s4s2s", LOCKED, "dc"),
+        pytest.param("9s8s4s2s", LOCKED, "dc", marks=pytest.mark.slow),
         ("9s8s4h2s", {"locks": {"check check 3h": {"KdQd": {"check": 1}}}}, ""),
-        ("9s8s4s", {}, "hdc"),
+        pytest.param("9s8s4s", {}, "hdc", marks=pytest.mark.slow),
         ("9s8s4h", {}, "dc"),
-        ("9s9h4d", {}, "sh"),
+        pytest.param("9s9h4d", {}, "sh", marks=pytest.mark.slow),
         ("9s8s4s", LOPSIDED, "dc"),
         pytest.param("9s8s4s", LOCKED, "dc", marks=pytest.mark.slow),
     ],
@@ -302,7 +302,14 @@ def turn():
     return jaxcfr.load(small())
 
 
-@pytest.mark.parametrize("name", UPDATE_RULES)
+# One rule that plays by its regrets and one that stores a strategy are quick; the rest are alike.
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("constant-dcfr", "sapcfr+") else pytest.param(name, marks=pytest.mark.slow)
+        for name in UPDATE_RULES
+    ],
+)
 def test_every_algorithm_converges_and_resumes_with_the_same_bits(turn, name, tmp_path):
     first = jaxcfr.solve(turn, name, 7, checkpoint=tmp_path / "run")
     count = 1000 if name == "regret-matching" else 300  # simultaneous updates are slower

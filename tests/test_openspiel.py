@@ -103,7 +103,7 @@ def test_dicts_may_use_openspiels_action_numbers(load):
         ("kuhn", "kuhn_poker"),
         ("kuhn(players=4)", "kuhn_poker(players=4)"),
         ("leduc", "leduc_poker"),
-        ("leduc(players=3)", "leduc_poker(players=3)"),
+        pytest.param("leduc(players=3)", "leduc_poker(players=3)", marks=pytest.mark.slow),
         ("liars_dice(sides=4)", "liars_dice(dice_sides=4)"),
         ("liars_dice(dice=2,sides=2)", "liars_dice(numdice=2,dice_sides=2)"),
         ("goofspiel", GOOFSPIEL),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from jaxcfr.betting.translation import fractions
+from jaxcfr.compiling.layout import Layout
 from jaxcfr.compiling.rules import PublicState
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.game import Game
@@ -15,6 +16,7 @@ from jaxcfr.holdem.spot import Spot
 from jaxcfr.loading import load
 from jaxcfr.statements import Statement, statement
 
+_NOTE = "measured against the abstraction's bet sizes only, and not in the full game"
 _MEMBERS = ("pair_weights", "bet_range", "fraction", "bet")
 
 
@@ -53,7 +55,7 @@ class Restricted(NamedTuple):
 
     @property
     def note(self) -> str:
-        return "measured against the abstraction's bet sizes only, and not in the full game"
+        return _NOTE
 
     def actions(self, player: int) -> list[Hashable]:
         offered = self.inner.actions(player)
@@ -95,7 +97,9 @@ def restrict(game: Any, sizes: Menu) -> Game:
     if isinstance(rules, Spot):
         shares = [f"{100 * size:.10f}%" for size in sizes]
         bets, raises = (_where_offered(x, shares) for x in (rules.bet_sizes, rules.raise_sizes))
-        return load(dataclasses.replace(rules, bets=bets, raises=raises, name=name))
+        spot = load(dataclasses.replace(rules, bets=bets, raises=raises, name=name))
+        outline = dataclasses.replace(spot.tree, caveat=_NOTE)
+        return Game.compiled(outline, Layout(spot.stages, spot.numberings))
     return load(Statement(name, Restricted.of(rules, sizes)))
 
 

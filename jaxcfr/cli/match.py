@@ -1,16 +1,12 @@
 """`jaxcfr match`."""
 
 import enum
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from jaxcfr.cli.options import Json, MaxBytes, MaxHistories, Spec
 from jaxcfr.cli.terminal import report, shown
-
-if TYPE_CHECKING:
-    from jaxcfr import Game, Policy
 
 Side = Annotated[str, typer.Argument(help="A checkpoint, a JSON policy, or uniform.")]
 
@@ -72,10 +68,3 @@ def match(
         record["hands_needed"] = played.hands_needed or "none would do: there is no lead"
         record["deviations"] = ", ".join(f"{k} {shown(x)}" for k, x in played.deviations.items())
     report(record, as_json)
-
-
-def named_policy(game: "Game", name: str) -> "Policy":
-    """The policy in a file, or uniform play."""
-    from jaxcfr.cli.loading import read_policy
-
-    return read_policy(game, None if name == "uniform" else Path(name), current=False)

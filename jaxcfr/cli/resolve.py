@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxcfr.cli.match import Side, named_policy
+from jaxcfr.cli.match import Side
 from jaxcfr.cli.options import Json, MaxBytes, MaxHistories, Spec
 from jaxcfr.defaults import DEFAULT_ITERATIONS
 
@@ -61,6 +61,7 @@ def resolve(
     from jaxcfr.resolving.driver import Resolution
     from jaxcfr.resolving.gadgets import gadget
     from jaxcfr.running.options import Options
+    from jaxcfr.running.policies import given_policy
 
     by_text = None if containing is None else lambda name: containing in name
     given: list[Any] = [way for way in (line, infoset, by_text) if way is not None]
@@ -71,7 +72,7 @@ def resolve(
             raise ValueError(f"--{name} and --checkpoint would both write {path}")
     Options(algorithm, iterations, target, time_limit, dtype).checked()
     compiled, _ = Job(game, max_histories, max_bytes, out, resume, export, None, as_json).build()
-    old = named_policy(compiled, blueprint)
+    old = given_policy(compiled, blueprint)
     built = gadget(compiled, old, given[0], player, method.value)
     limits: dict[str, Any] = {"target": target, "time_limit": time_limit, "dtype": dtype}
     interrupted = False

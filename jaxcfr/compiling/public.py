@@ -214,6 +214,7 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
         num_action_ids=public.num_action_ids,
         list_histories=functools.partial(_list_public, root, name, public.histories, pool.shape),
         rules=root,
+        caveat=str(getattr(root, "note", "")),
         pool=matrices,
         deal=dealt,
         sequences=public.sequences,

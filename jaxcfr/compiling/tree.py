@@ -25,6 +25,7 @@ class Outline(abc.ABC):
     num_action_ids: int
     openspiel: Any = None  # the `pyspiel.Game`, if the tree came from one
     rules: Any = None  # the array rules, or the initial state of a public tree
+    caveat: str = ""  # said with every exploitability, if this game only stands in for another
     # Makes `history_table`, if that is ever asked for.
     list_histories: Callable[[], Histories] | None = None
 
@@ -77,10 +78,8 @@ class Outline(abc.ABC):
     @property
     def note(self) -> str:
         """What a reader of an exploitability should know about this game."""
-        if (own := getattr(self.rules, "note", "")) and isinstance(own, str):
-            return own
-        if self.is_constant_sum:
-            return ""
+        if self.caveat or self.is_constant_sum:
+            return self.caveat
         return "CFR promises an equilibrium only for two players and constant sum"
 
     def defaults(self, target: float | None) -> tuple[str, str]:

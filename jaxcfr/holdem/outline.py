@@ -122,7 +122,8 @@ class SpotOutline(Outline):
 
     @property
     def note(self) -> str:
-        return "best responses obey the locks too" if self.plan.spot.locks else ""
+        locks = "best responses obey the locks too" if self.plan.spot.locks else ""
+        return "; ".join(filter(None, (self.caveat, locks)))
 
     def defaults(self, target: float | None) -> tuple[str, str]:
         coarse = target is None or target >= _FLOAT32_TARGET * self.pot

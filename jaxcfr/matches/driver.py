@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,15 +10,14 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Floats, RangeDecisions
 from jaxcfr.evaluation.pure import expected_values
-from jaxcfr.files.policies import load_policy
 from jaxcfr.game import Game
 from jaxcfr.loading import load
 from jaxcfr.matches.aivat import gains, lead
 from jaxcfr.matches.dealing import Seating, lanes_for, play
 from jaxcfr.matches.estimates import Estimate, check_confidence
 from jaxcfr.playing.games import as_rules
-from jaxcfr.policy import Policy, host_policy, uniform_policy
-from jaxcfr.running.result import Result
+from jaxcfr.policy import Policy
+from jaxcfr.running.policies import given_policy
 from jaxcfr.solvers.settings import check_flag, check_number
 
 KNOWN = ("a", "b", "both")
@@ -125,11 +123,7 @@ def check_options(hands: Any, seed: Any, duplicate: Any, aivat: Any, confidence:
 
 def _arrays(game: Game, name: str, policy: Any) -> list[Any]:
     try:
-        if isinstance(policy, Result):
-            policy = policy.policy
-        elif isinstance(policy, str | os.PathLike):
-            policy = uniform_policy(game) if policy == "uniform" else load_policy(game, policy)
-        arrays: Any = host_policy(game, policy).probabilities
+        arrays: Any = given_policy(game, policy).probabilities
     except ValueError as error:
         raise ValueError(f"{name} cannot play {game.name}: {error}") from None
     pairs = zip(game.tree.players, arrays, strict=True)

@@ -7,16 +7,17 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.public import PublicTree
-from jaxcfr.evaluation.host import on_host
 from jaxcfr.game import Game
 from jaxcfr.holdem.outline import SpotOutline
 from jaxcfr.holdem.sizes import Sizes
+from jaxcfr.loading import load
 from jaxcfr.policy import Policy, host_policy, uniform_policy
 from jaxcfr.resolving import designs
 from jaxcfr.resolving.cuts import Cut, PublicCut, TreeCut
 from jaxcfr.resolving.naming import SubgameName
 from jaxcfr.resolving.probes import Probe
 from jaxcfr.resolving.spots import SpotCut
+from jaxcfr.running.policies import given_policy
 from jaxcfr.solvers.solver import require_constant_sum
 from jaxcfr.specs import unknown
 
@@ -92,7 +93,8 @@ def gadget(
     """Build the gadget that `resolve` would solve. The arguments are as there."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    game, blueprint = on_host(game, blueprint)
+    game = load(game).master
+    blueprint = given_policy(game, blueprint)
     require_constant_sum("re-solving", game)
     sizes = {key: given for key, given in (("bets", bets), ("raises", raises)) if given is not None}
     if sizes and not isinstance(game.tree, SpotOutline):

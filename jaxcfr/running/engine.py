@@ -64,6 +64,8 @@ def _programs(structure: Any, shapes: tuple[Any, ...], dtype: str, options: Any)
 class Engine:
     """Holds a run's device arrays. It enables float64 only for the length of each call."""
 
+    _shortcuts: Shortcuts | None
+
     def __init__(self, game: Game, solver: Solver, dtype: str, saved: Checkpoint | None) -> None:
         self._begin(saved.iterations if saved else 0)
         with self._timed("jit"):
@@ -90,7 +92,7 @@ class Engine:
         self.count_per_call = 1
         self.iteration = iteration
         self._lent: weakref.WeakSet[SolverState] = weakref.WeakSet()
-        self._shortcuts: Shortcuts | None = None
+        self._shortcuts = None
 
     @property
     def run_seconds(self) -> float:

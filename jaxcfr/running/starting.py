@@ -1,7 +1,6 @@
 """Where a run starts: with a tree or without one, with which solver, and from what saved state."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,15 +12,14 @@ from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.size import TooLarge
 from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import Checkpoint, continuing, describe, is_treeless, read_checkpoint
-from jaxcfr.files.policies import load_policy
 from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game
 from jaxcfr.loading import load
-from jaxcfr.policy import Policy, host_policy
+from jaxcfr.policy import Policy
+from jaxcfr.running.policies import given_policy
 from jaxcfr.running.result import Result
 from jaxcfr.running.treeless import TreelessResult
 from jaxcfr.sampling import tables
-from jaxcfr.sampling.policy import SampledPolicy
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.sampling.survey import survey
 from jaxcfr.solvers.portable import to_portable
@@ -109,14 +107,7 @@ def warmed(game: Game, solver: Solver, dtype: str, start: Any, count: int | None
     """The progress that a policy, a result or a file stands for."""
     if isinstance(start, Result):
         _check_same_game(game, start)
-        start = start.policy
-    elif isinstance(start, str | os.PathLike):
-        start = load_policy(game, start)
-    elif isinstance(start, TreelessResult):
-        start = start.policy.to_policy(game)
-    elif isinstance(start, SampledPolicy):
-        start = start.to_policy(game)
-    arrays = tuple(x.astype(dtype) for x in host_policy(game, start).probabilities)
+    arrays = tuple(x.astype(dtype) for x in given_policy(game, start).probabilities)
     with jax.enable_x64(True):
         state, taken, _ = warm_start(solver, game, Policy(arrays, game.origin), count)
         if count is not None and float(taken) < 0.999 * count:

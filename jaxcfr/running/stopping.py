@@ -75,7 +75,8 @@ class Stopping:
         self.noise = 8 * float(np.finfo(np.float64).eps) * typical
         self.rounding_level = 1_000 * float(np.finfo(dtype).eps) * typical
         # One huge payoff leaves regrets that take as many more iterations to work off.
-        self.patience = _FIRST_PROVEN_STALL * (float(sizes.max()) / typical if typical else 1)
+        skew = float(sizes.max()) / typical if typical else 1
+        self.patience = _FIRST_PROVEN_STALL * skew
         self.tree, self.dtype, self.target = tree, dtype, target
         self.time_limit = math.inf if time_limit is None else time_limit
         self.measurable = target is not None and target >= self.noise
@@ -85,7 +86,7 @@ class Stopping:
         self.iterations = 2**63 - 1 if iterations is None else int(iterations)
         self.sampled = batch is not None
         self.lossy = lossy
-        first = _FIRST_LOSSY_STALL if lossy else _FIRST_STALL
+        first = max(_FIRST_LOSSY_STALL, 10 * skew) if lossy else _FIRST_STALL
         traversals = _FIRST_LOSSY_SAMPLED_STALL if lossy else _FIRST_SAMPLED_STALL
         self.next_stall_test = max(first, traversals // batch if batch else 0)
 

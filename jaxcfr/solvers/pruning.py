@@ -61,6 +61,12 @@ class Pruning(Solver):
             require_constant_sum(self.name, game)
         return with_gauges(game)
 
+    def uses_buckets(self, player: int) -> bool:
+        raise ValueError(
+            f"{self.name} cannot use buckets: it prunes and catches up infoset by infoset, "
+            "while those in a bucket share their regrets. Use cfr or cfr+"
+        )
+
     def first_tallies(self, game: Game) -> dict[str, jax.Array]:
         full, zero = nodes_per_iteration(game), jnp.zeros((), int)
         return {

@@ -12,7 +12,6 @@ from jaxcfr.kernels.buckets import SharingSeat
 from jaxcfr.kernels.treeplex import Treeplex, expectation, up
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.counting import nodes_per_iteration
-from jaxcfr.solvers.ledger import Drowsy
 from jaxcfr.solvers.rules import Feedback, Rule, value_at
 from jaxcfr.solvers.settings import Hyperparameter, Settings, check_flag, check_hyperparameter
 from jaxcfr.solvers.state import (
@@ -103,11 +102,6 @@ class Solver(Settings):
 
     def uses_buckets(self, player: int) -> bool:
         """Whether a player keeps to the buckets of an abstracted game."""
-        if isinstance(self.rule, Drowsy):
-            raise ValueError(
-                f"{self.name} cannot use buckets: it prunes and catches up infoset by infoset, "
-                "while those in a bucket share their regrets. Use cfr or cfr+"
-            )
         return True
 
     def iterate(self, game: Game, state: SolverState) -> SolverState:

@@ -1,0 +1,22 @@
+"""The policy that a user means by a result, a file, or any other form."""
+
+import os
+from typing import Any
+
+from jaxcfr.files.policies import load_policy
+from jaxcfr.game import Game
+from jaxcfr.policy import Policy, host_policy, uniform_policy
+from jaxcfr.running.result import Result
+from jaxcfr.running.treeless import TreelessResult
+from jaxcfr.sampling.policy import SampledPolicy
+
+
+def given_policy(game: Game, source: Any) -> Policy:
+    """A checked policy, from one in any form, a result, a file's path, or `"uniform"`."""
+    if isinstance(source, Result | TreelessResult):
+        source = source.policy
+    if isinstance(source, SampledPolicy):
+        source = source.to_policy(game)
+    elif isinstance(source, str | os.PathLike):
+        source = uniform_policy(game) if source == "uniform" else load_policy(game, source)
+    return host_policy(game, source)
