@@ -23,7 +23,7 @@ def run(game: jaxcfr.Game, algorithm: str, **limits: Any) -> Any:
 
 def main() -> None:
     parser = arguments(__doc__, "pruning.png")
-    parser.add_argument("--iterations", type=int, default=600_000, help="of the unpruned run")
+    parser.add_argument("--iterations", type=int, default=500_000, help="of the unpruned run")
     parser.add_argument("--plus", action="store_true", help="prune CFR+")
     parser.add_argument("--methods", nargs="+", default=["partial-pruning", "rbp", "brp"])
     options = parser.parse_args()

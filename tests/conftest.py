@@ -1,10 +1,19 @@
 import functools
+import tempfile
 
 import jax
 import pytest
 
 import jaxcfr
 from jaxcfr.running import engine
+
+
+def pytest_configure(config):
+    """Keep this process's compiled programs on disk, since many tests need the same ones."""
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    jax.config.update("jax_compilation_cache_dir", folder.name)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -130,15 +130,16 @@ def test_the_compilation_cache_is_filled_once(tmp_path, monkeypatch):
     assert set((tmp_path / "cache/jaxcfr/compiled").iterdir()) == filled
 
 
-def test_help_and_the_catalogue_need_neither_jax_nor_openspiel():
+def test_help_needs_no_jax_and_the_catalogue_no_openspiel():
     script = """
 import sys
-sys.modules["jax"] = sys.modules["pyspiel"] = None
+sys.modules[sys.argv.pop()] = sys.modules["pyspiel"] = None
 from jaxcfr.cli.app import main
 main()
 """
-    for argument, text in [("--help", "evaluate"), ("games", "leduc")]:
-        assert text in subprocess.check_output([sys.executable, "-c", script, argument], text=True)
+    for *arguments, text in [("--help", "jax", "evaluate"), ("games", "open_spiel", "leduc")]:
+        command = [sys.executable, "-c", script, *arguments]
+        assert text in subprocess.check_output(command, text=True)
 
 
 def test_names_cannot_steer_a_terminal():
