@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from jaxcfr.compiling.array_rules import ArrayRules
-from jaxcfr.files.atomic import PathLike, check_writable, replacing
+from jaxcfr.files.atomic import PathLike, check_format, replacing
 from jaxcfr.files.checkpoint import is_treeless, read_checkpoint
 from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game
@@ -22,16 +22,14 @@ _FORMAT = "jaxcfr-policy"
 _VERSION = 1
 
 
-def check_export_path(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in (".json", ".csv"):
-        raise ValueError(f"cannot export to {path}: the name must end in .json or .csv")
-    check_writable(path)
+def check_export_path(path: PathLike) -> str:
+    """The policy's format."""
+    return check_format(path, ("json", "csv"), "export")
 
 
 def export_policy(policy: Policy | SampledPolicy, path: PathLike) -> None:
     """Write a policy as JSON or CSV, by the path's suffix."""
-    check_export_path(path)
-    if Path(path).suffix.lower() == ".json":
+    if check_export_path(path) == "json":
         record: dict[str, Any] = {"format": _FORMAT, "version": _VERSION}
         if isinstance(policy, Policy):
             record |= {"game": policy.tree.name, "fingerprint": {"names": policy.tree.names_digest}}
