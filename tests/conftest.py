@@ -9,7 +9,8 @@ from jaxcfr.running import engine
 
 
 def pytest_configure(config):
-    """Keep this process's compiled programs on disk, since many tests need the same ones."""
+    """Make four devices, and keep compiled programs on disk, since many tests need the same."""
+    jax.config.update("jax_num_cpu_devices", 4)
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     jax.config.update("jax_compilation_cache_dir", folder.name)

@@ -1,0 +1,29 @@
+"""Checks on the numbers and flags that callers pass."""
+
+import math
+from numbers import Real
+from typing import Any
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be true or false, not {value!r}")
+
+
+def check_number(name: str, value: Any, least: float) -> None:
+    """Raise unless the value is None, or a finite number of at least `least`."""
+    if value is not None and not _is_within(value, least, math.inf):
+        raise ValueError(f"{name} must be a finite number of at least {least:g}, not {value!r}")
+
+
+def check_count(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    """The value as an integer, if it is a whole number in the range, such as 3 or 1e6."""
+    if not _is_within(value, least, most) or value % 1:
+        span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"
+        raise ValueError(f"{name} must be a whole number {span}, not {value!r}")
+    return int(value)
+
+
+def _is_within(value: Any, least: float, most: float) -> bool:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return bool(is_number and least <= value <= most and value < 2**63)

@@ -1,0 +1,123 @@
+"""Several devices, in one process or many: choosing them, and sharing arrays out and back."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxcfr.checks import check_count
+
+_T = TypeVar("_T")
+
+# How many of JAX's devices to use, or which. None is the default device alone.
+Devices: TypeAlias = int | Sequence[Any] | None
+
+AXIS = "devices"
+SPLIT, COPIED = PartitionSpec(AXIS), PartitionSpec()
+
+
+def mesh_of(devices: Devices) -> Mesh | None:
+    """The mesh of one axis over these devices, or None for the default device alone."""
+    if devices is None:
+        return None
+    if isinstance(devices, Sequence) and not isinstance(devices, str):
+        chosen = list(devices)
+        if not all(isinstance(device, jax.Device) for device in chosen):
+            raise ValueError(f"devices must be a count or a list of JAX devices, not {devices!r}")
+        if not 0 < len(chosen) == len(set(chosen)):
+            raise ValueError("devices must name at least one device, and each only once")
+    else:
+        count, available = check_count("devices", devices, 1), jax.devices()
+        if count == 1:
+            return None
+        if count > len(available):
+            raise ValueError(_too_few(count, available))
+        chosen = available[:count]
+    if jax.process_count() > len({device.process_index for device in chosen}) > 1:
+        raise ValueError("devices must come from one process or from every process")
+    return Mesh(np.array(chosen), (AXIS,))
+
+
+def _too_few(count: int, available: Sequence[Any]) -> str:
+    platform = available[0].platform
+    advice = f': call jax.config.update("jax_num_cpu_devices", {count}) before JAX does any work'
+    found = f"{count} devices were asked for, but JAX has {len(available)} of the kind {platform}"
+    return found + (advice if platform == "cpu" else "")
+
+
+def place(arrays: _T, mesh: Mesh, specs: Any) -> _T:
+    """Give each device its part of host arrays that every process holds.
+
+    Args:
+        specs: `SPLIT` (along the first axis) or `COPIED`, or a tree of them like a prefix of the
+            arrays'.
+    """
+
+    def one(spec: PartitionSpec, array: Any) -> jax.Array:
+        # `device_put` would first send the whole array between processes to compare the copies.
+        host = np.asarray(array)
+        return jax.make_array_from_callback(host.shape, NamedSharding(mesh, spec), host.__getitem__)
+
+    placed: _T = jax.tree.map(
+        lambda spec, part: jax.tree.map(functools.partial(one, spec), part), specs, arrays
+    )
+    return placed
+
+
+def fetch(arrays: _T) -> _T:
+    """The whole arrays in NumPy. If they span processes, every process must make this call."""
+
+    def one(array: Any) -> Any:
+        if not isinstance(array, jax.Array) or array.is_fully_addressable:
+            return np.asarray(array)
+        return _fetch_in_turn(array)
+
+    fetched: _T = jax.tree.map(one, arrays)
+    return fetched
+
+
+def _fetch_in_turn(array: jax.Array) -> Any:
+    if array.is_fully_replicated:
+        return np.asarray(array)
+    assert isinstance(array.sharding, NamedSharding)
+    everywhere = NamedSharding(array.sharding.mesh, COPIED)
+    return np.asarray(jax.device_put(array, everywhere))
+
+
+def sharded(
+    function: Callable[..., _T], mesh: Mesh, inputs: Any, outputs: Any
+) -> Callable[..., _T]:
+    """A function of one device's part of the arrays, as a function of the whole arrays."""
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+
+
+def over_batch(
+    function: Callable[..., Any], mesh: Mesh | None, **options: Any
+) -> Callable[..., Any]:
+    """Compile `function(batch, *shared)` so that each device takes an equal part of the batch.
+
+    The batch and the results are trees of arrays with a first axis of items, which must not affect
+    each other. The results come back in NumPy. Keep the returned function, which holds the program.
+
+    Args:
+        options: for `jax.jit`.
+    """
+    if mesh is None:
+        alone = jax.jit(function, **options)
+        return lambda *arguments: fetch(alone(*arguments))
+    program = jax.jit(
+        sharded(lambda x, rest: function(x, *rest), mesh, (SPLIT, COPIED), SPLIT), **options
+    )
+
+    def run(batch: Any, *shared: Any) -> Any:
+        count = len(jax.tree.leaves(batch)[0])
+        # Spare places repeat the last item, which is sure to be valid.
+        items = np.minimum(np.arange(-(-count // mesh.size) * mesh.size), count - 1)
+        padded = jax.tree.map(lambda x: np.asarray(x)[items], batch)
+        results = program(*place((padded, shared), mesh, (SPLIT, COPIED)))
+        return jax.tree.map(lambda x: x[:count], fetch(results))
+
+    return run
