@@ -112,6 +112,8 @@ def main() -> None:
     parser.add_argument("--cpu", action="store_true", help="count CPU seconds, on a busy machine")
     parser.add_argument("--worker", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if "jax" in sys.modules:
+        parser.error("a file of cases has imported JAX: put its use of jaxcfr inside a function")
     if options.worker:
         name, index, part = options.worker
         work(CASES[name], int(index), part, time.process_time if options.cpu else time.perf_counter)
