@@ -19,6 +19,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 Current = Annotated[
     bool, typer.Option("--current", help="Use a checkpoint's current policy, not its average.")
 ]
+Devices = Annotated[
+    int | None,
+    typer.Option(min=1, max=1024, metavar="N", help="Share the work among N GPUs or CPU cores."),
+]
 MaxHistories = Annotated[
     float | None, typer.Option(metavar="N", help="The largest tree to accept.  [default: 2e7]")
 ]
