@@ -115,30 +115,39 @@ def _read_player(decisions: Decisions, given: Any, label: str, tree: Outline) ->
     rows = _by_name(given, label)
     for name in rows.keys() - decisions.infosets:
         raise ValueError(f"{label} has no infoset {name!r} in {tree.name}")
-    ids = decisions.action_id.tolist()
     vector = [1.0]
     for name, actions in zip(decisions.infosets, decisions.actions, strict=True):
+        row = rows.get(name)
+        if type(row) is dict and tuple(row) == actions:  # as `to_dict` gives it
+            vector += row.values()
+            continue
         where = f"{label}'s infoset {name!r}"
         if name not in rows and len(actions) > 1:
             raise ValueError(f"the policy lacks {where}")
         row = rows.get(name, {actions[0]: 1.0})
         if tree.openspiel is not None and isinstance(row, Mapping):
-            by_id = dict(zip(ids[len(vector) : len(vector) + len(actions)], actions, strict=True))
+            ids = decisions.action_id[len(vector) :][: len(actions)].tolist()
+            by_id = dict(zip(ids, actions, strict=True))
             row = {by_id.get(action, action): value for action, value in row.items()}
         row = _by_name(row, where)
-        for action, value in row.items():
-            if not hasattr(value, "__float__") or getattr(value, "shape", None):
-                raise ValueError(f"{action!r} at {where} has {value!r}, which is not a number")
         for action in row.keys() - actions:
             raise ValueError(f"{where} has no action {action!r}; it has {list(actions)}")
         vector += [row.get(action, 0.0) for action in actions]
+    for sequence, value in enumerate(vector):
+        if type(value) is not float and (not hasattr(value, "__float__") or np.ndim(value)):
+            name, action = decisions.describe(sequence)
+            raise ValueError(
+                f"{action!r} at {label}'s infoset {name!r} has {value!r}, which is not a number"
+            )
     return vector
 
 
-def _by_name(mapping: Any, label: str) -> dict[str, Any]:
+def _by_name(mapping: Any, label: str) -> Mapping[str, Any]:
     if not isinstance(mapping, Mapping):
         raise ValueError(
             f"{label} must be a dict, not a {type(mapping).__name__}: "
             "a policy is player -> infoset -> action -> probability"
         )
+    if set(map(type, mapping)) <= {str}:
+        return mapping
     return {str(key): value for key, value in mapping.items()}

@@ -222,14 +222,17 @@ def test_bad_json(kuhn, tmp_path, text, message):
         jaxcfr.load_policy(kuhn, tmp_path / "policy.json")
 
 
-def test_names_stay_text_in_csv_and_plots(tmp_path):
-    actions = {"@home": leaf(1, -1), 'a,"b"\né': leaf(0, 0)}
+def test_names_stay_text_in_files_and_plots(tmp_path):
+    actions = {"@5%s": leaf(1, -1), 'a,"b"\né': leaf(0, 0)}
     result = jaxcfr.solve(move(0, "=1+1", **actions), "cfr", 2)
+    jaxcfr.export_policy(result.policy, tmp_path / "policy.json")
+    written = json.loads((tmp_path / "policy.json").read_bytes())["policy"]
+    assert written == {"0": result.policy.to_dict()[0], "1": {}}
     jaxcfr.export_policy(result.policy, tmp_path / "policy.csv")
     with (tmp_path / "policy.csv").open(encoding="utf-8-sig", newline="") as file:
         assert list(csv.reader(file)) == [
             ["player", "infoset", "action", "probability"],
-            ["0", "'=1+1", "'@home", "0.75"],
+            ["0", "'=1+1", "'@5%s", "0.75"],
             ["0", "'=1+1", 'a,"b"\né', "0.25"],
         ]
     jaxcfr.plot_convergence({r"_$\bad$": result.history}, tmp_path / "plot.svg", title=r"$\frac$")

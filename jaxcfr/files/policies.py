@@ -1,10 +1,15 @@
 """Policies as JSON and CSV, with infosets and actions by name."""
 
 import csv
+import functools
 import json
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
+
+import numpy as np
 
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.files.atomic import PathLike, check_format, replacing
@@ -22,6 +27,12 @@ _FORMAT = "jaxcfr-policy"
 _VERSION = 1
 
 
+class _Listing(NamedTuple):
+    infosets: Sequence[str]
+    actions: Sequence[tuple[str, ...]]  # of each infoset
+    probabilities: list[float]  # of all those actions, end to end
+
+
 def check_export_path(path: PathLike) -> str:
     """The policy's format."""
     return check_format(path, ("json", "csv"), "export")
@@ -29,24 +40,8 @@ def check_export_path(path: PathLike) -> str:
 
 def export_policy(policy: Policy | SampledPolicy, path: PathLike) -> None:
     """Write a policy as JSON or CSV, by the path's suffix."""
-    if check_export_path(path) == "json":
-        record: dict[str, Any] = {"format": _FORMAT, "version": _VERSION}
-        if isinstance(policy, Policy):
-            record |= {"game": policy.tree.name, "fingerprint": {"names": policy.tree.names_digest}}
-        record["policy"] = policy.to_dict()
-        with replacing(path, "x", encoding="utf-8") as file:
-            file.write(json.dumps(record, indent=1, ensure_ascii=False) + "\n")
-        return
-    # Excel needs the byte-order mark to read UTF-8.
-    with replacing(path, "x", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(["player", "infoset", "action", "probability"])
-        writer.writerows(
-            (player, _inert(infoset), _inert(action), probability)
-            for player, infosets in policy.to_dict().items()
-            for infoset, actions in infosets.items()
-            for action, probability in actions.items()
-        )
+    write = _write_json if check_export_path(path) == "json" else _write_csv
+    write(policy, path)
 
 
 @overload
@@ -98,6 +93,55 @@ def is_checkpoint(path: PathLike) -> bool:
             return file.read(2) == b"PK"
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _listings(policy: Policy | SampledPolicy) -> Iterator[_Listing]:
+    """Each player's play. Nested dicts of a compiled game would take several times the memory."""
+    if isinstance(policy, SampledPolicy):
+        for rows in policy.to_dict().values():
+            numbers = [number for row in rows.values() for number in row.values()]
+            yield _Listing(list(rows), list(map(tuple, rows.values())), numbers)
+        return
+    for decisions, array in zip(policy.tree.players, policy.probabilities, strict=True):
+        numbers = np.asarray(array).ravel()[decisions.flat_position[1:]].tolist()
+        yield _Listing(decisions.flat.infosets, decisions.flat.actions, numbers)
+
+
+def _write_json(policy: Policy | SampledPolicy, path: PathLike) -> None:
+    """A line for each infoset. `json.dumps` indents in Python, at several times the cost."""
+    head: dict[str, Any] = {"format": _FORMAT, "version": _VERSION}
+    if isinstance(policy, Policy):
+        head |= {"game": policy.tree.name, "fingerprint": {"names": policy.tree.names_digest}}
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+
+    @functools.cache
+    def template(actions: tuple[str, ...]) -> str:
+        fields = (encode(action).replace("%", "%%") + ": %r" for action in actions)
+        return "%s\n  %s: {" + ", ".join(fields) + "}"
+
+    with replacing(path, "x", encoding="utf-8") as file:
+        file.write(encode(head).removesuffix("}") + ', "policy": {')
+        for player, (infosets, actions, probabilities) in enumerate(_listings(policy)):
+            file.write(f'{"," if player else ""}\n "{player}": {{')
+            numbers, comma = iter(probabilities), ""
+            for infoset, names in zip(infosets, actions, strict=True):
+                file.write(template(names) % (comma, encode(infoset), *islice(numbers, len(names))))
+                comma = ","
+            file.write("\n }")
+        file.write("\n}}\n")
+
+
+def _write_csv(policy: Policy | SampledPolicy, path: PathLike) -> None:
+    inert_action = functools.cache(_inert)
+    # Excel needs the byte-order mark to read UTF-8. The codec utf-8-sig writes rows slowly.
+    with replacing(path, "x", encoding="utf-8", newline="") as file:
+        file.write("\N{BYTE ORDER MARK}")
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(["player", "infoset", "action", "probability"])
+        for player, (infosets, actions, probabilities) in enumerate(_listings(policy)):
+            owners = chain.from_iterable(map(repeat, map(_inert, infosets), map(len, actions)))
+            names = map(inert_action, chain.from_iterable(actions))
+            writer.writerows(zip(repeat(player), owners, names, probabilities))
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
