@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcfr.ancestry import climb_evenly, parents
 from jaxcfr.compiling.decisions import Decisions, Floats, Ints
 from jaxcfr.compiling.layout import end_slots, single_stage, sparse_operators, weigh
 from jaxcfr.compiling.public import PublicTree, matrix_operators
@@ -66,8 +67,9 @@ def _reach_operators(game: Game) -> tuple[tuple[Payoff, ...], ...]:
     players, shares = [], np.ones(len(tree.sequences))
     for player, (decisions, seat) in enumerate(zip(tree.players, seats, strict=True)):
         slot = np.asarray(game.numberings[player].slot, int)
-        nearest, share = _through_dropped(decisions, slot)
-        players.append(LaidOut(seat.treeplex, slot, nearest))
+        # Actions with no slot are played uniformly, after the last one that has a slot.
+        nearest, share = climb_evenly(decisions, slot == 0)
+        players.append(LaidOut(seat.treeplex, slot, slot[nearest]))
         shares *= share[tree.sequences[:, player]]
     ones = np.repeat(shares[:, None], len(seats), axis=1)
     if not isinstance(tree, PublicTree):
@@ -80,18 +82,6 @@ def _reach_operators(game: Game) -> tuple[tuple[Payoff, ...], ...]:
     payoffs = np.full_like(tree.payoffs, len(tree.pool))
     unit = dataclasses.replace(tree, pool=pool, payoffs=payoffs, scales=ones)
     return (tuple(matrix_operators(unit, players)),)
-
-
-def _through_dropped(decisions: Decisions, slot: Ints) -> tuple[Ints, Floats]:
-    """Each sequence's last slot, and the uniform probability of its actions that have none."""
-    dropped = (slot == 0) & (decisions.owner >= 0)
-    nearest = np.where(
-        dropped, np.append(decisions.parent, 0)[decisions.owner], np.arange(len(slot))
-    )
-    share = np.where(dropped, 1 / np.append(decisions.width, 1)[decisions.owner], 1)
-    while dropped[nearest].any():
-        nearest, share = nearest[nearest], share * share[nearest]
-    return slot[nearest], share
 
 
 def _extremes(tree: Outline, player: int) -> tuple[Ints, Floats, Floats]:
@@ -121,7 +111,7 @@ def _bounds(decisions: Decisions, ends: Ints, least: Floats, most: Floats) -> tu
         found = np.full(decisions.num_sequences, -np.inf)
         np.maximum.at(found, ends, values)
         # Each round passes values twice as far up as the one before.
-        above = np.append(decisions.parent, 0)[decisions.owner]
+        above = parents(decisions)
         while above.any():
             np.maximum.at(found, above, found.copy())
             above = above[above]

@@ -308,7 +308,7 @@ def test_a_gpus_way_to_add_rows_gives_the_same_sums():
         ("strength", "kuhn has no hand strengths"),
         ("strength(count=0)", "count must be a whole number of at least 1"),
         ("potential(seed=-1)", "seed must be"),
-        ("histogram(bins=1e9)", "bins may be at most"),
+        ("histogram(bins=1e9)", "bins must be a whole number from 2 to 1,000"),
         ("histogram(perfect_recall=3)", "true or false"),
     ],
 )

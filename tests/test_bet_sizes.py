@@ -295,7 +295,10 @@ def uniform(game):
             "a bet of 2",
         ),
         (lambda: betting.continuous_exploitability(uniform(game_with(1.0)), grid=1), "grid must"),
-        (lambda: betting.continuous_exploitability(uniform(game_with(1.0)), grid=10**6), "at most"),
+        (
+            lambda: betting.continuous_exploitability(uniform(game_with(1.0)), grid=10**6),
+            "to 1,025",
+        ),
     ],
 )
 def test_bad_input_is_named(call, message):

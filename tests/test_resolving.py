@@ -226,7 +226,7 @@ def test_more_bet_sizes_widen_the_margin():
     assert richer.margin >= resolve(*arguments, target=1e-3).margin - 2e-3
     exact = jaxcfr.solve_exact(richer.gadget.game)
     assert richer.margin == pytest.approx(exact.values[1], abs=2e-3)
-    shown = jaxcfr.holdem.view(richer.gadget.game, richer.result.policy, "enter")
+    shown = richer.view()
     assert shown.actions == ("check", "bet30", "bet60", "allin")
     with pytest.raises(ValueError, match="other bet sizes"):
         _ = richer.policy
@@ -312,3 +312,26 @@ def test_the_command_writes_a_policy_of_the_whole_game(leduc, tmp_path):
     clash = [*words, "--line", "check", "--export", str(export), "--checkpoint", str(export)]
     assert "would both write" in str(CliRunner().invoke(app, clash).exception)
     assert "one of --line" in str(CliRunner().invoke(app, words).exception)
+
+
+def test_the_command_gives_a_subgame_other_sizes(tmp_path):
+    app, path, export = typer.Typer(), tmp_path / "spot.toml", tmp_path / "new.json"
+    app.command()(command)
+    path.write_text('board="9s8s4h2sKd"\npot=100\nstack=90\noop="QQ"\nip="AA,76o"\nbets="10%"')
+    words = [str(path), "uniform", "--player", "1", "--line", "check", "--method", "unsafe"]
+    words += ["--bets", '{oop="", ip="a"}', "--raises", "", "--show", ""]
+    ran = CliRunner().invoke(app, [*words, "--json", "--export", str(export)])
+    record = json.loads(ran.stdout)
+    aces = record["range"]["hands"][0]
+    assert aces["strategy"] == pytest.approx({"check": 0, "allin": 1}, abs=1e-3)
+    assert json.loads(export.read_text())["policy"]["1"]["AsAh enter"] == aces["strategy"]
+    # Bluffs leave a call indifferent: 90 of them for every 190 bets of aces.
+    assert record["range"]["frequencies"]["allin"] == pytest.approx(6 / 18 * 280 / 190, abs=0.01)
+    assert "exploitability" not in record
+    assert "AAAAA" in CliRunner().invoke(app, words).stdout
+    for more, message in [
+        (["--out", str(tmp_path / "new.npz")], "cannot hold other bet sizes"),
+        (["--bets", "{oop=a}"], "a table such as"),
+        (["--show", "bet10"], "'bet10' is not an action"),
+    ]:
+        assert message in str(CliRunner().invoke(app, [*words, *more]).exception)

@@ -10,6 +10,7 @@ from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.compiling.public import PublicTree
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.compiling.tree import Outline
+from jaxcfr.holdem.histories import board_copies
 from jaxcfr.holdem.outline import SpotOutline
 from jaxcfr.holdem.plan import Plan
 from jaxcfr.holdem.showdowns import rankings
@@ -124,14 +125,6 @@ def showdowns(ranking: Ranking, weights: Floats) -> tuple[Floats, Floats]:
     return mass * met, lead * met
 
 
-def board_copies(plan: Plan) -> Floats:
-    """`[river, 1]`: how many real boards it stands for."""
-    copies = np.ones(1)
-    for street in plan.streets:
-        copies = np.array([copies[board.parent] * board.copies for board in street.boards])
-    return copies[:, None]
-
-
 def spot_deals(plan: Plan, player: int, ranking: Ranking) -> Deals:
     own, other = plan.ranges[player], plan.ranges[1 - player]
     rounds, lines, boards, num_lines, num_boards = [], [], [], 0, 0
@@ -143,7 +136,8 @@ def spot_deals(plan: Plan, player: int, ranking: Ranking) -> Deals:
         boards.append(np.repeat(num_boards + np.arange(len(parent)), count))
         num_lines, num_boards = num_lines + count, num_boards + len(parent)
     mass, lead = showdowns(ranking, other.weights)
-    chance, strength = board_copies(plan) * own.weights * mass, (1 + share(lead, mass, 0)) / 2
+    chance = board_copies(plan)[-1][:, None] * own.weights * mass
+    strength = (1 + share(lead, mass, 0)) / 2
     return Deals(rounds, chance, strength.clip(0, 1), np.concatenate(lines), np.concatenate(boards))
 
 

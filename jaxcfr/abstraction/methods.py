@@ -8,8 +8,8 @@ from jaxcfr import specs
 from jaxcfr.abstraction import lossy
 from jaxcfr.abstraction.buckets import Partition
 from jaxcfr.abstraction.refinement import lossless_partitions
+from jaxcfr.checks import check_count, check_flag
 from jaxcfr.game import Game
-from jaxcfr.solvers.settings import check_flag, check_number
 
 # Buckets in every round, or a list with an entry for each. "all" keeps every hand apart.
 Count: TypeAlias = int | str | Sequence[int | str]
@@ -56,7 +56,7 @@ def histogram(
     bins: int = 50,
 ) -> Method:
     """As `strength`, by the earth mover's distance between histograms of final strength."""
-    bins = _whole("bins", bins, 2, _MAX_BINS)
+    bins = check_count("bins", bins, 2, _MAX_BINS)
     describe = functools.partial(lossy.by_histogram, bins)
     return _lossy("histogram", describe, count, perfect_recall, seed, restarts, bins=bins)
 
@@ -88,10 +88,14 @@ def _lossy(
     name: str, describe: Any, count: Any, recall: bool, seed: int, restarts: int, **more: int
 ) -> Method:
     check_flag("perfect_recall", recall)
-    seed, restarts = _whole("seed", seed, 0), _whole("restarts", restarts, 1, _MAX_RESTARTS)
+    seed, restarts = (
+        check_count("seed", seed, 0),
+        check_count("restarts", restarts, 1, _MAX_RESTARTS),
+    )
     listed = isinstance(count, list | tuple)
     counts = [
-        None if str(x) == "all" else _whole("count", x, 1) for x in (count if listed else [count])
+        None if str(x) == "all" else check_count("count", x, 1)
+        for x in (count if listed else [count])
     ]
     shown = ", ".join(str(x or "all") for x in counts)
     settings = {"perfect_recall": str(recall).lower(), "seed": seed, "restarts": restarts, **more}
@@ -102,10 +106,3 @@ def _lossy(
         return lossy.lossy_partitions(game.tree, describe, wanted, recall, restarts, seed)
 
     return Method(f"{name}(count={f'[{shown}]' if listed else shown}{rest})", find)
-
-
-def _whole(name: str, value: Any, least: int, most: int = 2**63) -> int:
-    check_number(name, "None" if value is None else value, least, whole=True)
-    if value > most:
-        raise ValueError(f"{name} may be at most {most:,}, not {value!r}")
-    return int(value)

@@ -22,10 +22,12 @@ from jaxcfr.abstraction.buckets import (
     members,
     possible,
 )
-from jaxcfr.abstraction.deals import board_copies, river_ranking, showdowns, spot_deals
+from jaxcfr.abstraction.deals import river_ranking, showdowns, spot_deals
+from jaxcfr.ancestry import climb
 from jaxcfr.compiling.decisions import Decisions, Floats, Ints
 from jaxcfr.evaluation.pure import action_values
 from jaxcfr.game import Game
+from jaxcfr.holdem.histories import board_copies
 from jaxcfr.holdem.outline import SpotOutline
 from jaxcfr.policy import Policy
 
@@ -86,7 +88,7 @@ def _by_values(game: Game, random: np.random.Generator) -> list[Partition]:
 
 def _by_deals(spot: SpotOutline, random: np.random.Generator) -> list[Partition]:
     """Hold'em: every line of betting ends in a fold or a showdown, so those two are all to test."""
-    plan, copies = spot.plan, board_copies(spot.plan)
+    plan, copies = spot.plan, board_copies(spot.plan)[-1][:, None]
     rankings = [river_ranking(plan, player) for player in (0, 1)]
     both = [spot_deals(plan, player, rankings[player]) for player in (0, 1)]
 
@@ -153,12 +155,10 @@ def _random_play(decisions: Decisions, labels: Ints, random: np.random.Generator
 
 def _levels(decisions: Decisions) -> list[Ints]:
     """The infosets at each depth of the player's own tree."""
-    above = np.append(decisions.owner[decisions.parent], -1)
-    depth = (above >= 0).astype(int)
-    while (above >= 0).any():
-        depth, above = depth + depth[above], above[above]
-    order = np.argsort(depth[:-1], kind="stable")
-    return [x for x in np.split(order, np.cumsum(np.bincount(depth[:-1]))) if len(x)]
+    ones = np.ones(decisions.num_sequences, int)
+    depth = climb(decisions, ones > 0, ones, np.add)[1][decisions.parent]
+    order = np.argsort(depth, kind="stable")
+    return [x for x in np.split(order, np.cumsum(np.bincount(depth))) if len(x)]
 
 
 def _lock_marks(decisions: Decisions, row: Ints, rows: int, random: np.random.Generator) -> Ints:

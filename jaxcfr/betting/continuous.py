@@ -12,11 +12,11 @@ from jaxcfr.betting.responder import Responder
 from jaxcfr.betting.stakes import Stakes, read_stakes
 from jaxcfr.betting.translation import spread
 from jaxcfr.betting.trees import BetTree
+from jaxcfr.checks import check_count, check_flag
 from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.holdem.spot import Spot
 from jaxcfr.policy import Policy
-from jaxcfr.solvers.settings import check_flag, check_number
 from jaxcfr.statements import Statement
 
 # How many sizes to spread over the legal range, or the sizes themselves.
@@ -71,10 +71,8 @@ def numbered(outline: Outline) -> tuple[BetTree, Ints]:
 def grid_sizes(name: str, grid: Grid, bet_range: tuple[float, float]) -> Floats:
     if isinstance(grid, Iterable):
         return np.array(legal_sizes(grid, bet_range))
-    check_number(name, grid or 0, least=2, whole=True)
-    if grid > _MAX_GRID:
-        raise ValueError(f"{name} may have at most {_MAX_GRID:,} sizes, not {grid:,}")
-    return np.unique(legal_sizes(spread(*bet_range, int(grid)), bet_range))
+    count = check_count(name, grid, 2, _MAX_GRID)
+    return np.unique(legal_sizes(spread(*bet_range, count), bet_range))
 
 
 class FullGame(NamedTuple):

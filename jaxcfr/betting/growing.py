@@ -15,7 +15,7 @@ from jaxcfr.betting.nodes import stated_nodes
 from jaxcfr.betting.recovery import Recovery
 from jaxcfr.betting.stakes import read_stakes
 from jaxcfr.betting.trees import BetTree
-from jaxcfr.solvers.settings import check_number
+from jaxcfr.checks import check_count, check_number
 from jaxcfr.specs import unknown
 
 _INITIALISERS = ("recovery", "transfer")
@@ -53,11 +53,12 @@ def saef(
         check_every: iterations between looks for bets; by default 5% of those done, and at least 5.
         callback: called with the run so far before each look. Returning True ends the run.
     """
-    check_number("iterations", iterations, least=0, whole=True)
+    for name, count, least in (("iterations", iterations, 0), ("check_every", check_every, 1)):
+        if count is not None:
+            check_count(name, count, least)
     check_number("work", work, least=0)
     check_number("time_limit", time_limit, least=0)
     check_number("factor", math.nan if factor is None else factor, least=1)
-    check_number("check_every", check_every, least=1, whole=True)
     if initialise not in _INITIALISERS:
         raise unknown("way to initialise", str(initialise), _INITIALISERS)
     if (iterations, work, time_limit) == (None, None, None):

@@ -14,6 +14,7 @@ import numpy as np
 from jaxcfr.betting.menus import betting_rules, legal_sizes
 from jaxcfr.betting.nodes import FOLD, Node, compiled_nodes
 from jaxcfr.betting.translation import reading
+from jaxcfr.checks import check_flag
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.compiling.tree import Outline
@@ -22,7 +23,6 @@ from jaxcfr.holdem.outline import SpotOutline
 from jaxcfr.loading import load
 from jaxcfr.policy import Policy
 from jaxcfr.policy_forms import checked
-from jaxcfr.solvers.settings import check_flag
 
 
 class _Weight(NamedTuple):

@@ -1,14 +1,20 @@
 """`jaxcfr resolve`."""
 
+import dataclasses
 import enum
+import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxcfr.cli.match import Side
 from jaxcfr.cli.options import Json, MaxBytes, MaxHistories, Spec
+from jaxcfr.cli.terminal import measurements, report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
+
+if TYPE_CHECKING:
+    from jaxcfr.holdem import View
 
 
 class Method(enum.StrEnum):
@@ -31,6 +37,15 @@ def resolve(
         str | None, typer.Option(help="Or start at every infoset whose name contains this.")
     ] = None,
     method: Annotated[Method, typer.Option(help="Unsafe promises nothing.")] = Method.resolve,
+    bets: Annotated[
+        str | None,
+        typer.Option(help="""Hold'em: the subgame's own, as '33%,a' or '{oop="33%", ip="a"}'."""),
+    ] = None,
+    raises: Annotated[str | None, typer.Option(help="Hold'em: likewise.")] = None,
+    show: Annotated[
+        str | None,
+        typer.Option(help="Hold'em: print the new range after this further play; '' for none."),
+    ] = None,
     algorithm: Annotated[str | None, typer.Option(help="As for solve.")] = None,
     iterations: Annotated[
         int | None,
@@ -44,7 +59,10 @@ def resolve(
     out: Annotated[
         Path | None, typer.Option(help="Save the new policy as a checkpoint of GAME.")
     ] = None,
-    export: Annotated[Path | None, typer.Option(help="Write the policy: .json or .csv.")] = None,
+    export: Annotated[
+        Path | None,
+        typer.Option(help="Write the policy, or with new sizes the subgame's: .json or .csv."),
+    ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(help="Save the gadget's own run, for --resume.")
     ] = None,
@@ -55,13 +73,10 @@ def resolve(
 ) -> None:
     """Solve one subgame again, without making a blueprint more exploitable."""
     import jaxcfr
+    from jaxcfr.cli.loading import refuse
     from jaxcfr.cli.solving import Job
-    from jaxcfr.cli.terminal import measurements, report, say
     from jaxcfr.files.atomic import keep_previous
-    from jaxcfr.resolving.driver import Resolution
-    from jaxcfr.resolving.gadgets import gadget
     from jaxcfr.running.options import Options
-    from jaxcfr.running.policies import given_policy
 
     by_text = None if containing is None else lambda name: containing in name
     given: list[Any] = [way for way in (line, infoset, by_text) if way is not None]
@@ -70,10 +85,19 @@ def resolve(
     for name, path in (("out", out), ("export", export)):
         if path and checkpoint and path.resolve() == checkpoint.resolve():
             raise ValueError(f"--{name} and --checkpoint would both write {path}")
+    if resized := (bets, raises) != (None, None):
+        refuse({"out": out}, "cannot hold other bet sizes: use --show, --export or --checkpoint")
+    sizes = {"bets": _sizes("bets", bets), "raises": _sizes("raises", raises)}
     Options(algorithm, iterations, target, time_limit, dtype).checked()
-    compiled, _ = Job(game, max_histories, max_bytes, out, resume, export, None, as_json).build()
-    old = given_policy(compiled, blueprint)
-    built = gadget(compiled, old, given[0], player, method.value)
+    job = Job(game, max_histories, max_bytes, out, resume, export, None, as_json)
+    compiled, _ = (dataclasses.replace(job, export=None) if resized else job).build()
+    built = jaxcfr.gadget(compiled, blueprint, given[0], player, method.value, **sizes)
+    # What could not be shown or listed is refused before the work is done.
+    if show is not None:
+        built.view(jaxcfr.uniform_policy(built.game), show)
+    if export is not None:
+        _ = [decisions.flat_position for decisions in built.game.tree.players]
+
     limits: dict[str, Any] = {"target": target, "time_limit": time_limit, "dtype": dtype}
     interrupted = False
     try:
@@ -84,12 +108,12 @@ def resolve(
         result, interrupted = stop.result, True
         say("interrupted; the policy so far follows")
 
-    found = Resolution(built, result)
+    found = jaxcfr.Resolution(built, result)
     if out is not None:
         keep_previous(out, unless=None)
         found.save(out)
     if export is not None:
-        jaxcfr.export_policy(found.policy, export)
+        jaxcfr.export_policy(result.policy if resized else found.policy, export)
     record = {
         "game": compiled.name,
         "method": method.value,
@@ -99,10 +123,41 @@ def resolve(
         "gadget_exploitability": result.exploitability,
         "least_margin": found.margin,
         "risk": found.risk,
-        "blueprint_exploitability": jaxcfr.exploitability(compiled, old),
-        **measurements(compiled, jaxcfr.evaluate(compiled, found.policy)),
     }
-    details = {"converged": result.converged, "margins": found.margins, "seconds": result.seconds}
-    report(record | details if as_json else record, as_json)
+    if not resized:
+        record["blueprint_exploitability"] = jaxcfr.exploitability(compiled, built.blueprint)
+        record |= measurements(compiled, jaxcfr.evaluate(compiled, found.policy))
+    if as_json:
+        record |= {
+            "converged": result.converged,
+            "margins": found.margins,
+            "seconds": result.seconds,
+        }
+    _report(record, None if show is None else found.view(show), as_json)
     if interrupted:
         raise typer.Exit(130)
+
+
+def _sizes(name: str, text: str | None) -> Any:
+    """Sizes as a spot's file has them, where a plain list needs no quotes."""
+    if text is None or not text.lstrip().startswith("{"):
+        return text
+    try:
+        return tomllib.loads(f"sizes = {text}")["sizes"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        raise ValueError(
+            f'--{name} must be sizes such as 33%,a or a table such as {{oop="33%", ip="a"}}, '
+            f"not {text!r}"
+        ) from None
+
+
+def _report(record: dict[str, Any], view: "View | None", as_json: bool) -> None:
+    from jaxcfr.cli import grid, spots
+
+    if view is not None and as_json:
+        record["range"] = spots.view_record(view)
+    report(record, as_json)
+    if view is not None and not as_json:
+        typer.echo()
+        spots.print_summary(view, {})
+        grid.print_grid(view, "strategy")

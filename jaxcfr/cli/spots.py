@@ -50,21 +50,22 @@ def show_spot(game: jaxcfr.Game, request: Request) -> None:
     if request.export is not None:
         export_view(view, request.export)
     if request.as_json:
-        report(_record(view, hands), as_json=True)
+        report(view_record(view, hands), as_json=True)
         return
-    header = {"game": view.name, **heading(view)}
-    if request.policy is None:
-        header["policy"] = "uniform, since no checkpoint was given"
-    if not view.shares.any():
-        header["note"] = "play never comes here"
-    report(header, as_json=False)
-    typer.echo()
-    print_frequencies(view)
-    typer.echo()
+    remarks = {} if request.policy else {"policy": "uniform, since no checkpoint was given"}
+    print_summary(view, remarks)
     if request.hands is None:
         print_grid(view, request.metric or "strategy")
     else:
         _print_hands(view, hands)
+
+
+def print_summary(view: View, remarks: dict[str, str]) -> None:
+    never = {} if view.shares.any() else {"note": "play never comes here"}
+    report({"game": view.name, **heading(view), **remarks, **never}, as_json=False)
+    typer.echo()
+    print_frequencies(view)
+    typer.echo()
 
 
 def _chosen(view: View, text: str | None) -> list[int]:
@@ -85,7 +86,7 @@ def _print_hands(view: View, hands: list[int]) -> None:
     print_table(table)
 
 
-def _record(view: View, hands: list[int]) -> dict[str, Any]:
+def view_record(view: View, hands: list[int] | None = None) -> dict[str, Any]:
     def by_action(numbers: Any) -> dict[str, float | None]:
         return dict(zip(view.actions, map(_number, numbers), strict=True))
 
@@ -106,7 +107,7 @@ def _record(view: View, hands: list[int]) -> dict[str, Any]:
                 "strategy": by_action(view.strategy[:, hand]),
                 "action_ev": by_action(view.action_ev[:, hand]),
             }
-            for hand in hands
+            for hand in hands or reading_order(view)
         ],
     }
 

@@ -56,3 +56,10 @@ def hand_index(a: ArrayLike, b: ArrayLike) -> NDArray[np.intp]:
     low, high = np.minimum(a, b).astype(np.intp), np.maximum(a, b).astype(np.intp)
     index: NDArray[np.intp] = low * (101 - low) // 2 + high - 1
     return index
+
+
+def compatible(first: NDArray[np.integer], second: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """`[first, second]`: whether two rows of HANDS share no card."""
+    masks = (1 << HANDS.astype(np.int64)).sum(axis=1)
+    apart: NDArray[np.bool_] = masks.take(first)[:, None] & masks.take(second) == 0
+    return apart

@@ -54,6 +54,14 @@ def board_parents(plan: Plan) -> Ints:
     return np.array([starts[i] + b.parent for i, s in enumerate(plan.streets) for b in s.boards])
 
 
+def board_copies(plan: Plan) -> list[Ints]:
+    """Per street `[board]`: how many real boards it stands for."""
+    copies = [np.ones(1, int)]
+    for street in plan.streets:
+        copies.append(np.array([copies[-1][b.parent] * b.copies for b in street.boards]))
+    return list(copies[1:])
+
+
 def public_histories(plan: Plan) -> Histories:
     """Every line of betting on every merged board."""
     betting, parents = betting_nodes(plan), board_parents(plan)

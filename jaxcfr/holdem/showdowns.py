@@ -5,22 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcfr.compiling.decisions import Bools, Ints
+from jaxcfr.compiling.decisions import Ints
 from jaxcfr.holdem.boards import Board
-from jaxcfr.holdem.cards import HANDS
+from jaxcfr.holdem.cards import HANDS, compatible
 from jaxcfr.holdem.evaluator import board_strengths
 from jaxcfr.holdem.plan import Range
 from jaxcfr.kernels.cards import Ranking
 
 _ALL = 52  # the list after those of the cards
 _BITS = 32  # a sort key is a list, then a strength
-
-
-def compatible(first: Ints, second: Ints) -> Bools:
-    """`[first, second]`: whether two rows of HANDS share no card."""
-    masks = (1 << HANDS.astype(np.int64)).sum(axis=1)
-    apart: Bools = masks[first, None] & masks[second] == 0
-    return apart
 
 
 def lead(cards: Sequence[int], first: Ints, second: Ints) -> Ints:

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcfr.holdem.cards import HANDS, card_name, find_card, parse_cards
+from jaxcfr.checks import check_count, check_flag
+from jaxcfr.holdem.cards import HANDS, card_name, compatible, find_card, parse_cards
 from jaxcfr.holdem.ranges import Members, Weights, items, merge, proportion
 from jaxcfr.holdem.sizes import STREETS, Sizes, SizeTable, size_table
 
@@ -55,16 +55,15 @@ class Spot:
         cards = _board(self.board)
         streets = STREETS[len(cards) - 3 :]
         if self.max_raises is not None:
-            _whole("max_raises", self.max_raises, 0)
-        if not isinstance(self.isomorphism, bool):
-            raise ValueError(f"isomorphism must be true or false, not {self.isomorphism!r}")
+            check_count("max_raises", self.max_raises, 0)
+        check_flag("isomorphism", self.isomorphism)
         if not isinstance(self.name, str):
             raise ValueError(f"name must be text, not {self.name!r}")
         checked = {
             "cards": cards,
             "streets": streets,
-            "pot": _whole("pot", self.pot, 1),
-            "stack": _whole("stack", self.stack, 1),
+            "pot": check_count("pot", self.pot, 1, _MOST),
+            "stack": check_count("stack", self.stack, 1, _MOST),
             "weights": (_weights("oop", self.oop, cards), _weights("ip", self.ip, cards)),
             "bet_sizes": size_table("bets", self.bets, streets),
             "raise_sizes": size_table("raises", self.raises, streets),
@@ -72,8 +71,7 @@ class Spot:
         }
         for key, value in checked.items():
             object.__setattr__(self, key, value)
-        oop, ip = ((1 << HANDS[weights > 0].astype(np.int64)).sum(1) for weights in self.weights)
-        if (oop[:, None] & ip).all():
+        if not compatible(*map(np.flatnonzero, self.weights)).any():
             raise ValueError(
                 "the ranges block each other entirely: "
                 "every hand of oop shares a card with every hand of ip"
@@ -87,12 +85,6 @@ def parse_line(text: str) -> tuple[str, ...]:
     text = re.sub(r"\b(bet|raise)\s+(?=\d+\b)", r"\1", text.lower())
     words = re.findall(r"[^\s,/]+", re.sub(r"\ball[- ]in\b", "allin", text))
     return tuple(word if (card := find_card(word)) is None else card_name(card) for word in words)
-
-
-def _whole(name: str, value: object, least: int) -> int:
-    if type(value) is not bool and isinstance(value, Integral) and least <= int(value) <= _MOST:
-        return int(value)
-    raise ValueError(f"{name} must be a whole number from {least} to {_MOST:,}, not {value!r}")
 
 
 def _board(text: object) -> tuple[int, ...]:

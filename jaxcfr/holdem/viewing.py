@@ -11,9 +11,9 @@ from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.evaluation.host import on_host
 from jaxcfr.evaluation.pure import action_values
 from jaxcfr.game import Game
-from jaxcfr.holdem.cards import HANDS, card_name, hand_index, hand_name
+from jaxcfr.holdem.cards import HANDS, card_name, compatible, hand_index, hand_name
 from jaxcfr.holdem.outline import SpotOutline, stakes
-from jaxcfr.holdem.showdowns import compatible, lead
+from jaxcfr.holdem.showdowns import lead
 from jaxcfr.holdem.spot import parse_line
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcfr.checks import check_count, check_flag
 from jaxcfr.compiling.decisions import Floats, RangeDecisions
 from jaxcfr.evaluation.pure import expected_values
 from jaxcfr.game import Game
@@ -18,7 +19,6 @@ from jaxcfr.matches.estimates import Estimate, check_confidence
 from jaxcfr.playing.games import as_rules
 from jaxcfr.policy import Policy
 from jaxcfr.running.policies import given_policy
-from jaxcfr.solvers.settings import check_flag, check_number
 
 KNOWN = ("a", "b", "both")
 _ROUNDING = 1e-12  # of the largest payoff
@@ -113,8 +113,8 @@ def match(
 
 def check_options(hands: Any, seed: Any, duplicate: Any, aivat: Any, confidence: Any) -> None:
     """Refuse bad options before the game is built."""
-    for name, value, least in (("hands", hands, 1), ("seed", seed, 0)):
-        check_number(name, "None" if value is None else value, least, whole=True)
+    check_count("hands", hands, 1)
+    check_count("seed", seed, 0)
     check_flag("duplicate", duplicate)
     check_confidence(confidence)
     if aivat is not None and aivat not in KNOWN:

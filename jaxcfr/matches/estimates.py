@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy import special
 
-from jaxcfr.solvers.settings import check_number
+from jaxcfr.checks import check_count, check_number
 
 POWER = 0.8
 
@@ -34,8 +34,8 @@ class Estimate:
         if not isinstance(self.mean, Real) or not math.isfinite(self.mean):
             raise ValueError(f"mean must be a finite number, not {self.mean!r}")
         check_number("deviation", self.deviation, least=0)
-        check_number("group", self.group, least=1, whole=True)
-        check_number("hands", self.hands, least=2 * self.group, whole=True)
+        check_count("group", self.group, 1)
+        check_count("hands", self.hands, 2 * self.group)
         check_confidence(self.confidence)
 
     @property

@@ -10,12 +10,11 @@ import numpy as np
 from jaxcfr.compiling.decisions import Decisions, Ints, RangeDecisions
 from jaxcfr.game import Game
 from jaxcfr.holdem.boards import HAND_IMAGES, RELABELLINGS
-from jaxcfr.holdem.cards import HANDS
+from jaxcfr.holdem.cards import HANDS, compatible
 from jaxcfr.holdem.evaluator import board_strengths
 from jaxcfr.holdem.histories import betting_nodes, board_parents
 from jaxcfr.holdem.outline import stakes
 from jaxcfr.holdem.plan import Plan
-from jaxcfr.holdem.showdowns import compatible
 from jaxcfr.kernels.cards import CardPayoff
 from jaxcfr.kernels.sums import Data
 from jaxcfr.playing.hands import HandRules, deal_fields

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcfr.ancestry import climb, climb_evenly
 from jaxcfr.compiling.decisions import Bools, Decisions, Floats, Ints, RangeDecisions
 from jaxcfr.compiling.layout import compact_layout
 from jaxcfr.compiling.public import Pool, PublicTree, public_layout
@@ -60,16 +61,12 @@ class _SequenceCut(Cut):
         )
         self.ends = tree.sequences[self.terminals].T
 
-        self.top: list[Ints] = []  # per player [sequence]: its last one before the subgame
-        self.plans, even = [], []  # [sequence, hand]: of the blueprint, and of uniform play inside
-        for decisions, mask, played in zip(self.players, within, blueprint, strict=True):
-            above = np.append(decisions.parent, 0)[decisions.owner]
-            top = np.where(mask, above, np.arange(len(above)))
-            while mask[top].any():
-                top = top[top]
-            self.top.append(top)
-            self.plans.append(_products(above, np.reshape(played, (len(above), -1))))
-            even.append(_products(above, 1 / np.where(mask, _widths(decisions), 1)))
+        # Per player [sequence]: its last one before the subgame, and uniform play's reach from it.
+        self.top, even = zip(*map(climb_evenly, self.players, within), strict=True)
+        self.plans = [  # [sequence, hand]: the blueprint's reach, outside the subgame
+            climb(decisions, ~mask, np.reshape(played, (len(mask), -1)))[1]
+            for decisions, mask, played in zip(self.players, within, blueprint, strict=True)
+        ]
 
         self.entered, self.entry = np.unique(self.top[rival][self.ends[rival]], return_inverse=True)
         self.entries = [self._entry_name(self.players[rival], s) for s in self.entered.tolist()]
@@ -195,15 +192,3 @@ class PublicCut(_SequenceCut):
             scales=np.outer(scales, self.ordered(-1, 1)),
         )
         return Game.compiled(tree, public_layout(tree))
-
-
-def _widths(decisions: Decisions) -> Ints:
-    widths: Ints = np.append(decisions.width, 1)[decisions.owner]
-    return widths
-
-
-def _products(above: Ints, factors: Floats) -> Floats:
-    """Each sequence's product of factors from the root, whose own factor is 1."""
-    while above.any():
-        factors, above = factors * factors[above], above[above]
-    return factors

@@ -11,6 +11,8 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Floats, Ints
 
+ENTER = "enter"  # the rival's action that leads into the subgame
+
 Front: TypeAlias = list[tuple[str, tuple[str, ...]]]  # the names of infosets and their actions
 
 
@@ -43,7 +45,7 @@ def choice(entries: Sequence[str], reach: Floats, alternatives: Floats) -> Desig
     # Reach can add up to over 1. It is never scaled down, so NashConv bounds the whole game's loss.
     doors, scale = 2 + 2 * np.arange(len(entries)), np.full(reach.shape, max(1 / reach.sum(), 1))
     exits = Exits(doors - 1, 0 * doors, reach * scale, alternatives)
-    return Design([(entry, ("take", "enter")) for entry in entries], [], doors, scale, exits)
+    return Design([(entry, ("take", ENTER)) for entry in entries], [], doors, scale, exits)
 
 
 def unsafe(entries: Sequence[str], reach: Floats, arrival: Floats) -> Design:
@@ -51,7 +53,7 @@ def unsafe(entries: Sequence[str], reach: Floats, arrival: Floats) -> Design:
     doors, nothing = 1 + np.arange(len(entries)), np.zeros((0, reach.shape[1]))
     exits = Exits(doors[:0], doors[:0], nothing, nothing)
     scale = arrival / (reach * arrival).sum()
-    return Design([(entry, ("enter",)) for entry in entries], [], doors, scale, exits)
+    return Design([(entry, (ENTER,)) for entry in entries], [], doors, scale, exits)
 
 
 def pick(entries: Sequence[str], reach: Floats, alternatives: Floats) -> Design:

@@ -7,6 +7,7 @@ from typing import Any
 from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import write_policy
 from jaxcfr.holdem.sizes import Sizes
+from jaxcfr.holdem.viewing import View
 from jaxcfr.policy import Policy
 from jaxcfr.resolving.gadgets import Gadget, gadget
 from jaxcfr.resolving.naming import SubgameName
@@ -44,6 +45,10 @@ class Resolution:
     def risk(self) -> float:
         """The most that a best response in the whole game has gained: 0 if no margin is below 0."""
         return self.gadget.risk(self.result.policy)
+
+    def view(self, line: str = "") -> View:
+        """In hold'em, the new play after a line that counts from the subgame's start."""
+        return self.gadget.view(self.result.policy, line)
 
     def save(self, path: PathLike) -> None:
         """Write `policy` as a checkpoint of the whole game. It has no run to resume."""

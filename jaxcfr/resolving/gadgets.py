@@ -10,6 +10,7 @@ from jaxcfr.compiling.public import PublicTree
 from jaxcfr.game import Game
 from jaxcfr.holdem.outline import SpotOutline
 from jaxcfr.holdem.sizes import Sizes
+from jaxcfr.holdem.viewing import View, view
 from jaxcfr.loading import load
 from jaxcfr.policy import Policy, host_policy, uniform_policy
 from jaxcfr.resolving import designs
@@ -47,7 +48,7 @@ class Gadget:
         if self._resized:
             raise ValueError(
                 "the subgame has other bet sizes than the blueprint's spot, so no policy of that "
-                "spot can hold it: read the gadget's own policy with jaxcfr.holdem.view"
+                "spot can hold it: read the new play with view"
             )
         cut = self._probe.cut
         rows, arrays = cut.rows[cut.player], list(self.blueprint.probabilities)
@@ -69,6 +70,13 @@ class Gadget:
     def risk(self, policy: Any) -> float:
         """The most that splicing can add to a best response's winnings in the whole game."""
         return float((self._probe.cut.reach * np.maximum(-self._margins(policy), 0)).sum())
+
+    def view(self, policy: Any, line: str = "") -> View:
+        """In hold'em, `jaxcfr.holdem.view` after a line that counts from the subgame's start.
+
+        The other player's range is the part that enters the gadget.
+        """
+        return view(self.game, policy, f"{designs.ENTER} {line}")
 
     def _margins(self, policy: Any) -> Floats:
         return self._alternatives - self._probe.rival_values(self._inside(policy))

@@ -12,14 +12,14 @@ from jaxcfr.compiling.decisions import Floats, Ints, RangeDecisions
 from jaxcfr.game import Game
 from jaxcfr.holdem.betting import Node, Street, streets_from
 from jaxcfr.holdem.boards import Board
-from jaxcfr.holdem.cards import HANDS, hand_index, hand_name
+from jaxcfr.holdem.cards import HANDS, compatible, hand_index, hand_name
 from jaxcfr.holdem.compiler import check_memory
+from jaxcfr.holdem.histories import board_copies
 from jaxcfr.holdem.outline import SpotOutline, spot_decisions, stakes
 from jaxcfr.holdem.plan import Plan, Range, Step
-from jaxcfr.holdem.showdowns import compatible
 from jaxcfr.holdem.spot import parse_line
 from jaxcfr.resolving.cuts import Cut
-from jaxcfr.resolving.designs import Design
+from jaxcfr.resolving.designs import ENTER, Design
 from jaxcfr.resolving.naming import SubgameName
 from jaxcfr.resolving.spot_gadgets import GadgetOutline, gadget_layout
 
@@ -42,7 +42,8 @@ class SpotCut(Cut):
         self.start, (self.streets, self.rows) = line.end, _below(plan, line.end)
         self.spot = plan.spot
         self.entries = [" ".join(("", *words))]
-        board = plan.streets[line.end.street].boards[line.end.board]
+        street, number, _ = line.end
+        board = plan.streets[street].boards[number]
 
         arrivals, self.weights, stand_ins = [], [], []
         for p, (hands, decisions) in enumerate(zip(plan.ranges, outline.players, strict=True)):
@@ -58,7 +59,7 @@ class SpotCut(Cut):
         ours, theirs = plan.ranges[player], plan.ranges[1 - player]
         met = theirs.padded(own[: len(ours.hands)] @ compatible(ours.hands, theirs.hands))
         met = np.where(met > _LEAST_MET * own.sum(), met, 0)[stand_ins[1 - player]]
-        chance = stakes(plan)[line.end.street].chance * _copies(plan, line.end)
+        chance = stakes(plan)[street].chance * board_copies(plan)[street][number]
         self.reach = (chance * self.weights[1 - player] * met)[None]
         as_named = np.argsort(line.relabel)[HANDS[theirs.hands]]
         self.hands = [hand_name(hand) for hand in hand_index(*as_named.T).tolist()]
@@ -126,14 +127,14 @@ class SpotCut(Cut):
         # What is at stake there bounds what any exit pays, which is all that pruning reads of it.
         most = math.ceil(np.abs(design.exits.won).max(initial=0))
         side = Node("fold", -1, (most, most), (), (), (), 0)
-        sides = sum(action != "enter" for _, actions in fronts for action in actions)
+        sides = sum(action != ENTER for _, actions in fronts for action in actions)
         numbers, shift = iter(range(len(fronts), len(fronts) + sides)), len(fronts) + sides
         nodes = [
             root._replace(
                 kind="decision",
                 player=player,
                 actions=actions,
-                children=tuple(shift if a == "enter" else next(numbers) for a in actions),
+                children=tuple(shift if a == ENTER else next(numbers) for a in actions),
                 line=("level",) if player == self.player else (),
             )
             for player, actions in fronts
@@ -142,7 +143,7 @@ class SpotCut(Cut):
         for node in street.nodes:
             children = tuple(child + shift for child in node.children)
             nodes.append(
-                node._replace(children=children, line=("enter", *node.line[len(root.line) :]))
+                node._replace(children=children, line=(ENTER, *node.line[len(root.line) :]))
             )
         return Street(nodes, [0])
 
@@ -177,11 +178,3 @@ def _below(plan: Plan, at: Step) -> tuple[list[tuple[Street, list[Board]]], list
         boards = [i for i, board in enumerate(following) if board.parent in place]
         parents = [place[following[i].parent] for i in boards]
     return streets, [np.concatenate(own) for own in rows]
-
-
-def _copies(plan: Plan, at: Step) -> int:
-    """How many boards a merged one stands for."""
-    copies, index = 1, at.board
-    for street in plan.streets[at.street :: -1]:
-        copies, index = copies * street.boards[index].copies, street.boards[index].parent
-    return copies
