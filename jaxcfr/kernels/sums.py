@@ -35,8 +35,11 @@ def materialise(arrays: _T) -> _T:
 
 
 def settle(array: jax.Array) -> jax.Array:
-    """`materialise` for speed alone: on a tiny array an extra kernel costs more than it saves."""
-    return array if array.size < _TINY else materialise(array)
+    """`materialise` for a CPU's speed alone.
+
+    On a tiny array, or on a GPU, an extra kernel costs more than it saves.
+    """
+    return materialise(array) if array.size >= _TINY and jax.default_backend() == "cpu" else array
 
 
 def transposed(matrix: jax.Array) -> jax.Array:
@@ -54,8 +57,15 @@ def _identity(arrays: _T) -> _T:
 def take(table: jax.Array, index: Data) -> jax.Array:
     """`table[index]` for indices known to be in bounds.
 
-    `jnp` indexing would widen the unsigned indices to int32, which costs a quarter more time.
+    Its gradient is a sum by index, whose order is fixed on any device.
     """
+    # A CPU adds the terms one after another, where a GPU's threads would race.
+    is_safe = jax.default_backend() == "cpu" or not jnp.issubdtype(table.dtype, jnp.floating)
+    return _gather(table, index) if is_safe or not index.size else _ordered_gather(table, index)
+
+
+def _gather(table: jax.Array, index: Data) -> jax.Array:
+    # `jnp` indexing would widen the unsigned indices to int32, which costs a quarter more time.
     rows = table.shape[1:]
     numbers = lax.GatherDimensionNumbers(
         offset_dims=tuple(range(index.ndim, index.ndim + len(rows))),
@@ -63,6 +73,33 @@ def take(table: jax.Array, index: Data) -> jax.Array:
         start_index_map=(0,),
     )
     return lax.gather(table, index[..., None], numbers, (1, *rows), mode="promise_in_bounds")
+
+
+@jax.jit
+def _gather_by_doubling(table: jax.Array, index: jax.Array) -> jax.Array:
+    """`_gather` in steps that read no row twice, so that no two threads meet in their transposes.
+
+    Equal indices are sorted into runs. A run's first place reads the table, and each step then
+    doubles the part of the run that is filled.
+    """
+    places = jnp.arange(index.size, dtype="int32")
+    ranked, order = lax.sort((index.ravel().astype("int32"), places), is_stable=True)
+    depth = places - lax.cummax(jnp.where(ranked == jnp.roll(ranked, 1), 0, places))
+    firsts = jnp.where(depth == 0, ranked, len(table) + places)
+    rows = table.at[firsts].get(mode="fill", fill_value=0, unique_indices=True)
+
+    @jax.checkpoint  # or every step's mask would be kept
+    def double(rows: jax.Array, filled: jax.Array) -> tuple[jax.Array, None]:
+        is_next = jnp.expand_dims(depth // filled == 1, range(1, rows.ndim))
+        return jnp.where(is_next, jnp.roll(rows, filled, 0), rows), None
+
+    rows, _ = lax.scan(double, rows, 1 << places[: (index.size - 1).bit_length()])
+    unsorted = rows.at[jnp.argsort(order)].get(unique_indices=True)
+    return unsorted.reshape(index.shape + table.shape[1:])
+
+
+_ordered_gather = jax.custom_jvp(_gather)
+_ordered_gather.defjvps(lambda tangent, _, __, index: _gather_by_doubling(tangent, index), None)
 
 
 def put(array: jax.Array, part: jax.Array, start: Any) -> jax.Array:
