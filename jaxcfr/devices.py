@@ -30,14 +30,17 @@ def mesh_of(devices: Devices) -> Mesh | None:
         if not 0 < len(chosen) == len(set(chosen)):
             raise ValueError("devices must name at least one device, and each only once")
     else:
-        count, available = check_count("devices", devices, 1), jax.devices()
+        count, processes = check_count("devices", devices, 1), jax.process_count()
         if count == 1:
             return None
-        if count > len(available):
-            raise ValueError(_too_few(count, available))
-        chosen = available[:count]
-    if jax.process_count() > len({device.process_index for device in chosen}) > 1:
-        raise ValueError("devices must come from one process or from every process")
+        if count > jax.device_count():
+            raise ValueError(_too_few(count, jax.devices()))
+        if count % processes:
+            raise ValueError(f"{count} devices cannot be taken evenly from {processes} processes")
+        chosen = [d for p in range(processes) for d in jax.local_devices(p)[: count // processes]]
+    owners = {device.process_index for device in chosen}
+    if owners != {jax.process_index()} and len(owners) < jax.process_count():
+        raise ValueError("devices must come from this process alone, or from every process")
     return Mesh(np.array(chosen), (AXIS,))
 
 

@@ -5,7 +5,7 @@ import jax
 import pytest
 
 import jaxcfr
-from jaxcfr.running import engine
+from jaxcfr.running import programs
 
 
 def pytest_configure(config):
@@ -21,7 +21,7 @@ def pytest_configure(config):
 def few_compiled_programs():
     """Each holds hundreds of memory maps, and Linux allows a process 65,530."""
     yield
-    engine._programs.cache_clear()
+    programs._compiled.cache_clear()
     jax.clear_caches()
 
 

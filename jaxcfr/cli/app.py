@@ -14,9 +14,10 @@ import typer
 import jaxcfr
 from jaxcfr import specs
 from jaxcfr.catalogue import game_factory, game_names
+from jaxcfr.cli.devices import Cluster, start_devices
 from jaxcfr.cli.match import match
 from jaxcfr.cli.nash import nash
-from jaxcfr.cli.options import Current, Json, MaxBytes, MaxHistories, PolicyFile, Spec
+from jaxcfr.cli.options import Current, Devices, Json, MaxBytes, MaxHistories, PolicyFile, Spec
 from jaxcfr.cli.resolve import resolve
 from jaxcfr.cli.search import search
 from jaxcfr.cli.terminal import measurements, print_table, report, say
@@ -86,11 +87,18 @@ def solve(
     ] = False,
     max_histories: MaxHistories = None,
     max_bytes: MaxBytes = None,
+    devices: Devices = None,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 meets the others.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(min=1, help="How many share the run.")] = None,
+    process: Annotated[int | None, typer.Option(min=0, help="Which of them this is.")] = None,
     as_json: Json = False,
 ) -> None:
     """Solve a game."""
     from jaxcfr.cli import solving
 
+    devices = start_devices(devices, Cluster(coordinator, processes, process))
     job = solving.Job(game, max_histories, max_bytes, out, resume, export, plot, as_json, buckets)
     options = {
         "algorithm": algorithm,
@@ -103,6 +111,7 @@ def solve(
         "tree": tree,
         "warm_start": warm_start,
         "warm_iterations": warm_iterations,
+        "devices": devices,
     }
     if exact:
         solving.solve_exactly(job, options)

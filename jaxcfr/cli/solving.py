@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import jax
 import platformdirs
 import typer
 from rich.console import Console
@@ -111,6 +112,8 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
         except jaxcfr.Interrupted as stop:
             result, interrupted = stop.result, True
 
+    if jax.process_index():  # the first process reports for all
+        raise typer.Exit(130 if interrupted else 0)
     if interrupted:
         say(f"interrupted; go on with --resume {job.out or _rescue(result)}")
     record = {
@@ -124,7 +127,9 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
     }
     if isinstance(game, jaxcfr.Game) and game.buckets is not None:
         record |= {"buckets": game.buckets.name, "bucket_counts": list(game.buckets.counts)}
-    if "touched" in result._state.tallies:
+    if options["devices"] is not None:
+        record["devices"] = result.devices
+    if "touched" in result._loan.tallied.tallies:
         record["nodes_touched"] = result.nodes_touched
     if job.as_json:
         record["history"] = [check._asdict() for check in result.history if options["tree"]]

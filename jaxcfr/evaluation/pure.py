@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxcfr.game import Game
-from jaxcfr.kernels.stages import Play, Site, traverse
+from jaxcfr.kernels.stages import Play, Site, with_board
 from jaxcfr.kernels.treeplex import Blocks, Reduction, expectation, maximum, up
+from jaxcfr.kernels.walk import Note, traverse
 from jaxcfr.policy import Policy
 
 
@@ -23,8 +24,8 @@ class BestResponse(NamedTuple):
 def measure(game: Game, strategy_at: Callable[[Site, int], Blocks], dtype: Any) -> jax.Array:
     """`[2, player]`: each player's expected value, and what a best response would add to it."""
 
-    def finish(site: Site, player: int, play: Play, _: None, values: jax.Array, carry: None) -> Any:
-        return up(site.treeplexes[player], values, play.strategy, maximum).entries, carry
+    def finish(site: Site, player: int, play: Play, _: None, values: jax.Array) -> Any:
+        return up(site.treeplexes[player], values, play.strategy, maximum).entries, None
 
     players = range(game.num_players)
     reports, _ = traverse(game.stages, players, dtype, None, _playing(strategy_at), finish)
@@ -91,20 +92,24 @@ def note_values(
     """A player's value, and for each stage what `note` makes of the action values, by slot."""
     strategy_at, dtype = policy_reader(game, policy)
 
-    def finish(site: Site, _: int, play: Play, __: None, values: jax.Array, notes: Any) -> Any:
+    def finish(site: Site, _: int, play: Play, __: None, values: jax.Array) -> Any:
         treeplex = site.treeplexes[player]
         swept = up(treeplex, values, play.strategy, reduce)
-        new = site.write(notes[site.stage], treeplex.join(note(site, swept.actions), dtype))
-        return swept.entries, [*notes[: site.stage], new, *notes[site.stage + 1 :]]
+        return swept.entries, treeplex.join(note(site, swept.actions), dtype)
+
+    def keep(notes: list[jax.Array], new: Note) -> list[jax.Array]:
+        written = with_board(notes[new.stage], new.arrays, new.board)
+        return [*notes[: new.stage], written, *notes[new.stage + 1 :]]
 
     seats = [stage.seats[player] for stage in game.stages]
     blank = [jnp.zeros(seat.sequence.shape + seat.treeplex.hands, dtype) for seat in seats]
-    (report,), notes = traverse(game.stages, [player], dtype, blank, _playing(strategy_at), finish)
+    play = _playing(strategy_at)
+    (report,), notes = traverse(game.stages, [player], dtype, blank, play, finish, keep)
     return report.entries.sum(), notes
 
 
 def _playing(strategy_at: Callable[[Site, int], Blocks]) -> Callable[[Site, int, Any], Any]:
-    return lambda site, player, carry: (site.play(player, strategy_at(site, player)), None, carry)
+    return lambda site, player, _: (site.play(player, strategy_at(site, player)), None, None)
 
 
 def policy_reader(game: Game, policy: Policy) -> tuple[Callable[[Site, int], Blocks], Any]:

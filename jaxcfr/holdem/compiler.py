@@ -22,6 +22,8 @@ from jaxcfr.kernels.stages import Deal, Locks, Seat, Stage
 
 # Saving or reading a result takes copies of the state.
 _COPIES = 3
+# Boards that are played at once each need room for their temporary arrays.
+_COPIES_AT_ONCE = 16
 
 
 def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layout]:
@@ -62,14 +64,19 @@ def spot_layout(outline: SpotOutline) -> Layout:
     return Layout(tuple(stages), tuple(numberings))
 
 
+def _device_memory() -> int | None:
+    """The bytes of the default device, or None for a CPU."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
 def _memory() -> float:
-    """The bytes of the device, or else of the machine or its container."""
-    limits = [math.inf]
+    """The bytes of the machine or its container. Accelerators together must hold one copy."""
+    limits = [_COPIES * jax.device_count() * (_device_memory() or math.inf)]
     if os.name == "posix":
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with contextlib.suppress(OSError, ValueError):
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return float((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", min(limits)))
+    return float(min(limits))
 
 
 def check_memory(plan: Plan, max_bytes: float | None = None) -> float:
@@ -161,6 +168,13 @@ def _without_board_axis(seat: Seat, payoff: CardPayoff) -> Seat:
     return Seat(seat.treeplex, payoff, seat.sequence[0], locks)
 
 
+def _plays_at_once(plan: Plan, index: int) -> bool:
+    """Whether the default device should play all the boards that follow one of a street's."""
+    limit = _device_memory()
+    boards = len(plan.streets[index].boards)
+    return limit is not None and _COPIES_AT_ONCE * plan.info()["bytes"] / boards <= limit
+
+
 def _deal(plan: Plan, index: int, players: list[LaidOut]) -> Deal | None:
     if index + 1 == len(plan.streets):
         return None
@@ -180,5 +194,7 @@ def _deal(plan: Plan, index: int, players: list[LaidOut]) -> Deal | None:
         first=np.append(0, np.cumsum(counts)).astype(np.int32),
         copies=np.array([board.copies for board in following.boards], np.int32),
         orbits=tuple(o if index else o[0] for o in orbits) if plan.num_symmetries > 1 else None,
-        count=int(counts[0]) if np.ptp(counts) == 0 else None,
+        most=int(counts.max()),
+        is_even=not np.ptp(counts),
+        at_once=_plays_at_once(plan, index),
     )

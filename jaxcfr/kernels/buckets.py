@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcfr.kernels.stages import Seat, Site, on_board
+from jaxcfr.kernels.stages import Seat, on_board
 from jaxcfr.kernels.sums import Data, Segments, materialise, take, transposed
 from jaxcfr.kernels.treeplex import Blocks, Treeplex
 
@@ -67,15 +67,18 @@ class StageMap:
         shape = (self.num_cells, *rows[1:]) if self.kind is None else (rows[0], self.num_cells)
         return jnp.zeros(shape, dtype)
 
-    def add(self, sums: jax.Array, site: Site, cells: Cells) -> jax.Array:
-        """The sums with one site's cells."""
+    def add(self, sums: jax.Array, board: Any, cells: Cells) -> jax.Array:
+        """The sums with the cells of one board, or of several, of which -1 is none."""
+        if jnp.ndim(0 if board is None else board):
+            return lax.scan(lambda sums, x: (self.add(sums, *x), None), sums, (board, cells))[0]
         hands = sums.shape[1:] if self.kind is None else self.kind.shape[-1:]
         parts = [part.reshape(-1, *hands) for part in jax.tree.leaves(cells)]
         if not parts:
             return sums
         if self.kind is None:
             return jnp.concatenate(parts)
-        kind, copies = on_board((self.kind, self.copies), site.board)
+        kind, copies = on_board((self.kind, self.copies), None if board is None else board.clip(0))
+        copies = copies if board is None else copies * (board >= 0)
         rows = transposed(materialise(jnp.concatenate(parts))) * jnp.asarray(copies, sums.dtype)
         added: jax.Array = lax.platform_dependent(
             sums, jnp.asarray(kind), rows, cpu=_add_in_turn, default=add_by_product

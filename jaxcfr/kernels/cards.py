@@ -138,10 +138,18 @@ def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
 def _running_sums(rows: jax.Array, radices: Sequence[int]) -> jax.Array:
     """For each row, the sum of all before it. `jnp.cumsum` is ten times slower on a CPU."""
     if not radices:
-        _, before = lax.scan(lambda sums, row: (sums + row, sums), jnp.zeros_like(rows[0]), rows)
-        return jnp.asarray(before)
+        return jnp.asarray(lax.platform_dependent(rows, cpu=_add_in_turn, default=_add_by_product))
     groups = rows.reshape(-1, radices[0], rows.shape[1])
     sums = _running_sums(materialise(total(groups, axis=1)), radices[1:])[:, None]
     for place, is_later in enumerate(np.tri(radices[0], k=-1, dtype=rows.dtype).T[:-1]):
         sums += is_later[:, None] * groups[:, place, None]
     return jnp.reshape(materialise(sums), rows.shape)
+
+
+def _add_in_turn(rows: jax.Array) -> jax.Array:
+    return lax.scan(lambda sums, row: (sums + row, sums), jnp.zeros_like(rows[0]), rows)[1]
+
+
+def _add_by_product(rows: jax.Array) -> jax.Array:
+    # On a GPU each turn of a loop is a launch.
+    return jnp.matmul(jnp.tri(len(rows), k=-1, dtype=rows.dtype), rows, precision="highest")

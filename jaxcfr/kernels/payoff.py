@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxcfr.kernels.masters import register_masters
 from jaxcfr.kernels.sums import Data, Segments, materialise, take, total
@@ -78,3 +79,17 @@ class MatrixPayoff:
         rows = materialise(values).reshape(-1, values.shape[2])
         buckets = [take(rows, bucket) for bucket in self.terminals]
         return self.segments.sum(buckets, jnp.zeros(rows.shape[1], dtype))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SharedPayoff:
+    """One device's block of an operator, which gives a part of the values' last axis."""
+
+    block: Payoff
+    place: Data  # [slot], or [hand]: where it lies when all devices' parts are joined
+    axis: str = dataclasses.field(metadata={"static": True})  # of the devices
+
+    def __call__(self, others: Sequence[jax.Array], board: None, dtype: Any) -> jax.Array:
+        joined = lax.all_gather(self.block(others, board, dtype).T, self.axis, tiled=True)
+        return materialise(take(joined, self.place).T)

@@ -1,11 +1,11 @@
-"""A game as stages, and the one walk that takes the three kernels through them.
+"""A game as stages, and what a player sees of one board.
 
 Most games are a single stage. Hold'em has one per street: its betting tree is stored once and
-played on each board in turn, so that a board's work stays in the cache from start to finish.
+played on each board.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxcfr.kernels.masters import register_masters
 from jaxcfr.kernels.payoff import Payoff
-from jaxcfr.kernels.sums import Data, materialise, put, take, total, transposed
+from jaxcfr.kernels.sums import Data, put, take
 from jaxcfr.kernels.treeplex import Blocks, Treeplex, down
 
 _T = TypeVar("_T")
@@ -50,7 +50,13 @@ class Deal:
     first: Data  # [board + 1]: the first of the next stage's boards that follow it
     copies: Data  # [next board]: how many boards it stands for
     orbits: tuple[Data, ...] | None  # per player [board, symmetry, hand]: its images, sorted
-    count: int | None = dataclasses.field(metadata={"static": True})  # of next boards, if constant
+    most: int = dataclasses.field(metadata={"static": True})  # next boards after any one board
+    is_even: bool = dataclasses.field(metadata={"static": True})  # whether each has that many
+    # Whether they are played at once, which fills a GPU, or in turn, which stays in a CPU's cache.
+    # If so, later deals' are too.
+    at_once: bool = dataclasses.field(metadata={"static": True})
+    # The axis of the devices that share them, if this is one device's part of a game.
+    axis: str | None = dataclasses.field(default=None, metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -81,13 +87,6 @@ class Site(NamedTuple):
         rows = take(jnp.asarray(by_sequence), on_board(self.seats[player].sequence, self.board))
         return self.treeplexes[player].split(rows)
 
-    def write(self, arrays: _T, part: _T) -> _T:
-        """The whole stage's arrays, with this board's part replaced."""
-        if self.board is None:
-            return part
-        written: _T = jax.tree.map(lambda whole, new: put(whole, new, self.board), arrays, part)
-        return written
-
     def play(self, player: int, strategy: Blocks) -> "Play":
         return Play(strategy, down(self.treeplexes[player], strategy, self.entries[player]))
 
@@ -100,13 +99,6 @@ class Play(NamedTuple):
     marks: jax.Array | None = None  # [slot]: any second product that later stages should continue
 
 
-class Report(NamedTuple):
-    """What a site, with all that follows it, is worth to one player."""
-
-    entries: jax.Array  # [entry]: as `finish` gave it
-    expected: jax.Array  # when everyone keeps to their play
-
-
 def on_board(arrays: _T, board: jax.Array | None) -> _T:
     if board is None:
         return arrays
@@ -117,68 +109,35 @@ def on_board(arrays: _T, board: jax.Array | None) -> _T:
     return part
 
 
-def traverse(
-    stages: Sequence[Stage],
-    players: Sequence[int],
-    dtype: Any,
-    carry: _T,
-    play: Callable[[Site, int, _T], tuple[Play, Any, _T]],
-    finish: Callable[[Site, int, Play, Any, jax.Array, _T], tuple[jax.Array, _T]],
-) -> tuple[list[Report], _T]:
-    """Visit every site: go down, apply the payoffs, add what later stages give, and finish.
+def with_board(arrays: _T, part: _T, board: jax.Array | None) -> _T:
+    """A stage's arrays with one board's part replaced, or those of several, of which -1 is none."""
+    if board is None:
+        return part
 
-    Args:
-        players: those whose values are wanted.
-        play: (site, player, carry) to that player's play, anything for `finish`, and the carry.
-        finish: (site, player, play, that extra, immediate values, carry) to the values of the
-            entries, which it finds by a sweep up, and the new carry.
-    """
+    def write(whole: jax.Array, new: jax.Array) -> jax.Array:
+        if not board.ndim:
+            return put(whole, new, board)
+        rows = jnp.where(board < 0, len(whole) + jnp.arange(len(board), dtype=board.dtype), board)
+        return whole.at[rows].set(new, mode="drop", unique_indices=True)
 
-    def visit(index: int, board: Any, arrival: Any, carry: _T) -> tuple[Any, _T]:
-        seats, deal = stages[index].seats, stages[index].deal
-        treeplexes = [locked_treeplex(seat, board, dtype) for seat in seats]
-        site = Site(index, board, seats, treeplexes, *arrival)
-        plays, extras = [], []
-        for player in range(len(seats)):
-            played, extra, carry = play(site, player, carry)
-            plays.append(played)
-            extras.append(extra)
-        plans = [played.plan for played in plays]
-        immediate = [seats[p].payoff(plans[:p] + plans[p + 1 :], board, dtype) for p in players]
-        expected = [
-            jnp.sum(values * plans[p]) for p, values in zip(players, immediate, strict=True)
-        ]
-        if deal is not None:
-            later, carry = follow(index, deal, board, plays, carry)
-            for i, (player, report) in enumerate(zip(players, later, strict=True)):
-                immediate[i] = _with_later(deal, player, board, immediate[i], report.entries)
-                expected[i] += report.expected
-        reports = []
-        for player, values, value in zip(players, immediate, expected, strict=True):
-            worth, carry = finish(site, player, plays[player], extras[player], values, carry)
-            reports.append(Report(worth, value))
-        return reports, carry
+    written: _T = jax.tree.map(write, arrays, part)
+    return written
 
-    def follow(index: int, deal: Deal, board: Any, plays: list[Play], carry: _T) -> Any:
-        pairs = list(zip(plays, deal.exits, strict=True))
-        entries = materialise([take(played.plan, exits) for played, exits in pairs])
-        marks = [None if p.marks is None else take(p.marks, exits) for p, exits in pairs]
-        first, copies = jnp.asarray(deal.first), jnp.asarray(deal.copies)
-        parent = 0 if board is None else board
 
-        def add(offset: jax.Array, sums_and_carry: tuple[Any, _T]) -> tuple[Any, _T]:
-            sums, carry = sums_and_carry
-            child = first[parent] + offset.astype(first.dtype)
-            reports, carry = visit(index + 1, child, (entries, marks), carry)
-            weight = copies[child].astype(dtype)
-            return jax.tree.map(lambda old, new: old + weight * new, sums, reports), carry
+def over_devices(stages: Sequence[Stage], index: int, sums: _T) -> _T:
+    """Sums over all of a stage's boards, from those over this device's."""
+    axes = tuple(s.deal.axis for s in stages[:index] if s.deal and s.deal.axis)
+    pooled: _T = lax.psum(sums, axes) if axes else sums
+    return pooled
 
-        zeros = [Report(jnp.zeros_like(entries[p]), jnp.zeros((), dtype)) for p in players]
-        count = deal.count or first[parent + 1] - first[parent]
-        return lax.fori_loop(0, count, add, (zeros, carry))
 
-    ones = [jnp.ones((1, *seat.treeplex.hands), dtype) for seat in stages[0].seats]
-    return visit(0, None, (ones, ones), carry)
+def sum_boards(stages: Sequence[Stage], index: int, by_board: jax.Array) -> jax.Array:
+    """The sum of a `[board]` array. A device's part of a stage may end in spare boards."""
+    deal = stages[index - 1].deal if index else None
+    if deal is None:
+        return by_board
+    is_real = jnp.arange(stages[index].boards[0]) < deal.first[-1]
+    return over_devices(stages, index, jnp.where(is_real, by_board, 0).sum())
 
 
 def with_operators(stages: Sequence[Stage], operators: Sequence[Sequence[Payoff]]) -> list[Stage]:
@@ -198,15 +157,3 @@ def locked_treeplex(seat: Seat, board: Any, dtype: Any) -> Treeplex:
         return seat.treeplex
     fixed = take(jnp.asarray(seat.locks.table, dtype), on_board(seat.locks.rows, board))
     return dataclasses.replace(seat.treeplex, locked=seat.treeplex.split(fixed))
-
-
-def _with_later(
-    deal: Deal, player: int, board: Any, immediate: jax.Array, later: jax.Array
-) -> jax.Array:
-    immediate += take(jnp.pad(later, ((1, 0), (0, 0))), deal.entry[player])
-    if deal.orbits is None:
-        return materialise(immediate)
-    # A merged board counts for each of its images with the hands permuted, and the mean over the
-    # symmetries does just that. Sorted images give symmetric hands the very same bits.
-    orbits = on_board(deal.orbits[player], board)
-    return transposed(total(take(transposed(immediate), orbits)) / len(orbits))

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxcfr.defaults import SAVE_EVERY
+from jaxcfr.devices import Devices, mesh_of
 from jaxcfr.files.atomic import PathLike, check_writable, keep_previous
 from jaxcfr.game import Game
 from jaxcfr.running import starting
-from jaxcfr.running.engine import Engine
+from jaxcfr.running.engine import Engine, TreeEngine
 from jaxcfr.running.options import Options
 from jaxcfr.running.result import Check, Interrupted, Result
 from jaxcfr.running.stopping import (
@@ -19,11 +21,14 @@ from jaxcfr.running.stopping import (
     in_payoff_units,
     next_check,
 )
+from jaxcfr.running.team import Team
 from jaxcfr.running.treeless import TreelessEngine, TreelessResult
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers.rules import Rule
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.statements import Statement
+
+_FAILED = 2  # a callback's verdict, beside False and True
 
 
 class _Run(NamedTuple):
@@ -52,6 +57,7 @@ def solve(
     warm_iterations: int | None = None,
     seed: int | None = None,
     tree: bool | None = None,
+    devices: Devices = None,
 ) -> Result:
     """Solve a game, and stop at the first limit that is reached.
 
@@ -77,6 +83,8 @@ def solve(
         seed: that of a sampling algorithm. The others draw nothing.
         tree: whether to compile array rules before sampling them; by default, unless they are too
             large. With no tree the result is a `TreelessResult`, and there can be no target.
+        devices: how many of JAX's devices share the work, or a list of them. Under
+            `jax.distributed` every process makes the same call, and the first writes the file.
 
     Raises:
         Interrupted: on Ctrl-C, after saving. It holds the result so far.
@@ -85,19 +93,22 @@ def solve(
     origins = resume, warm_start, warm_iterations
     options = Options(algorithm, *limits, dtype, check_every, save_every, seed, tree, *origins)
     options = options.checked()
-    if checkpoint is not None:
+    mesh = mesh_of(devices)
+    team = Team(mesh)
+    if checkpoint is not None and team.is_leader:
         check_writable(checkpoint)
     start = time.perf_counter()
     built = starting.build(game, options.algorithm, resume, tree)
     build_seconds = time.perf_counter() - start
 
-    run = (
-        _with_tree(built.master, options) if isinstance(built, Game) else _treeless(built, options)
-    )
+    if isinstance(built, Game):
+        run = _with_tree(built.master, options, mesh)
+    else:
+        run = _treeless(built, options, mesh)
     engine, stopping, checks, _ = run
     earlier_seconds = checks[-1].seconds if checks else 0.0
 
-    if checkpoint is not None:
+    if checkpoint is not None and team.is_leader:
         is_held = isinstance(resume, Result | TreelessResult)
         keep_previous(checkpoint, unless=None if is_held else cast(PathLike, resume))
 
@@ -110,45 +121,50 @@ def solve(
                 "iterations": engine.iteration,
                 "reason": reason or stopping.reason(checks, engine.run_seconds),
                 "seconds": {"build": build_seconds, **engine.seconds},
-                "_state": engine.lend_state(),
+                "_loan": engine.lend_state(),
                 "_checks": checks,
             }
 
         return run.result(record)
 
     def finish(result: Result) -> Result:
-        if checkpoint is not None:
+        if not team.is_alone:
+            _ = result._loan.whole  # it takes every process, so that later any one can read it
+        if checkpoint is not None and team.is_leader:
             result.save(checkpoint)
+        team.most(0)  # no process goes on before the file is there
         return result
 
+    def advance(next_save: float) -> bool:
+        """Go on to the next check, and say whether it is time to save."""
+        goal = min(next_check(engine.iteration, check_every), stopping.iterations)
+        while True:
+            team.answer_signals()
+            engine.advance_towards(int(goal))
+            save_due = checkpoint is not None and bool(team.most(time.monotonic() >= next_save))
+            if save_due or engine.iteration == goal or engine.run_seconds >= stopping.time_limit:
+                return save_due
+
     save_every = math.inf if save_every is None else save_every
-    try:
-        next_save = time.monotonic() + save_every
-        result = check() if checks or stopping.iterations == 0 else None
-        while result is None or not result.reason:
-            result = None  # so that the engine can work in place
-            goal = min(next_check(engine.iteration, check_every), stopping.iterations)
-            while True:
-                engine.advance_towards(int(goal))
-                save_due = checkpoint is not None and time.monotonic() >= next_save
-                if (
-                    save_due
-                    or engine.iteration == goal
-                    or engine.run_seconds >= stopping.time_limit
-                ):
-                    break
-            result = check()
-            if save_due:
-                finish(result)
-                next_save = time.monotonic() + save_every
-            if callback is not None and _asks_to_stop(callback, result, finish):
-                result = check(result.reason or "the callback ended the run")
-        return finish(result)
-    except KeyboardInterrupt:
-        raise Interrupted(finish(check("the run was interrupted"))) from None
+    with team.in_step():
+        try:
+            next_save = time.monotonic() + save_every
+            result = check() if checks or stopping.iterations == 0 else None
+            while result is None or not result.reason:
+                result = None  # so that the engine can work in place
+                save_due = advance(next_save)
+                result = check()
+                if save_due:
+                    finish(result)
+                    next_save = time.monotonic() + save_every
+                if _asks_to_stop(callback, result, finish, team):
+                    result = check(result.reason or "the callback ended the run")
+            return finish(result)
+        except KeyboardInterrupt:
+            raise Interrupted(finish(check("the run was interrupted"))) from None
 
 
-def _with_tree(game: Game, options: Options) -> _Run:
+def _with_tree(game: Game, options: Options, mesh: Mesh | None) -> _Run:
     target = in_payoff_units(options.target, game.tree)
     solver, precision, saved = starting.with_tree(
         game, options.algorithm, options.seed, options.dtype, target, options.resume
@@ -167,7 +183,7 @@ def _with_tree(game: Game, options: Options) -> _Run:
             game, solver, precision, options.warm_start, options.warm_iterations
         )
         warming["warm_start"] = time.perf_counter() - start
-    engine = Engine(game, solver, precision, saved)
+    engine = TreeEngine(game, solver, precision, saved, mesh)
     engine.seconds |= warming
     checks = _checks(saved.history.tolist() if saved else [])
 
@@ -180,7 +196,9 @@ def _with_tree(game: Game, options: Options) -> _Run:
     return _Run(engine, stopping, checks, result)
 
 
-def _treeless(stated: Statement, options: Options) -> _Run:
+def _treeless(stated: Statement, options: Options, mesh: Mesh | None) -> _Run:
+    if mesh is not None:
+        raise ValueError(f"{stated.name} is sampled with no tree, into a table on one device")
     if options.target is not None:
         raise ValueError(
             f"{stated.name} is sampled with no tree, so no exploitability can be measured against "
@@ -207,11 +225,20 @@ def _checks(history: list[list[float]]) -> list[Check]:
 
 
 def _asks_to_stop(
-    callback: Callable[[Result], Any], result: Result, save: Callable[[Result], Result]
+    callback: Callable[[Result], Any] | None,
+    result: Result,
+    save: Callable[[Result], Result],
+    team: Team,
 ) -> bool:
+    """Whether any process's callback returns True. If one fails, the work is saved."""
     try:
-        answer = callback(result)
+        answer = None if callback is None else callback(result)
     except (Exception, SystemExit):
+        team.most(_FAILED)
         save(result)
         raise
-    return isinstance(answer, bool | np.bool_) and bool(answer)
+    verdict = team.most(isinstance(answer, bool | np.bool_) and bool(answer))
+    if verdict == _FAILED:
+        save(result)
+        raise RuntimeError("the callback failed in another process")
+    return bool(verdict)

@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 from jaxcfr.algorithms import as_solver
+from jaxcfr.devices import mesh_of
 from jaxcfr.running import starting
 from jaxcfr.running.stopping import parse_target
-from jaxcfr.solvers.settings import check_flag, check_number
+from jaxcfr.checks import check_count, check_flag, check_number
 from jaxcfr.solvers.warm import check_warm_start
 
 
@@ -22,21 +23,22 @@ class Options(NamedTuple):
     resume: Any = None
     warm_start: Any = None
     warm_iterations: Any = None
+    devices: Any = None
 
     def checked(self) -> "Options":
         """Refuse bad options, and choose the algorithm of a warm start."""
         if self.algorithm is not None:
             as_solver(self.algorithm)
-        check_number("iterations", self.iterations, least=0, whole=True)
+        for name, least in ("iterations", 0), ("check_every", 1), ("seed", 0), ("warm_iterations", 1):
+            if (count := getattr(self, name)) is not None:
+                check_count(name, count, least)
         check_number("target", parse_target(self.target)[0], least=0)
         check_number("time_limit", self.time_limit, least=0)
-        check_number("check_every", self.check_every, least=1, whole=True)
         check_number("save_every", self.save_every, least=0)
-        check_number("seed", self.seed, least=0, whole=True)
-        check_number("warm_iterations", self.warm_iterations, least=1, whole=True)
         if self.tree is not None:
             check_flag("tree", self.tree)
         starting.precision(self.dtype)
+        mesh_of(self.devices)
         if self.warm_start is None:
             if self.warm_iterations is not None:
                 raise ValueError("warm_iterations needs a policy to warm start from")

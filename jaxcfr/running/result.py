@@ -13,6 +13,7 @@ from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import Checkpoint, describe, write_checkpoint
 from jaxcfr.game import Game
 from jaxcfr.policy import Policy
+from jaxcfr.running.engine import Loan
 from jaxcfr.solvers.portable import Unpadder, portable_policy, portable_regrets, to_portable
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState
@@ -44,7 +45,7 @@ class Result:
     converged: bool
     reason: str
     seconds: dict[str, float]
-    _state: SolverState
+    _loan: Loan
     _checks: list[Check]  # shared with the run, which may add to it
 
     @property
@@ -59,6 +60,11 @@ class Result:
     @property
     def exploitability(self) -> float:
         return self.evaluation.exploitability
+
+    @property
+    def devices(self) -> int:
+        """How many shared the work."""
+        return self._loan.placement.size
 
     @property
     def note(self) -> str:
@@ -89,12 +95,12 @@ class Result:
     def nodes_touched(self) -> int:
         """The sequences and payoff entries that all iterations have visited, or sampled nodes."""
         with jax.enable_x64(True):
-            return round(float(self.solver.nodes_touched(self.game, self._state)))
+            return round(float(self.solver.nodes_touched(self.game, self._loan.tallied)))
 
     @functools.cached_property
     def state(self) -> SolverState:
         """The solver's state, as NumPy arrays."""
-        state: SolverState = jax.tree.map(np.array, self._state)
+        state: SolverState = jax.tree.map(np.array, self._loan.whole)
         return state
 
     def save(self, path: PathLike) -> None:
@@ -102,13 +108,13 @@ class Result:
         write_checkpoint(path, self.game.tree, self.to_checkpoint())
 
     def to_checkpoint(self) -> Checkpoint:
-        dtype, history = str(self._state.dtype), np.array(self.history, float)
-        progress = self.iterations, self._portable, history, jax.device_get(self._state.tallies)
-        return Checkpoint(describe(self.solver), dtype, *progress)
+        state, history = self._loan.whole, np.array(self.history, float)
+        progress = self.iterations, self._portable, history, jax.device_get(state.tallies)
+        return Checkpoint(describe(self.solver), str(state.dtype), *progress)
 
     @property
     def _portable(self) -> list[Unpadder]:
-        return to_portable(self.game, self._state)
+        return to_portable(self.game, self._loan.whole)
 
     def __repr__(self) -> str:
         return (

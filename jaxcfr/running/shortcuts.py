@@ -1,8 +1,8 @@
 """Make pruning pay: run the quiet iterations between reviews on a compacted game."""
 
 import math
-import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -36,14 +36,17 @@ class Shortcuts:
     """
 
     def __init__(
-        self, advance: Callable[..., SolverState], master: Game, options: dict[str, Any]
+        self,
+        advance: Callable[..., SolverState],
+        master: Game,
+        options: dict[str, Any],
+        compiling: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self.advance, self.master = advance, master
+        self.advance, self.master, self.compiling = advance, master, compiling
         self.quietly = jax.jit(Pruning.advance_quietly, compiler_options=options)
         self.program: Any = None
         self.sizes: Ints = np.zeros((), int)
         self.sized_at, self.review = 0, -1
-        self.jit_seconds = 0.0
 
     def __call__(self, solver: Pruning, game: Game, state: SolverState, count: int) -> SolverState:
         goal = int(state.iteration) + count
@@ -68,9 +71,8 @@ class Shortcuts:
             self.small = jax.device_put(self.compaction.small_game(self.sizes))
         arguments = solver, self.small, self.compaction.gather(whole), count
         if self.program is None:
-            start = time.perf_counter()
-            self.program = self.quietly.lower(*arguments).compile()
-            self.jit_seconds += time.perf_counter() - start
+            with self.compiling():
+                self.program = self.quietly.lower(*arguments).compile()
         after = self.compaction.scatter(whole, jax.tree.map(np.asarray, self.program(*arguments)))
         merged: SolverState = jax.tree.map(
             lambda held, old, new: held if new is old else new, state, whole, after

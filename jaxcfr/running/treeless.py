@@ -15,14 +15,16 @@ from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import describe
 from jaxcfr.files.treeless import TreelessCheckpoint, write_treeless
 from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, WIDE_VECTORS
-from jaxcfr.running.engine import Engine
+from jaxcfr.running.engine import Engine, Loan
 from jaxcfr.running.result import Check
+from jaxcfr.running.team import Team
 from jaxcfr.sampling import tables, treeless
 from jaxcfr.sampling.policy import SampledPolicy, play_out
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.sampling.survey import MAX_DEPTH
 from jaxcfr.sampling.tables import Table
 from jaxcfr.sampling.treeless import TreelessState
+from jaxcfr.sharding.placement import Placement
 
 _COMPILER = WIDE_VECTORS | ONE_CORE | NO_LIBRARIES
 
@@ -41,13 +43,12 @@ class TreelessEngine(Engine):
     """An engine whose table grows. Each new size takes a compilation."""
 
     def __init__(self, rules: ArrayRules, solver: MonteCarlo, table: Table) -> None:
-        self._begin(int(table.iteration))
+        super().__init__(int(table.iteration), str(table.rows.reach.dtype), Placement(), Team(None))
         self._settings, self._limit = solver, tables.most_rows(solver, table)
         self._advance = self._advance_growing
         with self._timed("jit"):
-            self.game = jax.device_put(rules)
-            dtype = table.rows.reach.dtype
-            self.solver = jax.device_put(jax.tree.map(lambda x: np.asarray(x, dtype), solver))
+            self.game = self.placement.put(rules)
+            self._put_solver(solver)
             self._state = self._started(table)
 
     def check_finite(self) -> None:
@@ -61,11 +62,9 @@ class TreelessEngine(Engine):
     def _advance_growing(self, solver: MonteCarlo, rules: Any, state: Any, count: int) -> Any:
         goal = self.iteration + count
         while int((state := _advance(solver, rules, state, goal, self._limit)).iteration) < goal:
-            before = self.seconds["jit"]
             with self._timed("jit"):
                 table, state = tables.grown(tables.to_table(state), self._limit), None
                 state = self._started(table)
-            self.seconds["iterate"] -= self.seconds["jit"] - before
         return state
 
 
@@ -83,12 +82,13 @@ class TreelessResult:
     reason: str
     seconds: dict[str, float]
     _fingerprint: str
-    _state: TreelessState
+    _loan: Loan
     _checks: list[Check]
 
     converged = False
     exploitability = None
     nash_conv = None
+    devices = 1
 
     @property
     def history(self) -> list[Check]:
@@ -143,6 +143,11 @@ class TreelessResult:
     def to_checkpoint(self) -> TreelessCheckpoint:
         progress = tables.to_table(self._state), np.array(self.history, float)
         return TreelessCheckpoint(describe(self.solver), *progress, self.name, self._fingerprint)
+
+    @property
+    def _state(self) -> TreelessState:
+        state: TreelessState = self._loan.whole
+        return state
 
     @functools.cached_property
     def _payoffs(self) -> Floats:

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jaxcfr.game import Game
 from jaxcfr.kernels.cards import CardPayoff
 from jaxcfr.kernels.payoff import Payoff
-from jaxcfr.kernels.stages import Play, Site, Stage, traverse, with_operators
+from jaxcfr.kernels.stages import Play, Site, Stage, sum_boards, with_operators
+from jaxcfr.kernels.walk import traverse
 
 
 def counting(stages: Sequence[Stage]) -> list[Stage]:
@@ -31,9 +32,9 @@ def counting(stages: Sequence[Stage]) -> list[Stage]:
 def nodes_per_iteration(game: Game) -> jax.Array:
     """The nodes in an iteration of CFR with no pruning, as the widest float allowed."""
 
-    def play(site: Site, player: int, carry: None) -> tuple[Play, None, None]:
+    def play(site: Site, player: int, _: None) -> tuple[Play, None, None]:
         ones = tuple(mask.astype(float) for mask in site.treeplexes[player].masks)
-        return site.play(player, ones), None, carry
+        return site.play(player, ones), None, None
 
     def finish(site: Site, player: int, *_: Any) -> tuple[jax.Array, None]:
         return jnp.zeros_like(site.entries[player]), None
@@ -41,8 +42,8 @@ def nodes_per_iteration(game: Game) -> jax.Array:
     everyone, dtype = range(game.num_players), jnp.result_type(float)
     reports, _ = traverse(counting(game.stages), everyone, dtype, None, play, finish)
     sequences = (
-        block.mask.sum(dtype=dtype) * math.prod(stage.boards + seat.treeplex.hands)
-        for stage in game.stages
+        sum_boards(game.stages, index, block.mask.sum(dtype=dtype) * math.prod(seat.treeplex.hands))
+        for index, stage in enumerate(game.stages)
         for seat in stage.seats
         for block in seat.treeplex.blocks
     )

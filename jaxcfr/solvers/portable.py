@@ -23,7 +23,6 @@ from jaxcfr.solvers.state import (
     SolverState,
     check_state,
     sharings,
-    with_plans,
 )
 
 
@@ -104,7 +103,7 @@ def to_portable(game: Game, state: SolverState) -> list[Unpadder]:
 def from_portable(
     game: Game, portable: Sequence[Portable], fresh: SolverState, iteration: int, tallies: Any
 ) -> SolverState:
-    """Undo `to_portable`, given a new state of the same solver to supply the padding."""
+    """Undo `to_portable`, given a new state to supply the padding. Its plans are left stale."""
     _check_buckets(tallies, fresh.tallies)
     stages, shared = game.master.stages, sharings(game.master.stages, fresh.learners)
 
@@ -122,8 +121,7 @@ def from_portable(
         for index, blanks in enumerate(fresh.learners)
     )
     count: Any = np.asarray(iteration, fresh.iteration.dtype)
-    state: SolverState = with_plans(game, jax.device_put(SolverState(learners, count, tallies)))
-    return state
+    return SolverState(learners, count, tallies)
 
 
 def portable_policy(game: Game, portable: Sequence[Portable], current: bool) -> Policy:

@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxcfr.game import Game
 from jaxcfr.gauges import reach_stages, with_gauges
-from jaxcfr.kernels.stages import Play, Site
+from jaxcfr.kernels.stages import Play, Site, sum_boards
 from jaxcfr.kernels.sums import largest
 from jaxcfr.kernels.treeplex import Blocks, Treeplex, down, expectation, maximum, up
 from jaxcfr.solvers.counting import counting, nodes_per_iteration
@@ -129,17 +129,17 @@ class Pruning(Solver):
         return lax.while_loop(lambda c: ~c[1] & (c[0].iteration < end), iterate, start)
 
     def is_due(self, game: Game, state: SolverState) -> jax.Array:
-        def alarms(treeplex: Treeplex, learner: Learner) -> list[jax.Array]:
+        def is_raised(treeplex: Treeplex, learner: Learner) -> jax.Array:
             assert learner.strategy is not None
-            return list(map(jax.vmap(is_alarmed), learner.memory, learner.strategy, treeplex.masks))
+            alarms = map(jax.vmap(is_alarmed), learner.memory, learner.strategy, treeplex.masks)
+            return functools.reduce(lambda due, alarm: due | alarm.any(), alarms, jnp.array(False))
 
-        found = [
-            over_boards(seat, state.dtype, alarms, learner)
-            for stage, learners in zip(game.stages, state.learners, strict=True)
-            for seat, learner in zip(stage.seats, learners, strict=True)
-        ]
-        late = state.iteration >= state.tallies["due"]
-        return functools.reduce(lambda due, alarm: due | alarm.any(), jax.tree.leaves(found), late)
+        due = state.iteration >= state.tallies["due"]
+        for index, (stage, learners) in enumerate(zip(game.stages, state.learners, strict=True)):
+            for seat, learner in zip(stage.seats, learners, strict=True):
+                raised = over_boards(seat, state.dtype, is_raised, learner)
+                due |= sum_boards(game.stages, index, raised).astype(bool)
+        return due
 
     def update(self, game: Game, clock: Clock, players: list[int], learners: Learners) -> Learners:
         def play(site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:
@@ -235,10 +235,14 @@ def _choose_likely(
     for own in range(game.num_players):
         (report,), learners = sweep(stages, [own], learners, update, functools.partial(play, own))
         live += report.expected
-    for stage, part in zip(game.stages, learners, strict=True):
+
+    def visited(treeplex: Treeplex, learner: Learner) -> jax.Array:
+        pairs = zip(learner.memory, treeplex.masks, strict=True)
+        return jnp.asarray(sum((x.visited * mask.sum(axis=1)).sum() for x, mask in pairs))
+
+    for index, (stage, part) in enumerate(zip(game.stages, learners, strict=True)):
         for seat, learner in zip(stage.seats, part, strict=True):
-            for ledger, mask in zip(learner.memory, seat.treeplex.masks, strict=True):
-                live += (ledger.visited * mask.sum(axis=1)).sum()
+            live += sum_boards(stages, index, over_boards(seat, t.dtype, visited, learner))
     return live, learners
 
 

@@ -104,6 +104,10 @@ class Solver(Settings):
         """Whether a player keeps to the buckets of an abstracted game."""
         return True
 
+    def sharing(self, count: int) -> "Solver | None":
+        """The solver for each of `count` devices, if they share its work instead of the game."""
+        return None
+
     def iterate(self, game: Game, state: SolverState) -> SolverState:
         clock, learners = self.clock(state), state.learners
         for players in self.turns(game):

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxcfr.kernels.buckets import Cells, Sharing
-from jaxcfr.kernels.stages import Play, Report, Site, Stage, on_board, traverse
+from jaxcfr.kernels.stages import Play, Site, Stage, on_board, over_devices, with_board
 from jaxcfr.kernels.sums import materialise, take
 from jaxcfr.kernels.treeplex import Blocks, Treeplex, Values, down
+from jaxcfr.kernels.walk import Note, Report, traverse
 from jaxcfr.solvers.rules import Feedback, Rule
 from jaxcfr.solvers.state import BucketLearner, Learner, Learners, sharings
 
@@ -72,35 +73,36 @@ def sweep(
     dtype = learners[0][0].average.dtype
     pools = {p: _Pool(sharing, learners[0][p]) for p, sharing in sharings(stages, learners).items()}
 
-    def begin(site: Site, player: int, carry: Any) -> tuple[Play, Learner, Any]:
-        learners, sums = carry
+    def begin(site: Site, player: int, carry: Any) -> tuple[Play, Learner, Learner | None]:
         if player in pools:
-            return *play(site, player, pools[player].member(site, player)), carry
-        learner = on_board(learners[site.stage][player], site.board)
+            return *play(site, player, pools[player].member(site, player)), None
+        learner = on_board(carry[0][site.stage][player], site.board)
         if site.board is not None:
             # These are read many times, and the average only once.
             memory, strategy = materialise((learner.memory, learner.strategy))
             learner = Learner(memory, strategy, None, learner.average)
         played, noted = play(site, player, learner)
-        if noted is not learner and player not in players:
-            learners = _with(learners, site, player, noted)
-        return played, noted, (learners, sums)
+        return played, noted, None if noted is learner else noted
 
     def finish(
-        site: Site, player: int, played: Play, learner: Learner, immediate: jax.Array, carry: Any
+        site: Site, player: int, played: Play, learner: Learner, immediate: jax.Array
     ) -> tuple[jax.Array, Any]:
-        learners, sums = carry
         entries, learner = update(turn := Turn(site, player, learner, played, immediate))
-        if player in pools:
-            return entries, (
-                learners,
-                sums | {player: pools[player].add(sums[player], turn, learner)},
-            )
-        return entries, (_with(learners, site, player, learner), sums)
+        return entries, pools[player].cells(turn, learner) if player in pools else learner
+
+    def keep(carry: Any, note: Note) -> Any:
+        (learners, sums), (stage, player, board, arrays) = carry, note
+        if player not in pools:
+            return _with(learners, note), sums
+        added = pools[player].sharing.maps[stage].add(sums[player][stage], board, arrays)
+        return learners, sums | {player: [*sums[player][:stage], added, *sums[player][stage + 1 :]]}
 
     zeros = {p: [m.no_sums(dtype) for m in pools[p].sharing.maps] for p in players if p in pools}
-    reports, (learners, sums) = traverse(stages, players, dtype, (learners, zeros), begin, finish)
-    first = (pools[p].learned(sums[p]) if p in sums else old for p, old in enumerate(learners[0]))
+    start = learners, zeros
+    reports, (learners, sums) = traverse(stages, players, dtype, start, begin, finish, keep)
+    first = list(learners[0])
+    for player, own in sums.items():
+        first[player] = pools[player].learned([over_devices(stages, *x) for x in enumerate(own)])
     return reports, (tuple(first), *learners[1:])
 
 
@@ -137,15 +139,12 @@ class _Pool:
         )
         return _Member(regrets, treeplex.obey(strategy), None, self.learner.average[:0])
 
-    def add(self, sums: list[jax.Array], turn: Turn, member: Learner) -> list[jax.Array]:
+    def cells(self, turn: Turn, member: Learner) -> Cells:
         if not isinstance(member, _Member) or member.lesson is None:
             raise ValueError(_NO_BUCKETS)
         self.rule, self.clock, values = member.lesson
         reach = tuple(take(turn.played.plan, block.parent) for block in turn.treeplex.blocks)
-        cells = Cells(values.actions, values.infosets, reach).unlocked(turn.treeplex)
-        index = turn.site.stage
-        added = self.sharing.maps[index].add(sums[index], turn.site, cells)
-        return [*sums[:index], added, *sums[index + 1 :]]
+        return Cells(values.actions, values.infosets, reach).unlocked(turn.treeplex)
 
     def learned(self, sums: list[jax.Array]) -> BucketLearner:
         dtype = self.learner.average.dtype
@@ -183,9 +182,9 @@ def _adopt(
     return Learner(memory, strategy, plan, average)
 
 
-def _with(learners: Learners, site: Site, player: int, learner: Learner) -> Learners:
-    changed = [list(stage) for stage in learners]
-    changed[site.stage][player] = site.write(learners[site.stage][player], learner)
+def _with(learners: Learners, note: Note) -> Learners:
+    changed, (stage, player, board, learner) = list(map(list, learners)), note
+    changed[stage][player] = with_board(learners[stage][player], learner, board)
     return tuple(map(tuple, changed))
 
 

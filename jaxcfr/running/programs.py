@@ -1,0 +1,79 @@
+"""The compiled programs of a run, kept for later runs of the same shapes."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from jaxcfr.evaluation.pure import measure
+from jaxcfr.game import Game
+from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, WIDE_VECTORS
+from jaxcfr.sharding.placement import on_each_device
+from jaxcfr.solvers.solver import Solver
+from jaxcfr.solvers.state import SolverState, average_reader
+
+# While a board's work fits a CPU's cache, sharing each short loop among cores costs more than it
+# gains.
+_CACHE_BYTES = 16 << 20
+_LARGE_STATE_BYTES = 512 << 20
+
+
+class Programs(NamedTuple):
+    init: Any  # (solver, game)
+    advance: Any  # (solver, game, state, count), in place
+    measure: Any  # (game, state)
+
+
+def measure_average(game: Game, state: SolverState) -> jax.Array:
+    """`measure` for the average policy, in float64 whatever the state's precision."""
+    return measure(game, average_reader(game, state, jnp.float64), jnp.float64)
+
+
+def compiler_options(game: Game, devices: int = 1) -> dict[str, Any]:
+    """The settings of XLA's CPU compiler that suit a game. Other devices ignore them."""
+    is_small = len(game.stages) > 1 or game.nbytes < _CACHE_BYTES or devices > 1
+    return WIDE_VECTORS | NO_LIBRARIES | (ONE_CORE if is_small else {})
+
+
+def programs_for(
+    solver: Solver, game: Game, dtype: str, options: dict[str, Any], mesh: Mesh | None
+) -> Programs:
+    """The programs for a solver and a game that are on their devices."""
+    leaves, structure = jax.tree.flatten((solver, game))
+    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding) for x in leaves)
+    programs = _compiled(structure, shapes, dtype, tuple(options.items()), mesh)
+    _check_room(programs.advance, leaves[0].addressable_shards[0].device)
+    return programs
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(structure: Any, shapes: Any, dtype: str, options: Any, mesh: Mesh | None) -> Programs:
+    def jit(function: Any, **more: Any) -> Any:
+        return jax.jit(on_each_device(function, mesh), compiler_options=dict(options), **more)
+
+    solver, game = structure.unflatten(shapes)
+    # With no argument in use, the state would go to the default device.
+    placed = shapes[0].sharding
+    start = jit(functools.partial(type(solver).init, dtype=dtype), out_shardings=placed)
+    start = start.lower(solver, game)
+    state = jax.tree.map(lambda x: x.update(sharding=placed), start.out_info)
+    step = jit(type(solver).advance, donate_argnums=2).lower(solver, game, state, 0)
+    lowered = [start, step, jit(measure_average).lower(game, state)]
+    # XLA's passes are mostly serial, so side by side they take less time but more memory.
+    if sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) > _LARGE_STATE_BYTES:
+        return Programs(*(program.compile() for program in lowered))
+    with ThreadPoolExecutor() as pool:
+        return Programs(*pool.map(lambda program: program.compile(), lowered))
+
+
+def _check_room(program: Any, device: Any) -> None:
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        sizes = program.memory_analysis()
+        if (needed := sizes.argument_size_in_bytes + sizes.temp_size_in_bytes) > limit:
+            raise ValueError(
+                f"the run needs {needed / 1e9:.3g} GB on each device, which has {limit / 1e9:.3g}: "
+                "use more devices, or float32"
+            )

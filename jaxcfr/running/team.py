@@ -1,0 +1,58 @@
+"""The processes that share a run, and Ctrl-C, which they must all answer at the same point."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh
+
+
+class Team:
+    """Each process has its own clock and signals, but all must make the same calls in order."""
+
+    def __init__(self, mesh: Mesh | None) -> None:
+        self.is_alone = mesh is None or not mesh.is_multi_process
+        self.is_leader = self.is_alone or jax.process_index() == 0
+        self._pending: list[int] = []
+
+    def most(self, number: float) -> float:
+        """The largest of the processes' numbers. It waits for them all."""
+        if self.is_alone:
+            return number
+        with jax.enable_x64(True):
+            return float(multihost_utils.process_allgather(np.float64(number)).max())
+
+    @contextlib.contextmanager
+    def in_step(self) -> Iterator[None]:
+        """Among several processes, hold Ctrl-C back until the next `answer_signals`."""
+        with contextlib.nullcontext([]) if self.is_alone else signals_held() as self._pending:
+            try:
+                yield
+            finally:
+                self._pending.clear()  # the run has ended anyway
+
+    def answer_signals(self) -> None:
+        if self.most(len(self._pending)):
+            raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def signals_held() -> Iterator[list[int]]:
+    """Put Ctrl-C and requests to stop in a list, and raise the first that is left at the end."""
+    pending: list[int] = []
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if callable(signal.getsignal(number)):
+                handlers[number] = signal.signal(number, lambda n, _: pending.append(n))
+    try:
+        yield pending
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for caught in pending[:1]:
+            signal.raise_signal(caught)

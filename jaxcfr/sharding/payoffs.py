@@ -1,0 +1,62 @@
+"""Cut the operator of a game of one stage into a block for each device."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from jaxcfr.compiling.padding import index_array
+from jaxcfr.devices import AXIS
+from jaxcfr.kernels.payoff import DensePayoff, MatrixPayoff, Payoff, SharedPayoff, SparsePayoff
+from jaxcfr.kernels.sums import Segments
+
+
+def has_blocks(payoff: Payoff) -> bool:
+    return isinstance(payoff, SparsePayoff | DensePayoff | MatrixPayoff)
+
+
+def block_of(payoff: Payoff, device: int, count: int) -> SharedPayoff:
+    """One of `count` blocks of equal shapes. Each value is still summed on one device."""
+    block: Payoff
+    if isinstance(payoff, SparsePayoff):
+        block, place = _sparse_block(payoff, device, count)
+    elif isinstance(payoff, DensePayoff):
+        block = DensePayoff(_dealt(payoff.table, device, count, axis=-1))
+        # Each device's values start with the empty sequence's 0.
+        place = np.append(0, _places(payoff.table.shape[-1], count, 1, 1 + block.table.shape[-1]))
+    else:
+        assert isinstance(payoff, MatrixPayoff)
+        matrices = _dealt(payoff.matrices, device, count, axis=-1)
+        block = dataclasses.replace(payoff, matrices=matrices)
+        place = _places(payoff.matrices.shape[-1], count, 0, matrices.shape[-1])
+    return SharedPayoff(block, index_array(place, place.max() + 1), AXIS)
+
+
+def _sparse_block(
+    payoff: SparsePayoff, device: int, count: int
+) -> tuple[SparsePayoff, npt.NDArray[Any]]:
+    """Rows of every bucket, so that each device has as many long ones as another."""
+    weights, slots = jax.tree.map(lambda x: _dealt(x, device, count), (payoff.weights, payoff.slots))
+    starts = np.cumsum([1, *map(len, weights)])
+    places = [
+        _places(len(bucket), count, start, starts[-1])
+        for bucket, start in zip(payoff.weights, starts, strict=False)
+    ]
+    row = payoff.segments.row
+    place = places[0] if row is None else np.concatenate([[0], *places])[row]
+    in_order = Segments(index_array(np.arange(starts[-1]), starts[-1]))
+    return SparsePayoff(weights, slots, in_order), place
+
+
+def _dealt(array: Any, device: int, count: int, axis: int = 0) -> npt.NDArray[Any]:
+    """One of `count` equal runs along an axis. Nothing reads what lies past the array's end."""
+    length = -(-array.shape[axis] // count)
+    return np.take(array, device * length + np.arange(length), axis, mode="clip")
+
+
+def _places(size: int, count: int, start: int, stride: int) -> npt.NDArray[Any]:
+    """Where `_dealt` items lie, if each device gives `stride` values and its run is at `start`."""
+    device, offset = np.divmod(np.arange(size), max(-(-size // count), 1))
+    return np.asarray(device * stride + start + offset)

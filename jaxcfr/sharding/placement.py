@@ -1,0 +1,201 @@
+"""Where a run's arrays live: on one device, or in parts on several."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxcfr.devices import COPIED, sharded
+from jaxcfr.game import Game
+from jaxcfr.kernels.payoff import Payoff
+from jaxcfr.kernels.stages import Stage, with_operators
+from jaxcfr.sharding.boards import BoardSplit
+from jaxcfr.sharding.payoffs import block_of, has_blocks
+from jaxcfr.solvers.solver import Solver
+from jaxcfr.solvers.state import BucketLearner, SolverState
+
+
+class Placement:
+    """Everything on one device: the given one, or else JAX's default."""
+
+    mesh: Mesh | None = None
+
+    def __init__(self, device: Any = None) -> None:
+        self.device = device
+
+    @property
+    def size(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
+
+    def put(self, arrays: Any) -> Any:
+        """A copy for each device."""
+        return jax.device_put(arrays, self.device)
+
+    def put_game(self, game: Game) -> Any:
+        return self.put(game)
+
+    def put_state(self, state: SolverState) -> Any:
+        return self.put(state)
+
+    def read(self, arrays: Any) -> Any:
+        """Arrays of which each device has a copy."""
+        return arrays
+
+    def read_state(self, state: SolverState) -> SolverState:
+        """Undo `put_state`. If the devices span processes, each must make this call."""
+        return state
+
+
+class Copies(Placement):
+    """A copy of the game and the state on each device. Every array gains a first axis of devices."""
+
+    mesh: Mesh
+
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh = mesh
+
+    def put(self, arrays: Any) -> Any:
+        return self.stack(lambda _: arrays)
+
+    def read(self, arrays: Any) -> Any:
+        return jax.tree.map(lambda x: np.asarray(x.addressable_data(0))[0], arrays)
+
+    def read_state(self, state: SolverState) -> SolverState:
+        whole: SolverState = self.read(state)
+        return whole
+
+    def stack(self, part: Callable[[int], Any]) -> Any:
+        """Put each of this process's devices' parts in place, holding one at a time on the host."""
+        parts = [
+            jax.device_put(jax.tree.map(lambda x: np.asarray(x)[None], part(number)), device)
+            for number, device in enumerate(self.mesh.devices.flat)
+            if device in self.mesh.local_devices
+        ]
+        sharding = NamedSharding(self.mesh, PartitionSpec(self.mesh.axis_names))
+
+        def join(*shards: jax.Array) -> jax.Array:
+            shape = (self.size, *shards[0].shape[1:])
+            return jax.make_array_from_single_device_arrays(shape, sharding, list(shards))
+
+        return jax.tree.map(join, *parts)
+
+
+class Blocks(Copies):
+    """A block of the payoffs on each device, and a copy of the treeplexes and the state."""
+
+    def put_game(self, game: Game) -> Any:
+        def part(device: int) -> Game:
+            return _with_parts(game, game.stages, lambda p, _: block_of(p, device, self.size))
+
+        return self.stack(part)
+
+
+class Boards(Copies):
+    """Some of the boards on each device, with their tables and their part of the state."""
+
+    def __init__(self, mesh: Mesh, game: Game) -> None:
+        self.split = BoardSplit(game.stages, mesh.size)
+        grid = self.split.grid
+        super().__init__(Mesh(mesh.devices.reshape(*grid.values()), tuple(grid)))
+
+    def put_game(self, game: Game) -> Any:
+        def part(device: int) -> Game:
+            cut = functools.partial(self.split.payoff, device=device)
+            return _with_parts(game, self.split.part(device), cut)
+
+        return self.stack(part)
+
+    def put_state(self, state: SolverState) -> Any:
+        def part(device: int) -> SolverState:
+            learners = tuple(
+                tuple(x if _is_empty(x) else self.split.own(x, index, device) for x in stage)
+                for index, stage in enumerate(state.learners)
+            )
+            return dataclasses.replace(state, learners=learners)
+
+        return self.stack(part)
+
+    def read_state(self, state: SolverState) -> SolverState:
+        def whole(boards: Any, parts: jax.Array) -> Any:
+            joined = np.empty((boards.max() + 1, *parts.shape[2:]), parts.dtype)
+            for device, own in enumerate(boards):
+                joined[own[own >= 0]] = self._part(parts, device)[: (own >= 0).sum()]
+            return joined
+
+        later = (
+            tuple(
+                self.read(x) if _is_empty(x) else jax.tree.map(functools.partial(whole, boards), x)
+                for x in stage
+            )
+            for boards, stage in zip(self.split.boards[1:], state.learners[1:], strict=True)
+        )
+        first = self.read(dataclasses.replace(state, learners=state.learners[:1]))
+        return SolverState((*first.learners, *later), first.iteration, first.tallies)
+
+    def _part(self, parts: jax.Array, device: int) -> Any:
+        if parts.is_fully_addressable:
+            shards = {shard.device: shard.data for shard in parts.addressable_shards}
+            return np.asarray(shards[self.mesh.devices.flat[device]])[0]
+        # One part at a time, since no device has room for them all.
+        return self.read(_broadcaster(self.mesh)(parts, device))
+
+
+def placed(game: Game, solver: Solver, mesh: Mesh | None) -> tuple[Placement, Solver]:
+    """How to spread a run over these devices, and the solver that each of them runs."""
+    if mesh is None:
+        return Placement(), solver
+    if mesh.size > 1:
+        if (sharing := solver.sharing(mesh.size)) is not None:
+            return Copies(mesh), sharing
+        if len(game.stages) > 1:
+            return Boards(mesh, game), solver
+        if all(has_blocks(seat.payoff) for seat in game.stages[0].seats):
+            return Blocks(mesh), solver
+    return Placement(mesh.local_devices[0]), solver  # a river has nothing worth sharing
+
+
+def on_each_device(function: Callable[..., Any], mesh: Mesh | None) -> Callable[..., Any]:
+    """A function of one device's arrays, as one of a `Placement`'s. Scalars go to all."""
+    if mesh is None:
+        return function
+    stacked = PartitionSpec(mesh.axis_names)
+
+    def on_one(*arguments: Any) -> Any:
+        results = function(*jax.tree.map(lambda x: x[0] if jnp.ndim(x) else x, arguments))
+        return jax.tree.map(lambda x: x[None], results)
+
+    def on_all(*arguments: Any) -> Any:
+        specs = jax.tree.map(lambda x: stacked if jnp.ndim(x) else COPIED, arguments)
+        return sharded(on_one, mesh, specs, stacked)(*arguments)
+
+    return on_all
+
+
+@functools.cache
+def _broadcaster(mesh: Mesh) -> Callable[..., Any]:
+    def broadcast(part: jax.Array, device: jax.Array) -> jax.Array:
+        is_sender = lax.axis_index(mesh.axis_names) == device
+        return jnp.asarray(lax.psum(jnp.where(is_sender, part, 0), mesh.axis_names), part.dtype)
+
+    return jax.jit(on_each_device(broadcast, mesh))
+
+
+def _is_empty(learner: Any) -> bool:
+    return isinstance(learner, BucketLearner)
+
+
+def _with_parts(game: Game, stages: Sequence[Stage], cut: Callable[[Payoff, int], Payoff]) -> Game:
+    """The game that one device sees, given its part of an operator of each stage."""
+    operators = [[cut(seat.payoff, i) for seat in stage.seats] for i, stage in enumerate(stages)]
+    aids = dict(game.aids)
+    if "gauges" in aids:
+        reach = tuple(tuple(cut(p, i) for p in ps) for i, ps in enumerate(aids["gauges"].reach))
+        aids["gauges"] = dataclasses.replace(aids["gauges"], reach=reach)
+    unnumbered: Any = (None,) * game.num_players  # only a whole policy needs them
+    return Game(tuple(with_operators(stages, operators)), unnumbered, game.origin, aids)
