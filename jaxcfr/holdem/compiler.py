@@ -23,7 +23,7 @@ from jaxcfr.kernels.stages import Deal, Locks, Seat, Stage
 # Saving or reading a result takes copies of the state.
 _COPIES = 3
 # Boards that are played at once each need room for their temporary arrays.
-_COPIES_AT_ONCE = 16
+_COPIES_AT_ONCE = 10
 
 
 def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layout]:

@@ -91,12 +91,13 @@ def traverse(
             rows, carry = _at_once(weighed, jnp.where(children < end, children, -1), carry, keep)
             return jax.tree.map(lambda x: _gathered(x, deal.axis).sum(axis=0), rows), carry
 
-        def in_turn(start: Any, combine: Callable[..., Any]) -> tuple[Any, _T]:
+        def in_turn(start: Any, combine: Callable[..., Any]) -> Any:
             def step(offset: jax.Array, both: tuple[Any, _T]) -> tuple[Any, _T]:
                 reports, carry = weighed(first + offset.astype(first.dtype), both[1], keep)
                 return jax.tree.map(lambda *x: combine(*x, offset), both[0], reports), carry
 
-            return lax.fori_loop(0, deal.most if deal.is_even else end - first, step, (start, carry))
+            count = deal.most if deal.is_even else end - first
+            return lax.fori_loop(0, count, step, (start, carry))
 
         zeros = [Report(jnp.zeros_like(entries[p]), jnp.zeros((), dtype)) for p in players]
         if deal.axis is None:
@@ -117,7 +118,7 @@ def _at_once(visit: Callable[..., Any], boards: jax.Array, carry: _T, keep: Any)
     def one(board: jax.Array) -> Any:
         notes = {}
 
-        def hold(carry: _T, note: Note) -> _T:
+        def hold(carry: _T, note: Any) -> _T:
             notes[note.stage, note.player] = jnp.where(board < 0, -1, note.board), note.arrays
             return carry
 

@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 from jaxcfr.algorithms import as_solver
+from jaxcfr.checks import check_count, check_flag, check_number
 from jaxcfr.devices import mesh_of
 from jaxcfr.running import starting
 from jaxcfr.running.stopping import parse_target
-from jaxcfr.checks import check_count, check_flag, check_number
 from jaxcfr.solvers.warm import check_warm_start
 
 
@@ -29,7 +29,12 @@ class Options(NamedTuple):
         """Refuse bad options, and choose the algorithm of a warm start."""
         if self.algorithm is not None:
             as_solver(self.algorithm)
-        for name, least in ("iterations", 0), ("check_every", 1), ("seed", 0), ("warm_iterations", 1):
+        for name, least in (
+            ("iterations", 0),
+            ("check_every", 1),
+            ("seed", 0),
+            ("warm_iterations", 1),
+        ):
             if (count := getattr(self, name)) is not None:
                 check_count(name, count, least)
         check_number("target", parse_target(self.target)[0], least=0)

@@ -29,14 +29,16 @@ class Team:
     @contextlib.contextmanager
     def in_step(self) -> Iterator[None]:
         """Among several processes, hold Ctrl-C back until the next `answer_signals`."""
-        with contextlib.nullcontext([]) if self.is_alone else signals_held() as self._pending:
-            try:
-                yield
-            finally:
-                self._pending.clear()  # the run has ended anyway
+        if self.is_alone:
+            yield
+            return
+        with signals_held() as self._pending:
+            yield
+            self._pending.clear()  # the run has ended anyway
 
     def answer_signals(self) -> None:
         if self.most(len(self._pending)):
+            self._pending.clear()
             raise KeyboardInterrupt
 
 

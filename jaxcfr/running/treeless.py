@@ -14,7 +14,7 @@ from jaxcfr.compiling.decisions import Floats
 from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import describe
 from jaxcfr.files.treeless import TreelessCheckpoint, write_treeless
-from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, WIDE_VECTORS
+from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, SAME_BITS, WIDE_VECTORS
 from jaxcfr.running.engine import Engine, Loan
 from jaxcfr.running.result import Check
 from jaxcfr.running.team import Team
@@ -26,7 +26,7 @@ from jaxcfr.sampling.tables import Table
 from jaxcfr.sampling.treeless import TreelessState
 from jaxcfr.sharding.placement import Placement
 
-_COMPILER = WIDE_VECTORS | ONE_CORE | NO_LIBRARIES
+_COMPILER = WIDE_VECTORS | ONE_CORE | NO_LIBRARIES | SAME_BITS
 
 
 @functools.partial(jax.jit, donate_argnums=2, static_argnums=4, compiler_options=_COMPILER)

@@ -70,7 +70,9 @@ class BoardSplit:
 
     def _deal(self, deal: Deal, index: int, device: int) -> Deal:
         parents, children = self.boards[index : index + 2]
-        counts = (_parents(deal)[children][:, None] == parents[..., None]) & (children >= 0)[:, None]
+        counts = (_parents(deal)[children][:, None] == parents[..., None]) & (children >= 0)[
+            :, None
+        ]
         counts = counts.sum(axis=2)  # [device, board]
         axis, ways = list(self.grid.items())[index]
         return dataclasses.replace(

@@ -38,7 +38,9 @@ def _sparse_block(
     payoff: SparsePayoff, device: int, count: int
 ) -> tuple[SparsePayoff, npt.NDArray[Any]]:
     """Rows of every bucket, so that each device has as many long ones as another."""
-    weights, slots = jax.tree.map(lambda x: _dealt(x, device, count), (payoff.weights, payoff.slots))
+    weights, slots = jax.tree.map(
+        lambda x: _dealt(x, device, count), (payoff.weights, payoff.slots)
+    )
     starts = np.cumsum([1, *map(len, weights)])
     places = [
         _places(len(bucket), count, start, starts[-1])
@@ -53,7 +55,7 @@ def _sparse_block(
 def _dealt(array: Any, device: int, count: int, axis: int = 0) -> npt.NDArray[Any]:
     """One of `count` equal runs along an axis. Nothing reads what lies past the array's end."""
     length = -(-array.shape[axis] // count)
-    return np.take(array, device * length + np.arange(length), axis, mode="clip")
+    return np.asarray(array).take(device * length + np.arange(length), axis, mode="clip")
 
 
 def _places(size: int, count: int, start: int, stride: int) -> npt.NDArray[Any]:

@@ -53,7 +53,7 @@ class Placement:
 
 
 class Copies(Placement):
-    """A copy of the game and the state on each device. Every array gains a first axis of devices."""
+    """The game and the state on each device. Every array gains a first axis of devices."""
 
     mesh: Mesh
 

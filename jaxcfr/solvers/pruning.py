@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcfr.checks import check_flag
 from jaxcfr.game import Game
 from jaxcfr.gauges import reach_stages, with_gauges
 from jaxcfr.kernels.stages import Play, Site, sum_boards
@@ -21,7 +22,7 @@ from jaxcfr.kernels.treeplex import Blocks, Treeplex, down, expectation, maximum
 from jaxcfr.solvers.counting import counting, nodes_per_iteration
 from jaxcfr.solvers.ledger import Drowsy, Ledger, Review, catch_up, is_alarmed, to_answer, weights
 from jaxcfr.solvers.rules import value_at
-from jaxcfr.solvers.settings import Hyperparameter, check_flag, check_hyperparameter
+from jaxcfr.solvers.settings import Hyperparameter, check_hyperparameter
 from jaxcfr.solvers.solver import Solver, require_constant_sum
 from jaxcfr.solvers.state import Learner, Learners, SolverState, over_boards
 from jaxcfr.solvers.sweeps import Clock, Turn, adopt, keep_playing, sweep

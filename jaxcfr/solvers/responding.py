@@ -6,13 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxcfr.checks import check_flag
 from jaxcfr.game import Game
 from jaxcfr.gauges import with_gauges
 from jaxcfr.kernels.stages import Play, Site
 from jaxcfr.kernels.sums import take
 from jaxcfr.kernels.treeplex import Treeplex, down, expectation, maximum, up
 from jaxcfr.solvers.rules import Feedback, Rule
-from jaxcfr.solvers.settings import check_flag, static
+from jaxcfr.solvers.settings import static
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import BucketLearner, Learner, Learners, SolverState, over_boards
 from jaxcfr.solvers.sweeps import Clock, Turn, keep_playing, learn, sweep

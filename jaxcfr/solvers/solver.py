@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxcfr.checks import check_flag
 from jaxcfr.game import Game
 from jaxcfr.kernels.buckets import SharingSeat
 from jaxcfr.kernels.treeplex import Treeplex, expectation, up
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.counting import nodes_per_iteration
 from jaxcfr.solvers.rules import Feedback, Rule, value_at
-from jaxcfr.solvers.settings import Hyperparameter, Settings, check_flag, check_hyperparameter
+from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparameter
 from jaxcfr.solvers.state import (
     BUCKETS,
     BucketLearner,
