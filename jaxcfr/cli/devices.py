@@ -1,6 +1,7 @@
 """Set JAX's devices up, which is possible only before it does any work."""
 
 import os
+import sys
 from typing import NamedTuple
 
 # By default XLA aborts when a CPU device has waited 40 s for another, as it does after Ctrl-Z.
@@ -8,6 +9,8 @@ _PATIENCE = (
     "--xla_cpu_collective_call_terminate_timeout_seconds=-1"
     " --xla_cpu_collective_call_warn_stuck_timeout_seconds=-1"
 )
+# Each device repeats the first street, which is as much work as a river or two.
+_MOST_CORES = 8
 
 
 class Cluster(NamedTuple):
@@ -25,16 +28,25 @@ def start_devices(count: int | None, cluster: Cluster | None = None) -> int | No
     processes = 1 if cluster is None else _checked_size(cluster)
     if count is not None and count % processes:
         raise ValueError(f"--devices is the total, so {count} must divide among {processes}")
-    if count is not None and count > 1:
-        os.environ["XLA_FLAGS"] = f"{_PATIENCE} {os.environ.get('XLA_FLAGS', '')}"
-        if jax.config.values["jax_num_cpu_devices"] < count // processes:
-            jax.config.update("jax_num_cpu_devices", count // processes)
+    os.environ["XLA_FLAGS"] = f"{_PATIENCE} {os.environ.get('XLA_FLAGS', '')}"
+    own = usable_cores() if count is None and processes == 1 else (count or 1) // processes
+    if own > max(jax.config.values["jax_num_cpu_devices"], 1):
+        jax.config.update("jax_num_cpu_devices", own)
     if cluster is None or processes == 1:
         return count
+    # The CPU's transport prints to descriptor 1, where only the report belongs.
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    os.dup2(2, 1)
     # JAX would otherwise listen on every interface, and keep SIGTERM to itself.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(*cluster, coordinator_bind_address=cluster.coordinator)
     return count or jax.device_count()
+
+
+def usable_cores() -> int:
+    """How many CPU devices share the boards of a turn or flop, unless the user says."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, _MOST_CORES)
 
 
 def _checked_size(cluster: Cluster) -> int:

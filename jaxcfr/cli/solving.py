@@ -15,7 +15,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import jaxcfr
 from jaxcfr.abstraction.methods import as_method
+from jaxcfr.algorithms import as_solver
 from jaxcfr.cli import treeless
+from jaxcfr.cli.devices import usable_cores
 from jaxcfr.cli.loading import load_game, refuse
 from jaxcfr.cli.terminal import measurements, report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
@@ -25,6 +27,7 @@ from jaxcfr.files.policies import check_export_path, is_checkpoint
 from jaxcfr.running import starting
 from jaxcfr.running.options import Options
 from jaxcfr.running.stopping import in_payoff_units
+from jaxcfr.sampling.solver import MonteCarlo
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +91,7 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
         options["tree"] = isinstance(game, jaxcfr.Game)
         if isinstance(game, jaxcfr.Game):
             options["target"] = in_payoff_units(options["target"], game.tree)
+            options["devices"] = options["devices"] or _usual_devices(game, options["algorithm"])
         else:
             refuse({"plot": job.plot}, f"needs exploitability, and {game.name} has no tree")
             refuse({"buckets": job.buckets}, f"needs a tree, and {game.name} has none")
@@ -155,6 +159,14 @@ def solve_exactly(job: Job, options: dict[str, Any]) -> None:
     if job.export is not None:
         jaxcfr.export_policy(solution.policy, job.export)
     report({"game": game.name, "algorithm": "exact", **measurements(game, solution)}, job.as_json)
+
+
+def _usual_devices(game: jaxcfr.Game, algorithm: str | None) -> int | None:
+    """A CPU's cores share the boards of a spot, wherever that leaves every bit as it is."""
+    samples = algorithm is not None and isinstance(as_solver(algorithm), MonteCarlo)
+    if len(game.stages) == 1 or game.buckets or samples or jax.default_backend() != "cpu":
+        return None
+    return usable_cores()
 
 
 def _check_nameable(game: jaxcfr.Game, path: Path) -> None:

@@ -1,0 +1,210 @@
+"""One game on several devices and processes, against the same run on one device."""
+
+import dataclasses
+import functools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+from poker import small_turn
+from trees import Hedge
+
+import jaxcfr
+from jaxcfr.devices import mesh_of
+from jaxcfr.holdem import Spot, compiler
+from jaxcfr.running import programs
+from jaxcfr.sharding import boards
+from jaxcfr.sharding.placement import placed
+
+slow = pytest.mark.slow
+# Merged suits give the turns different numbers of rivers.
+FLOP = Spot("Kh9h5h", 100, 150, "AA,76s", "QQ,KQs", bets={"flop": "", "turn": "", "river": "a"})
+
+
+@functools.cache
+def flop():
+    return jaxcfr.load(FLOP)
+
+
+def assert_same_run(found, expected, tolerance=0):
+    assert found.iterations == expected.iterations
+    np.testing.assert_allclose(found.evaluation, expected.evaluation, 0, 100 * tolerance)
+    for ours, theirs in zip(found.policy.probabilities, expected.policy.probabilities, strict=True):
+        np.testing.assert_allclose(ours, theirs, 0, tolerance)
+    assert found.nodes_touched == expected.nodes_touched
+
+
+@pytest.mark.parametrize(
+    ("spec", "algorithm"),
+    [
+        ("kuhn(players=3)", "cfr+"),
+        ("kuhn", "cfr+"),
+        ("blotto", "cfr+"),
+        pytest.param("openspiel:leduc_poker", "rbp", marks=slow),
+        pytest.param("leduc", "cfr-br", marks=slow),
+    ],
+)
+def test_blocks_of_every_operator_give_the_run_of_one_device(load, spec, algorithm):
+    shared = jaxcfr.solve(load(spec), algorithm, 40, devices=3)
+    assert shared.devices == 3
+    assert_same_run(shared, jaxcfr.solve(load(spec), algorithm, 40), 1e-12)
+
+
+def test_a_flop_keeps_its_bits_on_a_grid_and_across_a_checkpoint(monkeypatch, tmp_path):
+    monkeypatch.setattr(boards, "_factorisations", lambda *_: [(2, 2)])
+    alone = jaxcfr.solve(flop(), iterations=9)
+    jaxcfr.solve(flop(), iterations=3, devices=4, checkpoint=tmp_path / "run")
+    halfway = jaxcfr.solve(flop(), iterations=6, resume=tmp_path / "run")
+    shared = jaxcfr.solve(flop(), iterations=9, resume=halfway, devices=4)
+    assert (halfway.devices, shared.devices) == (1, 4)
+    assert_same_run(shared, alone)
+
+
+LOCKS = {"check check 2d": {"AA": {"check": 1}}}
+
+
+@slow
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize(
+    ("algorithm", "buckets"),
+    [("cfr-br", None), ("zero-reach(guard=true)", None), ("rbp", None), (Hedge(), "strength")],
+)
+def test_every_method_shares_the_boards_of_a_locked_turn(monkeypatch, algorithm, buckets, at_once):
+    def run(devices):
+        game = jaxcfr.load(small_turn(locks=None if buckets else LOCKS))
+        game = jaxcfr.abstract(game, buckets) if buckets else game
+        # Playing at once adds in another order, and rounding then decides ties.
+        count = 1 if at_once and not buckets else 60
+        return jaxcfr.solve(game, algorithm, count, dtype="float64", devices=devices)
+
+    alone = run(None)
+    if at_once:
+        monkeypatch.setattr(compiler, "_device_memory", lambda: 80e9)
+    assert_same_run(run(3), alone, 1e-9)
+
+
+@pytest.mark.parametrize("memory", [80e9, pytest.param(8e6, marks=slow)])
+def test_boards_played_at_once_equal_those_played_in_turn(monkeypatch, x64, memory):
+    solver = jaxcfr.Solver(Hedge(0.1))
+    monkeypatch.setattr(compiler, "_device_memory", lambda: memory)
+    wide = jaxcfr.load(FLOP)
+    assert [stage.deal.at_once for stage in wide.stages[:2]] == [memory > 1e9, True]
+    start = solver.init(flop())
+    found, expected = (solver.step(g, solver.step(g, start)) for g in (wide, flop()))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-12), found, expected)
+
+
+@pytest.mark.parametrize("count", [2, 5, 8, 64, 1000])
+def test_each_river_has_one_device_and_the_load_is_even(count):
+    split = boards.BoardSplit(flop().stages, count)
+    rivers = split.boards[2]
+    assert sorted(rivers[rivers >= 0]) == list(range(total := flop().stages[2].boards[0]))
+    assert rivers.shape[1] <= 1.35 * total / count + 1.5
+
+
+@pytest.mark.parametrize("spec", ["openspiel:leduc_poker", "blotto", FLOP])
+def test_memory_per_device_falls(load, spec):
+    game = flop() if spec is FLOP else load(spec)
+
+    def payoff_bytes(count):
+        placement, _ = placed(game, jaxcfr.cfr(), mesh_of(count))
+        seats = placement.put_game(game).stages[-1].seats
+        return sum(x.addressable_data(0).nbytes for x in jax.tree.leaves([s.payoff for s in seats]))
+
+    assert payoff_bytes(4) < 0.65 * payoff_bytes(2) < 0.4 * payoff_bytes(1)
+
+
+def test_a_list_of_one_device_is_where_the_run_goes(kuhn):
+    result = jaxcfr.solve(kuhn, iterations=5, devices=jax.devices()[2:3])
+    assert result._loan.whole.iteration.devices() == {jax.devices()[2]}
+    assert result.devices == 1
+
+
+def test_a_river_is_not_shared():
+    river = jaxcfr.load(dataclasses.replace(FLOP, board="Kh9h5h3s2d", bets="a"))
+    assert placed(river, jaxcfr.cfr(), mesh_of(4))[0].size == 1
+
+
+@pytest.mark.parametrize(
+    ("devices", "message"),
+    [
+        (0, "whole number of at least 1"),
+        ("2", "whole number"),
+        (5, r"JAX has 4 .*jax_num_cpu_devices"),
+        ([], "at least one"),
+        ([0, 1], "list of JAX devices"),
+    ],
+)
+def test_bad_devices_are_refused(kuhn, devices, message):
+    with pytest.raises(ValueError, match=message):
+        jaxcfr.solve(kuhn, devices=devices)
+
+
+def test_a_run_too_large_for_its_device_is_refused():
+    class Small:
+        def memory_stats(self):
+            return {"bytes_limit": 1000}
+
+    program = jax.jit(jax.numpy.flip).lower(np.zeros(1000, np.float32)).compile()
+    with pytest.raises(ValueError, match="use more devices"):
+        programs._check_room(program, Small())
+
+
+def two_processes(folder, *words):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [sys.executable, "-m", "jaxcfr", "solve", *words, "--json", "--coordinator", address]
+    cache = {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
+    options = {"cwd": folder, "env": os.environ | cache, "stdout": subprocess.PIPE, "text": True}
+    return [
+        subprocess.Popen([*command, "--processes=2", f"--process={i}"], **options) for i in "01"
+    ]
+
+
+def outputs(processes, status):
+    try:
+        printed = [process.communicate(timeout=200)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [status, status]
+    assert printed[1] == ""
+    return json.loads(printed[0])
+
+
+def test_two_processes_stop_together_and_save_the_run_of_one_device(tmp_path):
+    fields = {name: getattr(FLOP, name) for name in ("board", "pot", "stack", "oop", "ip")}
+    lines = [f"{name} = {value!r}" for name, value in fields.items()]
+    lines.append("bets = { flop = '', turn = '', river = 'a' }")
+    (tmp_path / "flop.toml").write_text("\n".join(lines))
+    options = "--iterations=100000", "--save-every=0", "--out=run"
+    processes = two_processes(tmp_path, "flop.toml", *options)
+    while not (tmp_path / "run").exists() and all(p.poll() is None for p in processes):
+        time.sleep(0.05)
+    processes[1].send_signal(signal.SIGTERM)
+    report = outputs(processes, 130)
+    assert report["devices"] == 2
+
+    alone = jaxcfr.solve(flop(), iterations=report["iterations"])
+    assert report["exploitability"] == alone.exploitability
+    saved = jaxcfr.solve(flop(), iterations=alone.iterations, resume=tmp_path / "run")
+    assert_same_run(saved, alone)
+
+
+@slow
+@pytest.mark.parametrize("algorithm", ["cfr+", "mccfr-external"])
+def test_two_processes_of_two_devices_resume_a_sparse_game(load, tmp_path, algorithm):
+    game = load("kuhn(players=3)")
+    jaxcfr.solve(game, algorithm, 10, checkpoint=tmp_path / "run")
+    words = game.name, "--iterations=30", "--resume=run", "--devices=4"
+    report = outputs(two_processes(tmp_path, *words), 0)
+    assert report["devices"] == 4
+    assert report["values"] == pytest.approx(jaxcfr.solve(game, algorithm, 30).values, abs=1e-9)
