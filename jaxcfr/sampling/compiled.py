@@ -115,9 +115,11 @@ def iterate(solver: SamplingSettings, game: Game, state: SolverState) -> SolverS
         policy = playing(state.learners)
         sums = lax.fori_loop(first, count, lambda p, sums: sample(p, policy, sums), sums)
         learners = update(everyone, state.learners, sums.values)
-    tallies = {"touched": touched + sums.touched}
+    tallies = {"touched": touched + solver.pooled(sums.touched)}
     if guesses is not None:
-        tallies["baseline"] = sums.baseline.learned().astype(guesses.dtype)
+        errors, counts = solver.pooled((sums.baseline.errors, sums.baseline.counts))
+        learned = Baseline(sums.baseline.guesses, errors, counts).learned()
+        tallies["baseline"] = learned.astype(guesses.dtype)
     return SolverState(learners, state.iteration + 1, tallies)
 
 
@@ -130,6 +132,7 @@ def _learn(
     sums: jax.Array,
 ) -> Learners:
     parts = jnp.split(sums / solver.batch, _starts(game)[1:-1])
+    parts = [solver.pooled(part) if p in players else part for p, part in enumerate(parts)]
     arrays = [part.reshape(shape) for part, shape in zip(parts, game.shapes, strict=True)]
     # Padding reads the empty sequence, which is also where values of no use were added.
     means = materialise([x.at[0].set(0) for x in game.aids["playable"].per_hand(arrays)])

@@ -1,17 +1,21 @@
 """The options of Monte Carlo CFR, and what both of its forms make of them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
+from jaxcfr.checks import check_count, check_number
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.sampling import baselines
 from jaxcfr.sampling.chunks import Sampler, Scheme, Sums
-from jaxcfr.sampling.traversal import traverse
-from jaxcfr.solvers.settings import check_number, static
+from jaxcfr.sampling.traversal import Share, traverse
+from jaxcfr.solvers.settings import static
 from jaxcfr.solvers.solver import Solver
+
+_T = TypeVar("_T")
 
 SCHEMES = ("external", "outcome", "chance")
 MAX_SEED = 2**62
@@ -45,6 +49,9 @@ class SamplingSettings(Solver):
     baseline: bool | str = False
     max_infosets: int | None = static(None)
 
+    # The mesh axis whose devices divide the batch. It is no field, since it changes no result.
+    axis: ClassVar[str | None] = None
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.scheme not in SCHEMES:
@@ -65,11 +72,7 @@ class SamplingSettings(Solver):
                 raise ValueError(f"exploration must be above 0 and at most 1: {self.exploration}")
 
     def _count(self, name: str, least: int, most: int) -> None:
-        value = getattr(self, name)
-        check_number(name, value, least, whole=True)
-        if value is None or value > most:
-            raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value}")
-        vars(self)[name] = int(value)
+        vars(self)[name] = check_count(name, getattr(self, name), least, most)
 
     def _flatten(self) -> Any:
         leaves, layout = super()._flatten()
@@ -82,10 +85,15 @@ class SamplingSettings(Solver):
         return Scheme(own, None if self.scheme == "chance" else 0)
 
     @property
+    def share(self) -> int:
+        """The most traversals that one device makes."""
+        return self.batch if self.axis is None else -(-self.batch // lax.axis_size(self.axis))
+
+    @property
     def lanes(self) -> int:
         """The nodes in a chunk, which should stay in a CPU's cache but must fill a GPU."""
         lanes = _CPU_LANES if jax.default_backend() == "cpu" else _GPU_LANES
-        return lanes if self.sampling.branches else -(-self.batch // -(-self.batch // lanes))
+        return lanes if self.sampling.branches else -(-self.share // -(-self.share // lanes))
 
     def key(self, *counters: Any) -> jax.Array:
         """The random key of one batch, which depends on nothing but the seed and these numbers."""
@@ -108,4 +116,10 @@ class SamplingSettings(Solver):
     def sample(
         self, sampler: Sampler, key: jax.Array, sums: Sums, depth: int
     ) -> tuple[Sums, jax.Array]:
-        return traverse(sampler, key, sums, self.batch, self.lanes, depth)
+        """Add this device's traversals to the sums."""
+        first = 0 if self.axis is None else lax.axis_index(self.axis) * self.share
+        return traverse(sampler, key, sums, Share(first, self.share, self.batch), self.lanes, depth)
+
+    def pooled(self, sums: _T) -> _T:
+        """The sums of all devices together."""
+        return sums if self.axis is None else lax.psum(sums, self.axis)

@@ -1,11 +1,13 @@
 """Monte Carlo CFR as a `Solver`, for compiled games and for array rules."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
 from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.devices import AXIS
 from jaxcfr.game import Game
 from jaxcfr.sampling import compiled, tables, treeless
 from jaxcfr.sampling.policy import SampledPolicy
@@ -29,6 +31,15 @@ class MonteCarlo(SamplingSettings):
             `"infoset"`, which shares them among the histories that the learner cannot tell apart.
         max_infosets: the most rows in the table of a run with no tree.
     """
+
+    def sharing(self, count: int) -> Self:
+        """The solver to run on a compiled game inside `shard_map`, over `count` devices.
+
+        Each has the whole game and state, and makes a part of the traversals.
+        """
+        shared = copy.copy(self)
+        vars(shared)["axis"] = AXIS
+        return shared if count > 1 else self
 
     def prepare(self, game: Any) -> Any:
         if isinstance(game, ArrayRules):

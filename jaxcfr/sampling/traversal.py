@@ -24,6 +24,14 @@ _WIDEST = 8  # chunks in a level
 _SPARE = 32  # chunks in the stack beyond one for each level
 
 
+class Share(NamedTuple):
+    """One device's traversals. Their draws follow from their numbers, whichever device it is."""
+
+    first: Any
+    size: int
+    batch: int  # numbers from here on are spare
+
+
 class _Chunk(NamedTuple):
     departure: Departure
     arrival: Arrival
@@ -32,7 +40,7 @@ class _Chunk(NamedTuple):
 
 
 class _Levels(NamedTuple):
-    """Level 0 stands above the roots, and has the whole batch as its children."""
+    """Level 0 stands above the roots, and has a whole share as its children."""
 
     begin: jax.Array  # [level]: its first chunk
     made: jax.Array  # [level]: how many of its children have been made,
@@ -46,9 +54,9 @@ class _Levels(NamedTuple):
 
 
 def traverse(
-    sampler: Sampler, key: jax.Array, sums: Sums, batch: int, lanes: int, depth: int
+    sampler: Sampler, key: jax.Array, sums: Sums, share: Share, lanes: int, depth: int
 ) -> tuple[Sums, jax.Array]:
-    """Add a batch of traversals to the sums. Also gives `[lane]` totals of the roots' values.
+    """Add some traversals to the sums. Also gives `[lane]` totals of the roots' values.
 
     Args:
         lanes: the nodes in a chunk.
@@ -81,8 +89,10 @@ def traverse(
         numbers = made[top] + lane
         real, parent, here, tried = _parents(stack, levels, numbers)
         children = sampler.children(parent, here, tried, sums.baseline)
-        roots = sampler.roots(numbers, sums)
-        real = jnp.where(top == 0, numbers < batch, real)
+        roots = sampler.roots(share.first + numbers, sums)
+        real = jnp.where(
+            top == 0, numbers < jnp.minimum(share.size, share.batch - share.first), real
+        )
         nodes, arrival, real = materialise((*select(top == 0, roots, children), real))
         sums, chunk, values, count = enter(sums, nodes, arrival, real, levels)
         stack, worth = put_row(stack, chunk, used), put(worth, values, used * lanes)
@@ -102,7 +112,7 @@ def traverse(
 
     counts = jnp.zeros(last + 2, "int32")
     levels = _Levels(
-        counts.at[1:].set(1), counts, counts.at[0].set(batch), jnp.int32(0), jnp.int32(1)
+        counts.at[1:].set(1), counts, counts.at[0].set(share.size), jnp.int32(0), jnp.int32(1)
     )
     chunk = enter.eval_shape(sums, *sampler.roots(lane, sums), lane > 0, levels)[1]
     start = blank_rows(chunk, size), jnp.zeros(size * lanes, dtype), levels, sums
