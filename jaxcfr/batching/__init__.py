@@ -1,0 +1,1 @@
+"""`sweep`: many runs side by side in one compiled program, and their table."""

@@ -1,0 +1,53 @@
+"""One batch at work on its devices."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcfr.batching.groups import Batch
+from jaxcfr.batching.programs import programs_for
+from jaxcfr.compiling.decisions import Floats
+from jaxcfr.devices import fetch
+from jaxcfr.running.engine import Engine
+from jaxcfr.running.team import Team, signals_held
+from jaxcfr.sharding.placement import Placement
+from jaxcfr.solvers.state import SolverState
+
+
+class BatchEngine(Engine):
+    """Where an engine has a solver and a game, it has the runs' own arrays and the shared ones."""
+
+    def __init__(self, batch: Batch, team: Team) -> None:
+        super().__init__(0, batch.plan.dtype, Placement(), team)
+        self.runs = len(batch.numbers)
+        self.checks: list[tuple[int, float]] = []  # the iteration, and each run's seconds
+        self._measured: list[Any] = []
+        self.solver, self.game = batch.own, batch.shared
+        with self._timed("jit"):
+            init, self._advance, self._measure = programs_for(batch.plan, batch.own, batch.shared)
+            self._state = jax.block_until_ready(init(batch.own, batch.shared))
+
+    def check(self) -> None:
+        """Measure every run, unless that was done at this iteration."""
+        if self.checks and self.checks[-1][0] == self.iteration:
+            return
+        with signals_held():
+            with self._timed("evaluate"):
+                self._measured.append(fetch(self._measure(self.solver, self.game, self._state)))
+            self.checks.append((self.iteration, self.run_seconds / self.runs))
+
+    def figures(self) -> Floats:
+        """`[run, check, (value, gain), player]`: all NaN where a check had anything not finite."""
+        measured: Floats = np.stack(self._measured, axis=1)[: self.runs]
+        measured[~np.isfinite(measured).all(axis=(2, 3))] = np.nan
+        return measured
+
+    def averages(self) -> list[SolverState]:
+        """Each run's state on the host, with only what its average policy needs."""
+        bare = functools.partial(dataclasses.replace, memory=(), strategy=None, plan=None)
+        learners = tuple(tuple(map(bare, stage)) for stage in self._state.learners)
+        arrays, structure = jax.tree.flatten(fetch(SolverState(learners, self._state.iteration)))
+        return [structure.unflatten([x[run] for x in arrays]) for run in range(self.runs)]

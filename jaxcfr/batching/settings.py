@@ -1,0 +1,148 @@
+"""From algorithms, settings and seeds to the solver of every run."""
+
+import dataclasses
+import inspect
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcfr import specs
+from jaxcfr.algorithms import ALGORITHMS, as_solver
+from jaxcfr.checks import check_count
+from jaxcfr.sampling.solver import MonteCarlo
+from jaxcfr.solvers.solver import Solver
+
+MAX_RUNS = 1_000_000
+
+
+class Variant(NamedTuple):
+    """A solver, and what the table calls it."""
+
+    solver: Solver
+    algorithm: str
+    settings: dict[str, Any]  # those that it took, as cells of the table
+    seed: int | None  # None if it draws nothing
+
+
+def variants(algorithms: Any, settings: Any, seeds: Any) -> list[Variant]:
+    """Each algorithm with each combination of the settings that it has, and each seed."""
+    points, chosen = _points(settings), _seeds(seeds)
+    found: list[Variant] = []
+    valid: dict[str, None] = {}
+    for label, algorithm in _algorithms(algorithms):
+        seen = set()
+        for point in points:
+            solver, free = _applied(algorithm, point)
+            valid |= dict.fromkeys(free)
+            cells = {name: _cell(value) for name, value in _among(point, free).items()}
+            if (key := tuple(cells.items())) in seen:
+                continue
+            seen.add(key)
+            if not isinstance(solver, MonteCarlo):
+                found.append(Variant(solver, label, cells, None))
+                continue
+            check_runs(len(found) + len(chosen))
+            for seed in chosen or [solver.seed]:
+                seeded = dataclasses.replace(solver, seed=seed)
+                found.append(Variant(seeded, label, cells, int(seeded.seed)))
+    for name in itertools.chain(*points):
+        if name not in valid:
+            raise specs.unknown("setting to vary", name, valid)
+    return found
+
+
+def check_runs(count: int) -> None:
+    if count > MAX_RUNS:
+        raise ValueError(f"a sweep may have {MAX_RUNS:,} runs, and this has {count:,} or more")
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """The names, with its place in the list after each that is not the only one."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} [{i}]" for i, name in enumerate(names)]
+
+
+def _algorithms(given: Any) -> list[tuple[str, Any]]:
+    if isinstance(given, Mapping):
+        labels, items = list(map(str, given)), list(given.values())
+    else:
+        items = list(given) if isinstance(given, list | tuple) else [given]
+        labels = [x.strip() if isinstance(x, str) else as_solver(x).name for x in items]
+    if not items:
+        raise ValueError("a sweep needs at least one algorithm")
+    return list(zip(distinct(labels), items, strict=True))
+
+
+def _points(settings: Any) -> list[Mapping[str, Any]]:
+    if settings is None:
+        return [{}]
+    if isinstance(settings, Mapping):
+        lists = [_values(name, values) for name, values in settings.items()]
+        check_runs(math.prod(map(len, lists)))
+        settings = [dict(zip(settings, x, strict=True)) for x in itertools.product(*lists)]
+    points = list(settings) if isinstance(settings, Iterable) else []
+    if not points or not all(isinstance(point, Mapping) for point in points):
+        raise ValueError(
+            "settings must be a dict of lists, such as {'alpha': [1, 2]}, or a list of dicts"
+        )
+    if any("seed" in point for point in points):
+        raise ValueError("seed is not among the settings: give seeds, as a count or a list")
+    return points
+
+
+def _values(name: str, values: Any) -> Sequence[Any]:
+    values = np.asarray(values).tolist() if hasattr(values, "__array__") else values
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return [values]
+    listed = values if isinstance(values, range) else list(values)
+    if not listed:
+        raise ValueError(f"{name} needs at least one value")
+    return listed
+
+
+def _seeds(seeds: Any) -> Sequence[Any]:
+    if seeds is None:
+        return []
+    if isinstance(seeds, Iterable):
+        return _values("seeds", seeds)
+    return range(check_count("seeds", seeds, 1, MAX_RUNS))
+
+
+def _applied(algorithm: Any, point: Mapping[str, Any]) -> tuple[Solver, list[str]]:
+    """The solver with those of the settings that it leaves open, and the names of all such.
+
+    A spec keeps the values that it spells out.
+    """
+    solver = as_solver(algorithm)
+    if not isinstance(algorithm, str):
+        inner = list(vars(solver.rule))
+        outer = [key for key in vars(solver) if key not in ("name", *inner)]
+        rule = dataclasses.replace(solver.rule, **_among(point, inner))
+        return dataclasses.replace(solver, **{"rule": rule, **_among(point, outer)}), inner + outer
+    name, fixed = specs.parse(algorithm)
+    factory = ALGORITHMS[name.lower()]
+    parameters = inspect.signature(factory).parameters
+    free = [key for key in parameters if key not in fixed]
+    arguments = fixed | _among(point, free)
+    if "rule" in parameters:
+        # A method takes only the rule and the weighting from the algorithm that it builds on.
+        rest = [key for key in point if key not in (*parameters, "alternating")]
+        base = arguments.get("rule", parameters["rule"].default)
+        arguments["rule"], inner = _applied(base, _among(point, rest))
+        free += [key for key in inner if key not in (*parameters, "alternating")]
+    return factory(**arguments), free
+
+
+def _among(point: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in point.items() if name in names}
+
+
+def _cell(value: Any) -> Any:
+    """A setting's value as a number, a flag or a text."""
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
+    return value if isinstance(value, int | float | str | None) else repr(value)

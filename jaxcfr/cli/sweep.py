@@ -1,0 +1,137 @@
+"""`jaxcfr sweep`: many games, algorithms, settings and seeds, and their table."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import jaxcfr
+from jaxcfr import specs
+from jaxcfr.cli.devices import start_devices
+from jaxcfr.cli.options import Devices, Json
+from jaxcfr.cli.terminal import report, say
+from jaxcfr.defaults import DEFAULT_ITERATIONS
+
+_MAX_CURVES = 10  # as many as there are colours
+
+
+def sweep(
+    games: Annotated[
+        list[str], typer.Argument(metavar="GAME...", help="Specs or files, as for solve.")
+    ],
+    algorithm: Annotated[
+        list[str] | None,
+        typer.Option(help="Such as cfr+ or dcfr. Repeat it to compare.  [default: as for solve]"),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=V1,V2", help="Values to try. Repeat it for a grid."),
+    ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(metavar="N", help="Run sampling with the seeds 0 to N-1.")
+    ] = None,
+    iterations: Annotated[int, typer.Option(help="Of each run.")] = DEFAULT_ITERATIONS,
+    check_every: Annotated[int | None, typer.Option(help="Iterations between checks.")] = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="float64, or float32 as is usual for hold'em.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write every check to this .csv file.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help=f"Draw the {_MAX_CURVES} best runs: .png, .svg, .pdf.")
+    ] = None,
+    devices: Devices = None,
+    as_json: Json = False,
+) -> None:
+    """Solve many games, algorithms, settings or seeds side by side."""
+    grid = _grid(settings or [])
+    devices = start_devices(devices)
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from jaxcfr.batching.table import check_csv_path
+    from jaxcfr.files.plot import check_plot_path
+
+    for path, check in ((out, check_csv_path), (plot, check_plot_path)):
+        if path is not None:
+            check(path)
+    if out is not None and any(
+        Path(game).expanduser().resolve() == out.resolve() for game in games
+    ):
+        raise ValueError(f"--out would overwrite the game {out}")
+    options = {"seeds": seeds, "check_every": check_every, "dtype": dtype, "devices": devices}
+    console, interrupted = Console(stderr=True), False
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("solving", total=1)
+        try:
+            table = jaxcfr.sweep(
+                games,
+                algorithm,
+                iterations,
+                settings=grid,
+                policies=False,
+                progress=lambda share: bar.update(task, completed=share),
+                **options,  # type: ignore[arg-type]
+            )
+        except jaxcfr.Interrupted as stop:
+            table, interrupted = stop.result, True  # type: ignore[assignment]
+            say(f"interrupted, with {len(table.runs):,} runs begun")
+    if table.runs:
+        _write(table, out, plot)
+        _report(table, as_json)
+    if interrupted:
+        raise typer.Exit(130)
+
+
+def _grid(settings: list[str]) -> dict[str, Any]:
+    grid: dict[str, Any] = {}
+    for text in settings:
+        name, _, values = (part.strip() for part in text.partition("="))
+        if not name or not values:
+            raise ValueError(f"--set takes NAME=V1,V2, such as alpha=1,1.5, not {text!r}")
+        if name in grid:
+            raise ValueError(f"--set names {name} twice: list its values once, with commas")
+        grid[name] = [_value(word.strip()) for word in values.split(",")]
+    return grid
+
+
+def _value(word: str) -> Any:
+    """A value as a spec would read it. A name such as cfr+ needs no quotes."""
+    try:
+        return specs.parse(f"set(value={word})")[1]["value"]
+    except ValueError:
+        return word
+
+
+def _write(table: "jaxcfr.Sweep", out: Path | None, plot: Path | None) -> None:
+    if out is not None:
+        table.save(out)
+    if plot is not None:
+        runs = sorted(table.runs, key=lambda run: (run.diverged, run.exploitability))
+        title = f"the best {_MAX_CURVES} of {len(runs):,} runs" if len(runs) > _MAX_CURVES else ""
+        histories = {run.name: run.history for run in runs[:_MAX_CURVES]}
+        jaxcfr.plot_convergence(histories, plot, title)
+
+
+def _report(table: "jaxcfr.Sweep", as_json: bool) -> None:
+    best: dict[str, Any] = {}
+    for run in sorted((x for x in table.runs if not x.diverged), key=lambda x: x.exploitability):
+        best.setdefault(run.labels["game"], run)
+    if diverged := sum(run.diverged for run in table.runs):
+        say(f"{diverged:,} of {len(table.runs):,} runs gave NaN or infinite numbers")
+    if as_json:
+        rows = [{key: _plain(cell) for key, cell in row.items()} for row in table]
+        report({"rows": rows, "best": {g: x.labels["run"] for g, x in best.items()}}, as_json)
+        return
+    typer.echo(table.text())
+    if len(best) < len(table.runs) - diverged:
+        typer.echo("\nthe best in each game")
+        typer.echo(jaxcfr.Sweep(sorted(best.values(), key=lambda run: run.labels["run"])).text())
+
+
+def _plain(cell: Any) -> Any:
+    """JSON has neither NaN nor infinity."""
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return None if math.isnan(cell) else str(cell)
+    return cell
