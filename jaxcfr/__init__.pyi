@@ -24,6 +24,8 @@ from .algorithms import rbp as rbp
 from .algorithms import regret_matching as regret_matching
 from .algorithms import sapcfr_plus as sapcfr_plus
 from .algorithms import zero_reach as zero_reach
+from .batching.driver import sweep as sweep
+from .batching.table import Sweep as Sweep
 from .catalogue import game_names as game_names
 from .compiling.array_rules import ArrayRules as ArrayRules
 from .compiling.rules import CHANCE as CHANCE

@@ -20,6 +20,7 @@ from jaxcfr.cli.nash import nash
 from jaxcfr.cli.options import Current, Devices, Json, MaxBytes, MaxHistories, PolicyFile, Spec
 from jaxcfr.cli.resolve import resolve
 from jaxcfr.cli.search import search
+from jaxcfr.cli.sweep import sweep
 from jaxcfr.cli.terminal import measurements, print_table, report, say
 from jaxcfr.defaults import DEFAULT_ALGORITHM, DEFAULT_ITERATIONS, SAVE_EVERY
 from jaxcfr.statements import statement
@@ -244,6 +245,7 @@ def show(
         showing.print_rows(rows, 50 if limit is None else limit)
 
 
+app.command()(sweep)
 app.command()(nash)
 app.command()(search)
 app.command()(resolve)
