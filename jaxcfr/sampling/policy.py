@@ -12,6 +12,7 @@ import numpy as np
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.batches import Batched, select
 from jaxcfr.compiling.decisions import Floats
+from jaxcfr.compiling.histories import runs
 from jaxcfr.compiling.rules import TERMINAL
 from jaxcfr.game import Game
 from jaxcfr.kernels.masters import register_masters
@@ -19,7 +20,7 @@ from jaxcfr.kernels.sums import Data, take
 from jaxcfr.policy import Policy
 from jaxcfr.sampling.chunks import Nodes, Sampler, Scheme, Sums
 from jaxcfr.sampling.directory import Directory, keys_of, knowledge, read_keys
-from jaxcfr.sampling.traversal import traverse
+from jaxcfr.sampling.traversal import Share, traverse
 from jaxcfr.sampling.treeless import Rows, playing
 from jaxcfr.search.lanewise import each
 
@@ -55,10 +56,8 @@ class SampledPolicy:
         weights = rows.strategy
         if not current:
             xp: Any = np if isinstance(weights, np.ndarray) else jnp
-            uniform = rows.legal / rows.legal.sum(axis=1, keepdims=True, dtype=weights.dtype).clip(
-                1
-            )
-            played = xp.where(weights.any(axis=1, keepdims=True), weights, uniform)
+            width = rows.legal.sum(axis=1, keepdims=True, dtype=weights.dtype).clip(1)
+            played = xp.where(weights.any(axis=1, keepdims=True), weights, rows.legal / width)
             average = rows.average + xp.where(rows.legal, rows.reach[:, None], 0) * played
             mass = average.sum(axis=1, keepdims=True)
             weights = xp.where(mass > 0, average / xp.where(mass > 0, mass, 1), played)
@@ -126,10 +125,7 @@ class SampledPolicy:
                 if not np.array_equal(moves.width, table.width[nodes]):
                     raise another
                 odds = _in_chunks(policy, batched, states)
-                rank = (
-                    np.arange(len(moves.move))
-                    - (np.cumsum(moves.width) - moves.width)[moves.parent]
-                )
+                _, rank = runs(moves.width)
                 for player, array in enumerate(arrays):
                     own = mover[moves.parent] == player
                     parent = moves.parent[own]
@@ -175,7 +171,7 @@ def _in_chunks(policy: SampledPolicy, batched: Batched, states: list[Any]) -> Fl
 
 @functools.partial(jax.jit, static_argnames="depth")
 def play_out(policy: SampledPolicy, depth: int) -> jax.Array:
-    """`[player, game]`: the payoffs in some thousands of games, the same ones for each player."""
+    """`[player, batch, game]`: the payoffs in thousands of games, the same for each player."""
 
     def look(book: None, nodes: Nodes, legal: jax.Array) -> tuple[None, jax.Array, jax.Array]:
         return book, policy._play(nodes.states, nodes.mover, legal), 0 * nodes.mover
@@ -184,8 +180,8 @@ def play_out(policy: SampledPolicy, depth: int) -> jax.Array:
         player, batch = jnp.divmod(index, _BATCHES)
         sampler = Sampler(policy.rules, Scheme(0, 0), player, look, 0)
         sums = Sums(None, jnp.zeros(1), None, jnp.zeros(()), jnp.array(False))
-        return traverse(sampler, jax.random.key(batch), sums, _LANES, _LANES, depth)[1]
+        return traverse(sampler, jax.random.key(batch), sums, whole, _LANES, depth)[1]
 
-    players = policy.rules.num_players
+    players, whole = policy.rules.num_players, Share(0, _LANES, _LANES)
     games: jax.Array = jax.lax.map(payoffs, jnp.arange(players * _BATCHES, dtype="int32"))
     return games.reshape(players, _BATCHES, _LANES)

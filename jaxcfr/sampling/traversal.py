@@ -65,6 +65,7 @@ def traverse(
     dtype, branches = sums.values.dtype, sampler.scheme.branches
     lane, last = jnp.arange(lanes, dtype="int32"), depth + 1
     size = last + 1 + branches * (_SPARE + _WIDEST)  # a search may read past a level's end
+    num_roots = jnp.minimum(share.size, share.batch - share.first)
     shifts = jax.random.bits(key, (last,), "uint32")
 
     @jax.jit  # so that it is traced once for both its shapes and its values
@@ -90,9 +91,7 @@ def traverse(
         real, parent, here, tried = _parents(stack, levels, numbers)
         children = sampler.children(parent, here, tried, sums.baseline)
         roots = sampler.roots(share.first + numbers, sums)
-        real = jnp.where(
-            top == 0, numbers < jnp.minimum(share.size, share.batch - share.first), real
-        )
+        real = jnp.where(top == 0, numbers < num_roots, real)
         nodes, arrival, real = materialise((*select(top == 0, roots, children), real))
         sums, chunk, values, count = enter(sums, nodes, arrival, real, levels)
         stack, worth = put_row(stack, chunk, used), put(worth, values, used * lanes)
