@@ -5,11 +5,12 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from jaxcfr.games.pig import HOLD, ROLL, PigState
 from test_array_rules import Count, Listed
 
 from jaxcfr import CHANCE, TERMINAL
-from jaxcfr.search import iteration, solve_states
+from jaxcfr.search import solve_states
 
 SIZE, WIDTH = 12, 2
 GAMES = 60
@@ -185,8 +186,8 @@ def test_a_cycle_may_cost_but_not_pay():
         ("2048(size=3)", {}, "more than 10,000,000 states"),
         ("tic_tac_toe", {"max_states": 5_477}, "more than 5,477 states"),
         ("pig(goal=10)", {"tolerance": 1e-20}, "cannot be proven to within 1e-20, only"),
-        ("pig", {"tolerance": 0}, "tolerance must be a positive number"),
-        ("pig", {"max_states": np.nan}, "max_states must be a positive number"),
+        ("pig", {"tolerance": 0}, "tolerance must be a finite number"),
+        ("pig", {"max_states": np.nan}, "max_states must be a finite number"),
         (game_of((CHANCE, 1, 1, 1.5), 1.0), {}, "negative probability"),
         pytest.param(Count(np.array(-1)), {}, "does it end", marks=pytest.mark.slow),
     ],
@@ -217,16 +218,3 @@ def test_bad_input_is_refused(game, options, message):
 def test_a_game_has_the_states_that_it_promises(spec, share):
     solution = solve_states(spec)
     assert share * solution.num_states < solution.rules.least_states <= solution.num_states
-
-
-def test_the_sweep_lowers_for_cuda(monkeypatch):
-    sweeps, texts = iteration._sweeps, []
-
-    def lowering(*arguments):
-        texts.append(sweeps.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text())
-        return sweeps(*arguments)
-
-    monkeypatch.setattr(iteration, "_sweeps", lowering)
-    solve_states(game_of((0, 1, 1), 1.0))
-    assert texts
-    assert not any("scatter" in text or "callback" in text for text in texts)

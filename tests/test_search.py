@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from jaxcfr.games.pig import PigState
 
 from jaxcfr import CHANCE, TERMINAL, ArrayRules
-from jaxcfr.search import expectimax, search, search_hidden
+from jaxcfr.search import expectimax, search, search_batch, search_hidden
 from jaxcfr.search.backup import backup
 from jaxcfr.search.estimates import estimate_nodes
 from jaxcfr.search.views import View
@@ -181,6 +182,20 @@ def test_pruning_keeps_the_value_and_saves_nodes(players):
     assert visited["star2"] < visited["alpha-beta"]
 
 
+@pytest.mark.parametrize("pruning", [None, "alpha-beta"])
+def test_devices_share_roots_that_do_not_divide_evenly(pruning):
+    game = random_game(2)
+    shared = functools.partial(search_batch, game, 3, pruning=pruning, devices=4, **FEW)
+    whole = run(game, 3, pruning=pruning)
+    parts = [shared(roots) for roots in np.split(ROOTS, [9, 10])]
+    for field in range(3):
+        close(np.concatenate([part[field] for part in parts]), whole[field])
+    assert sum(part.nodes for part in parts) == whole.nodes
+    game.worth[:] = np.nan
+    with pytest.raises(ValueError, match="not a finite number"):
+        shared(ROOTS)
+
+
 def test_depth_zero_evaluates():
     game = random_game(4)
     close(run(game, 0).values, expected(game, 0)[0])
@@ -303,12 +318,13 @@ def test_limits_stop_a_search(pruning):
         ("pig", -1, {}, "depth must be a whole number"),
         ("pig", 2, {"pruning": "star3"}, "Did you mean star"),
         ("pig", 2, {"sample": 3}, "Did you mean samples"),
+        ("pig", 2, {"devices": 5}, "5 devices were asked for"),
         ("pig", 2, {"samples": 0}, "samples must be"),
         ("pig", 2, {"pruning": "star1", "bounds": (1, -1)}, "rising order"),
         ("pig", 2, {"evaluate": lambda state: 0.0}, r"shape \(2,\)"),
         ("pig", 2, {"root": 3}, "like the initial one"),
         ("pig", 2, {"max_bytes": 100}, "needs max_bytes of at least"),
-        ("pig", 2, {"max_nodes": np.nan}, "max_nodes must be a positive number"),
+        ("pig", 2, {"max_nodes": np.nan}, "max_nodes must be a finite number"),
         ("pig", 2, {"root": PigState([0, 0], 2.5, 0, False)}, "holds 2.5 where .* int32"),
         ("pig", 2, {"root": PigState(np.array([2**40, 0]), 2, 0, False)}, "holds 1099511627776"),
         ("2048", 2, {"pruning": "star1"}, "states none"),

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from typer.testing import CliRunner
 
 from jaxcfr.cli.app import app

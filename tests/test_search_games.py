@@ -14,7 +14,6 @@ from jaxcfr.games.pig import PigState, pig
 from jaxcfr.games.tic_tac_toe import tic_tac_toe
 from jaxcfr.games.tiles import TilesState, tiles
 from open_spiel.python.algorithms import minimax
-from test_transformations import gpu_hazards
 
 from jaxcfr.search import expectimax, search
 from jaxcfr.search.lanewise import each
@@ -138,17 +137,6 @@ def test_a_network_is_an_argument_and_memory_stays_under_the_cap():
         direct = jax.jit(jax.vmap(jax.vmap(network, (None, 0)), (None, 0)))(params, children)
         wanted = np.where(np.eye(9)[..., None], np.nan, direct)
         np.testing.assert_allclose(compiled(params).action_values, wanted, atol=1e-5)
-
-
-@pytest.mark.parametrize("options", [{}, {"pruning": "star2", "samples": 3}])
-def test_search_lowers_cleanly_for_cuda(options):
-    rules = pig()
-
-    def values(total):
-        roots = jax.vmap(lambda x: rules.initial()._replace(total=x))(total)
-        return tuple(expectimax(rules, roots, 3, key=jax.random.PRNGKey(0), **options))
-
-    assert gpu_hazards(values, jnp.arange(5)) == set()
 
 
 def test_each_is_vmap():

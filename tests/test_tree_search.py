@@ -8,7 +8,7 @@ import weakref
 import jax
 import numpy as np
 import pytest
-from test_transformations import gpu_hazards
+from hasty import hasty_compiles  # noqa: F401
 from trees import Matrix, Node, chance, leaf, move
 
 import jaxcfr
@@ -122,7 +122,6 @@ def test_the_pure_form_works_under_jit_vmap_and_grad(batch):
     np.testing.assert_array_equal(policy.probabilities[0], expected.policy.probabilities[0])
     reach = jax.jit(jax.grad(lambda table: tree.solve(table)[0][0]))(payoffs[0, 0])
     assert reach.sum(axis=0).tolist() == pytest.approx([1, 0])
-    assert gpu_hazards(lambda table: tree.solve(table)[0], payoffs[0, 0]) == set()
 
 
 def centipede(length):

@@ -68,7 +68,7 @@ def _walk(stated: Statement, depth: int | None, max_histories: float | None) -> 
 def _solve(stated: Statement, max_states: float | None) -> dict[str, Any]:
     from jaxcfr.search import solve_states
 
-    found = solve_states(stated, **({} if max_states is None else {"max_states": max_states}))
+    found = solve_states(stated, max_states=max_states)
     return {
         "values": found.values.tolist(),
         "action": None if found.action is None else stated.rules.action_name(found.action),

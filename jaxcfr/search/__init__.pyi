@@ -4,6 +4,7 @@ from .findings import Findings as Findings
 from .hidden import search_hidden as search_hidden
 from .lookahead import Lookahead as Lookahead
 from .lookahead import search as search
+from .lookahead import search_batch as search_batch
 from .pure import expectimax as expectimax
 from .tables import tree_values as tree_values
 from .trees import game_tree as game_tree

@@ -1,13 +1,13 @@
 """Checks on what callers ask of a search."""
 
 import math
-from numbers import Integral, Real
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcfr.checks import check_count, check_number
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.search.views import View
 from jaxcfr.search.windows import Pruning
@@ -15,27 +15,15 @@ from jaxcfr.specs import unknown
 
 PRUNINGS = ("alpha-beta", "star1", "star2")
 _MAX_SAMPLES = 100_000
+_NO_LIMIT = 2.0**62
 
 
-def check_count(name: str, value: Any, least: int, most: int) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
-
-
-def check_positive(name: str, value: Any, finite: bool = True) -> None:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_number and value > 0) or (finite and value == math.inf):
-        raise ValueError(f"{name} must be a positive number, not {value!r}")
-
-
-def check_limits(max_nodes: float | None, max_bytes: float) -> None:
-    if max_nodes is not None:
-        check_positive("max_nodes", max_nodes, finite=False)
-    check_positive("max_bytes", max_bytes)
+def checked_limit(name: str, value: Any, usual: float) -> float:
+    """A limit on nodes, states or bytes, where None is the usual one and infinity is none."""
+    if isinstance(value, int | float) and value > _NO_LIMIT:
+        return _NO_LIMIT
+    check_number(name, value, 1)
+    return usual if value is None else float(value)
 
 
 def hidden_information(name: str, reason: str) -> ValueError:
@@ -58,7 +46,7 @@ def checked_view(rules: Any, evaluate: Any, params: Any, samples: int | None) ->
             ": use search_tree for any other"
         )
     if samples is not None:
-        check_count("samples", samples, 1, _MAX_SAMPLES)
+        samples = check_count("samples", samples, 1, _MAX_SAMPLES)
     if evaluate is None:
         if params is not None:
             raise ValueError("params are for a function passed as evaluate, and there is none")

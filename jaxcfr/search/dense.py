@@ -71,17 +71,18 @@ def search_dense(
     view: View,
     sizes: Sizes,
     roots: Any,
+    used: Any,
     depth: jax.Array,
     max_nodes: jax.Array,
     plies: int,
     lanes: int,
 ) -> Findings:
-    """Search roots `[root, ...]` at least one decision deep, `lanes` nodes at a time."""
+    """Search the first `used` of the roots at least one decision deep, `lanes` nodes at a time."""
     count = len(jax.tree.leaves(roots)[0])
     group = min(count, lanes)
 
     def search_group(totals: tuple[jax.Array, jax.Array], first: jax.Array) -> tuple[Any, Any]:
-        chunk = root_chunk(view, roots, first + jnp.arange(lanes, dtype="int32"), depth)
+        chunk = root_chunk(view, roots, used, first + jnp.arange(lanes, dtype="int32"), depth)
         walk = _walk(view, sizes, chunk, group, *totals, max_nodes, plies)
         return (walk.nodes, walk.fault), (walk.progress.values[0].T[:group], walk.action_values)
 

@@ -7,17 +7,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcfr.checks import check_number
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.batches import Batched
 from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.compiling.rows import RowTable, packed
 from jaxcfr.search.accuracy import choices, judge
-from jaxcfr.search.checks import check_positive, hidden_information, state_parts
+from jaxcfr.search.checks import checked_limit, hidden_information, state_parts
 from jaxcfr.search.iteration import ROUNDING, converge
 from jaxcfr.search.plan import Plan, arrange, blank_values
 from jaxcfr.search.states import list_states
 from jaxcfr.statements import statement
 
+_USUAL_STATES, _MAX_STATES = 1e7, 1e8
+_FINEST = 1e-100
 _MAX_RESTARTS = 200
 
 
@@ -82,7 +85,9 @@ class StateSolution:
         )
 
 
-def solve_states(game: Any, tolerance: float = 1e-9, *, max_states: float = 1e7) -> StateSolution:
+def solve_states(
+    game: Any, tolerance: float = 1e-9, *, max_states: float | None = None
+) -> StateSolution:
     """Solve a game that hides nothing, by max^n over its distinct states.
 
     States that cannot repeat are backed up once, and the others until the error is proven to be
@@ -91,13 +96,13 @@ def solve_states(game: Any, tolerance: float = 1e-9, *, max_states: float = 1e7)
     Args:
         game: array rules, or a spec such as `"pig(goal=50)"` that names some.
         tolerance: the largest error in any value, in payoff units.
-        max_states: the most distinct states to list, terminal ones included.
+        max_states: the most distinct states to list, terminals included; by default 10 million.
 
     Raises:
         ValueError: if the game hides information or is too large, or its values do not settle.
     """
-    check_positive("tolerance", tolerance)
-    check_positive("max_states", max_states)
+    check_number("tolerance", tolerance, _FINEST)
+    limit = min(checked_limit("max_states", max_states, _USUAL_STATES), _MAX_STATES)
     name, rules = statement(game)
     if not isinstance(rules, ArrayRules):
         raise ValueError(
@@ -107,7 +112,7 @@ def solve_states(game: Any, tolerance: float = 1e-9, *, max_states: float = 1e7)
     batched = Batched(rules)
     if batched.has_infosets:
         raise hidden_information(name, "its rules have an infoset")
-    graph = list_states(batched, name, math.ceil(min(max_states, 1e8)))
+    graph = list_states(batched, name, math.ceil(limit))
     plan = arrange(graph, name)
     values = blank_values(plan, rules.num_players)
     values[:, plan.place] = graph.payoffs.T

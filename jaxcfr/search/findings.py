@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcfr.kernels.sums import total
 
@@ -58,7 +59,7 @@ class Findings(NamedTuple):
 
     def check(self) -> None:
         """Raise a `ValueError` that names the fault, if there was one. It runs on the host."""
-        Fault(int(jnp.max(self.fault))).check()
+        Fault(int(np.max(self.fault))).check()
 
 
 def is_bad_chance(probabilities: jax.Array) -> jax.Array:

@@ -61,13 +61,13 @@ class Opened(NamedTuple):
     fault: jax.Array
 
 
-def root_chunk(view: View, roots: Any, chosen: jax.Array, depth: jax.Array) -> Chunk:
-    """Some of the roots `[root, ...]`, with padding where a number is past the last."""
+def root_chunk(view: View, roots: Any, used: Any, chosen: jax.Array, depth: jax.Array) -> Chunk:
+    """Some of the roots `[root, ...]`, with padding where a number is not below `used`."""
     count, lane = len(jax.tree.leaves(roots)[0]), jnp.arange(len(chosen), dtype="int32")
     states = jax.tree.map(
         lambda x: jnp.moveaxis(take(x, jnp.minimum(chosen, count - 1)), 0, -1), roots
     )
-    edges = Edges(lane, lane, (chosen < count).astype(float), jnp.zeros((view.players, len(lane))))
+    edges = Edges(lane, lane, (chosen < used).astype(float), jnp.zeros((view.players, len(lane))))
     return Chunk(states, lane, depth, edges)
 
 

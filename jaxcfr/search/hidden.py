@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
+from jaxcfr.checks import check_count
 from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.decisions import Floats
 from jaxcfr.defaults import MAX_DEPTH
-from jaxcfr.search.checks import check_count, checked_roots, checked_view
+from jaxcfr.search.checks import checked_roots, checked_view
 from jaxcfr.search.findings import is_bad_chance
+from jaxcfr.search.limits import Options
 from jaxcfr.search.lookahead import (
     MAX_REPEATS,
-    Floats,
+    REPEATS,
     Lookahead,
-    Options,
     appearance,
     average_search,
     stacked,
@@ -33,6 +35,7 @@ def search_hidden(
     probabilities: npt.ArrayLike | None = None,
     *,
     draws: int | None = None,
+    repeats: int = REPEATS,
     **options: Any,
 ) -> Lookahead:
     """Choose one action for all the states that the mover thinks possible.
@@ -44,16 +47,16 @@ def search_hidden(
         states: a list of them, or a JAX function from a random key to one, which needs `draws`.
         probabilities: of the listed states, which by default are equally likely.
         draws: how many states to sample, in place of searching them all.
-        options: as for `search`.
+        repeats, options: as for `search`.
     """
     rules = statement(game).rules
     given = dataclasses.replace(call("search_hidden", Options, options), every_action=True)
     check_count("depth", depth, 1, MAX_DEPTH)
     if draws is not None:
-        check_count("draws", draws, 2, MAX_REPEATS)
+        draws = check_count("draws", draws, 2, MAX_REPEATS)
     with jax.enable_x64(True):
         view = checked_view(rules, given.evaluate, given.params, given.samples)
-        key = jax.random.fold_in(jax.random.key(given.seed), 1)
+        key = jax.random.fold_in(given.key, 1)
         weights = None
         if callable(states):
             if draws is None or probabilities is not None:
@@ -70,7 +73,7 @@ def search_hidden(
             roots = stacked(rules, [states[i] for i in drawn.tolist()])
         roots = checked_roots(rules, roots)
         _check_alike(rules, roots)
-        return average_search(view, roots, weights, depth, given)
+        return average_search(view, roots, weights, depth, repeats, given)
 
 
 def _belief(count: int, probabilities: npt.ArrayLike | None) -> Floats:

@@ -1,40 +1,61 @@
 """Runs a search from the host: finds room for its longest line, and refuses it if too large."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
+from jaxcfr.checks import check_count
+from jaxcfr.defaults import MAX_DEPTH
+from jaxcfr.devices import Devices, mesh_of
+from jaxcfr.search.checks import checked_limit, checked_pruning, with_keys
 from jaxcfr.search.estimates import HUGE, estimate_nodes, rough_nodes
 from jaxcfr.search.findings import Fault, Findings
-from jaxcfr.search.pure import count_plies, search_roots
+from jaxcfr.search.roots import MAX_BYTES, count_plies, search_shares
 from jaxcfr.search.views import View
-from jaxcfr.search.windows import Pruning
 
 _MAX_NODES, _MAX_PRUNED_NODES = 1e10, 1e9
 _TRIAL_NODES = 1e6  # a search this small is not worth an estimate
 _FIRST_PLIES, _MAX_PLIES = 64, 4096
 
 
-def search_within_limits(
-    view: View,
-    roots: Any,
-    depth: int,
-    pruning: Pruning | None,
-    max_nodes: float | None,
-    max_bytes: float,
-) -> Findings:
-    """The findings as NumPy arrays, or a `ValueError` for any fault."""
-    usual = _MAX_PRUNED_NODES if pruning else _MAX_NODES
-    limit = usual if max_nodes is None else max_nodes
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Those that all searches from the host take."""
+
+    evaluate: Callable[..., Any] | None = None
+    params: Any = None
+    pruning: str | None = None
+    bounds: tuple[float, float] | None = None
+    every_action: bool = False
+    samples: int | None = None
+    seed: int = 0
+    max_nodes: float | None = None
+    max_bytes: float | None = None
+    devices: Devices = None
+
+    @property
+    def key(self) -> jax.Array:
+        return jax.random.key(check_count("seed", self.seed, 0))
+
+
+def search_within_limits(view: View, states: Any, depth: int, given: Options) -> Findings:
+    """The findings for a batch of states as NumPy arrays, or a `ValueError` for any fault."""
+    depth, mesh = check_count("depth", depth, 0, MAX_DEPTH), mesh_of(given.devices)
+    pruning = checked_pruning(view.rules, given.pruning, given.bounds, given.every_action)
+    limit = checked_limit(
+        "max_nodes", given.max_nodes, _MAX_PRUNED_NODES if pruning else _MAX_NODES
+    )
+    max_bytes = checked_limit("max_bytes", given.max_bytes, MAX_BYTES)
+    roots = with_keys(view, states, given.key)
     plies, most_plies = min(count_plies(depth), _FIRST_PLIES), max(count_plies(depth), _MAX_PLIES)
 
     def run(depth: int, budget: float) -> Findings:
         nonlocal plies
         while True:
-            found: Findings = jax.device_get(
-                search_roots(view, roots, depth, pruning, plies, budget, max_bytes)
-            )
+            found = search_shares(view, roots, depth, pruning, plies, budget, max_bytes, mesh)
             if found.fault != Fault.PLIES:
                 return found
             if plies == most_plies:

@@ -1,35 +1,25 @@
-"""`search`: depth-limited search from one position, checked and in float64."""
+"""`search` and `search_batch`: depth-limited search from the host, checked and in float64."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-import numpy.typing as npt
 
+from jaxcfr.checks import check_count
 from jaxcfr.compiling.array_rules import ArrayRules
-from jaxcfr.defaults import MAX_DEPTH
+from jaxcfr.compiling.decisions import Floats
 from jaxcfr.search.backup import choose
-from jaxcfr.search.checks import (
-    check_count,
-    check_limits,
-    checked_pruning,
-    checked_roots,
-    checked_view,
-    state_parts,
-    with_keys,
-)
-from jaxcfr.search.limits import search_within_limits
-from jaxcfr.search.pure import MAX_BYTES
+from jaxcfr.search.checks import checked_roots, checked_view, state_parts
+from jaxcfr.search.findings import Findings
+from jaxcfr.search.limits import Options, search_within_limits
 from jaxcfr.search.views import View
 from jaxcfr.specs import call
 from jaxcfr.statements import statement
 
-Floats = npt.NDArray[np.float64]
-
-MAX_REPEATS = 1_000_000
+REPEATS, MAX_REPEATS = 8, 1_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,34 +34,17 @@ class Lookahead:
     standard_error: Floats | None  # [player]: of `values`, if anything was sampled
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    evaluate: Callable[..., Any] | None = None
-    params: Any = None
-    pruning: str | None = None
-    bounds: tuple[float, float] | None = None
-    every_action: bool = False
-    samples: int | None = None
-    seed: int = 0
-    repeats: int = 8
-    max_nodes: float | None = None
-    max_bytes: float = MAX_BYTES
-
-    def __post_init__(self) -> None:
-        check_count("seed", self.seed, 0, 2**63 - 1)
-        check_count("repeats", self.repeats, 2, MAX_REPEATS)
-        check_limits(self.max_nodes, self.max_bytes)
-
-
-def search(game: Any, depth: int, root: Any = None, **options: Any) -> Lookahead:
+def search(
+    game: Any, depth: int, root: Any = None, *, repeats: int = REPEATS, **options: Any
+) -> Lookahead:
     """Search a position `depth` decisions deep.
 
     Args:
         game: a spec such as `"pig(goal=50)"`, or array rules.
         root: the state to search, by default the initial one.
-        options: those of `expectimax`, but for `key` and `max_chances`. With `samples`, `repeats`
-            (8) independent searches are drawn from `seed` (0) and averaged, and their spread gives
-            the standard error. `max_nodes` is 1e10 by default, or 1e9 with pruning.
+        repeats: with `samples`, how many independent searches to average. Their spread gives the
+            standard error.
+        options: as for `search_batch`.
 
     Raises:
         ValueError: if the game hides information, its rules are inconsistent, a value lies outside
@@ -82,12 +55,34 @@ def search(game: Any, depth: int, root: Any = None, **options: Any) -> Lookahead
     with jax.enable_x64(True):
         view = checked_view(rules, given.evaluate, given.params, given.samples)
         roots = checked_roots(rules, stacked(rules, [rules.initial() if root is None else root]))
-        if jax.eval_shape(appearance, rules, roots)[2] is not None:
-            raise ValueError(
-                f"{name} has hidden information, which a search would see. Solve it with CFR, or "
-                "pass the states that the mover thinks possible to search_hidden"
-            )
-        return average_search(view, roots, np.ones(1), depth, given)
+        _check_open(name, rules, roots)
+        return average_search(view, roots, np.ones(1), depth, repeats, given)
+
+
+def search_batch(game: Any, depth: int, roots: Any, **options: Any) -> Findings:
+    """Search each of a batch of positions, as `search` does one. The result is in NumPy.
+
+    Args:
+        roots: states, with a leading axis over them on every array.
+        options: those of `expectimax`, with `seed` (0) in place of `key`, and no `max_chances`.
+            `max_nodes` is for the whole batch: 1e10 by default, or 1e9 with pruning. `devices` is
+            a count or a list of devices to share the roots among, each with `max_bytes`.
+    """
+    name, rules = statement(game)
+    given = call("search_batch", Options, options)
+    with jax.enable_x64(True):
+        view = checked_view(rules, given.evaluate, given.params, given.samples)
+        roots = checked_roots(rules, roots)
+        _check_open(name, rules, roots)
+        return search_within_limits(view, roots, depth, given)
+
+
+def _check_open(name: str, rules: ArrayRules, roots: Any) -> None:
+    if jax.eval_shape(appearance, rules, roots)[2] is not None:
+        raise ValueError(
+            f"{name} has hidden information, which a search would see. Solve it with CFR, or "
+            "pass the states that the mover thinks possible to search_hidden"
+        )
 
 
 @jax.jit
@@ -103,19 +98,17 @@ def stacked(rules: ArrayRules, states: Sequence[Any]) -> Any:
 
 
 def average_search(
-    view: View, roots: Any, weights: Floats | None, depth: int, given: Options
+    view: View, roots: Any, weights: Floats | None, depth: int, repeats: int, given: Options
 ) -> Lookahead:
     """The best action on average over roots with one mover: weighted, or else a random sample."""
-    check_count("depth", depth, 0, MAX_DEPTH)
+    repeats = check_count("repeats", repeats, 2, MAX_REPEATS)
     is_sampled = weights is None or view.samples is not None
     if weights is None:
         weights = np.ones(1)
     elif is_sampled:
-        roots = jax.tree.map(lambda x: np.concatenate([x] * given.repeats), roots)
-    every_action = given.every_action or is_sampled
-    pruning = checked_pruning(view.rules, given.pruning, given.bounds, every_action)
-    keyed = with_keys(view, roots, jax.random.key(given.seed))
-    found = search_within_limits(view, keyed, depth, pruning, given.max_nodes, given.max_bytes)
+        roots = jax.tree.map(lambda x: np.concatenate([x] * repeats), roots)
+    given = dataclasses.replace(given, every_action=given.every_action or is_sampled)
+    found = search_within_limits(view, roots, depth, given)
 
     def by_trial(values: Any) -> Floats:
         grouped = np.reshape(values, (-1, len(weights), *values.shape[1:]))
@@ -124,7 +117,7 @@ def average_search(
     trials, table = by_trial(found.values), by_trial(found.action_values)
     action_values, action = table.mean(0), None
     if found.action[0] >= 0:
-        mover = np.asarray(view.player(jax.tree.map(lambda x: x[0], keyed)))
+        mover = np.asarray(view.player((jax.tree.map(lambda x: np.asarray(x)[0], roots), None)))
         action = int(choose(mover, action_values, ~np.isnan(action_values[:, 0]))[1])
         trials = table[:, action]
     return Lookahead(

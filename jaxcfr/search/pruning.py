@@ -10,7 +10,7 @@ from jaxcfr.compiling.rules import CHANCE
 from jaxcfr.kernels.sums import put
 from jaxcfr.search.backup import choose
 from jaxcfr.search.findings import Fault, Findings
-from jaxcfr.search.lanes import Sizes, blank_rows, put_row, row
+from jaxcfr.search.lanes import Sizes, blank_rows, put_row, row, select
 from jaxcfr.search.views import View
 from jaxcfr.search.windows import (
     HIGH,
@@ -38,15 +38,18 @@ def search_pruned(
     view: View,
     sizes: Sizes,
     roots: Any,
+    used: Any,
     depth: jax.Array,
     max_nodes: jax.Array,
     plies: int,
     pruning: Pruning,
 ) -> Findings:
-    """Search roots `[root, ...]` at least one decision deep, one after another."""
+    """Search the first `used` of the roots at least one decision deep, one after another."""
 
-    def search_root(totals: Any, root: Any) -> tuple[Any, Any]:
-        walk = _walk(view, sizes, pruning, root, depth, max_nodes - totals[0], totals[1], plies)
+    def search_root(totals: Any, item: Any) -> tuple[Any, Any]:
+        root, is_used = item
+        budget = jnp.where(is_used, max_nodes - totals[0], 0)
+        walk = _walk(view, sizes, pruning, root, depth, budget, totals[1], plies)
         mover, (low, high) = walk.top.mover, walk.actions.T
         signs = jnp.array([1, -1])[: view.players]
         # The mover is sure of the end of an interval that is worse for them.
@@ -55,10 +58,11 @@ def search_pruned(
         is_exact = (low == high) | (jnp.arange(len(low)) == action) | pruning.every_action
         value = interval_of(walk.top, pruning)[jnp.where(mover == 1, HIGH, LOW)]
         found = value * signs, jnp.int32(action), jnp.where(is_exact[:, None], table, jnp.nan)
-        return (totals[0] + walk.nodes, walk.fault), found
+        return select(is_used, (totals[0] + walk.nodes, walk.fault), totals), found
 
+    items = roots, jnp.arange(len(jax.tree.leaves(roots)[0])) < used
     (nodes, fault), (values, action, table) = lax.scan(
-        search_root, (jnp.zeros(()), jnp.int32(0)), roots
+        search_root, (jnp.zeros(()), jnp.int32(0)), items
     )
     return Findings(values, action, table, nodes, fault)
 

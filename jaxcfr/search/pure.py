@@ -5,30 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 
+from jaxcfr.checks import check_count
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.defaults import MAX_DEPTH
-from jaxcfr.kernels.options import ONE_CORE, WIDE_VECTORS
-from jaxcfr.kernels.scalar_loops import as_one_kernel
 from jaxcfr.search.checks import (
-    check_count,
-    check_limits,
+    checked_limit,
     checked_pruning,
     checked_roots,
     checked_view,
     with_keys,
 )
-from jaxcfr.search.dense import count_lanes, search_dense
-from jaxcfr.search.findings import Fault, Findings
-from jaxcfr.search.lanes import measure
-from jaxcfr.search.pruning import search_pruned
-from jaxcfr.search.views import View
-from jaxcfr.search.windows import Pruning
-
-MAX_BYTES = 2**28
-MAX_CHANCES = 2
+from jaxcfr.search.findings import Findings
+from jaxcfr.search.roots import MAX_BYTES, MAX_CHANCES, count_plies, search_roots
 
 
 def expectimax(
@@ -69,74 +58,11 @@ def expectimax(
         max_nodes: how many nodes to stop after, with a fault.
         max_bytes: the most working memory to use, apart from the roots and the result.
     """
-    check_count("depth", depth, 0, MAX_DEPTH)
+    depth = check_count("depth", depth, 0, MAX_DEPTH)
     view = checked_view(rules, evaluate, params, samples)
-    check_count("max_chances", max_chances, 0, MAX_DEPTH)
-    check_limits(max_nodes, max_bytes)
-    plies = count_plies(depth, max_chances)
+    plies = count_plies(depth, check_count("max_chances", max_chances, 0, MAX_DEPTH))
+    max_nodes = checked_limit("max_nodes", max_nodes, math.inf)
+    max_bytes = checked_limit("max_bytes", max_bytes, MAX_BYTES)
     prunes = checked_pruning(rules, pruning, bounds, every_action)
     keyed = with_keys(view, checked_roots(rules, roots), key)
     return search_roots(view, keyed, depth, prunes, plies, max_nodes, max_bytes)
-
-
-def search_roots(
-    view: View,
-    roots: Any,
-    depth: int,
-    pruning: Pruning | None,
-    plies: int,
-    max_nodes: float,
-    max_bytes: float,
-) -> Findings:
-    # The depth is traced, so that searches with room for as many plies share a compilation.
-    limits = jnp.int32(depth) if depth else None, jnp.asarray(max_nodes, float)
-    # Only the outermost `jit` may set options, and inside another even this sum is traced.
-    is_nested = isinstance(jnp.add(0, 0), jax.core.Tracer)
-    run = _NESTED if is_nested else _OUTERMOST
-    findings: Findings = run(view, roots, *limits, pruning, plies, max_bytes, is_nested)
-    return findings
-
-
-def _search(
-    view: View,
-    roots: Any,
-    depth: jax.Array | None,
-    max_nodes: jax.Array,
-    pruning: Pruning | None,
-    plies: int,
-    max_bytes: float,
-    is_nested: bool,
-) -> Findings:
-    view, roots, pruning = lax.stop_gradient((view, roots, pruning))
-    sizes = measure(view, jax.tree.map(lambda x: x[0], roots))
-    lanes = count_lanes(sizes, view.players, plies, max_bytes, is_nested)
-    if depth is None:
-        values = lax.map(view.leaf, roots, batch_size=lanes)
-        table = jnp.full((len(values), sizes.actions, view.players), jnp.nan, float)
-        count = jnp.asarray(len(values), float)
-        found = Findings(values, jnp.full(len(values), -1, "int32"), table, count, jnp.int32(0))
-    elif pruning is None:
-        found = search_dense(view, sizes, roots, depth, max_nodes, plies, lanes)
-    else:
-        found = as_one_kernel(
-            lambda: search_pruned(view, sizes, roots, depth, max_nodes, plies, pruning)
-        )
-    not_finite = Fault.NOT_FINITE.where(~jnp.isfinite(found.values))
-    fault = jnp.where(found.fault > 0, found.fault, not_finite)
-    return Findings(
-        jnp.where(fault > 0, jnp.nan, found.values),
-        jnp.where(fault > 0, -1, found.action),
-        jnp.where(fault > 0, jnp.nan, found.action_values),
-        found.nodes,
-        fault,
-    )
-
-
-_STATIC = "plies", "max_bytes", "is_nested"
-_NESTED = jax.jit(_search, static_argnames=_STATIC)
-_OUTERMOST = jax.jit(_search, static_argnames=_STATIC, compiler_options=ONE_CORE | WIDE_VECTORS)
-
-
-def count_plies(depth: int, chances: int = MAX_CHANCES) -> int:
-    """The height of the stack, rounded up so that several depths share a compilation."""
-    return 8 * max(1, math.ceil((chances + 1) * depth / 8))

@@ -91,11 +91,11 @@ def tree_values(
         raise ValueError(f"payoffs must not be NaN or infinite, as payoffs{at} is")
     if probabilities is not None:
         _check_probabilities(tree.origin.source.tree.expanded, odds)
-    backed = run_sweep(tree.sweep, payoffs, odds)
+    backed = _run_in_chunks(tree.sweep, payoffs, odds)
     return TreeValues(np.asarray(backed.values), backed, tree)
 
 
-def run_sweep(sweep: Sweep, payoffs: Floats, odds: Floats) -> Backed:
+def _run_in_chunks(sweep: Sweep, payoffs: Floats, odds: Floats) -> Backed:
     """Run a sweep in float64, a chunk of the batch at a time, and return NumPy arrays."""
     batch = np.broadcast_shapes(payoffs.shape[:-2], odds.shape[:-1])
     if not (count := math.prod(batch)):

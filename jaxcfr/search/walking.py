@@ -1,14 +1,16 @@
 """Search a game of Python or OpenSpiel states by walking it, whole or to a depth."""
 
 import contextlib
+import itertools
 from array import array
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcfr.checks import check_count
 from jaxcfr.compiling.array_rules import ArrayRules
-from jaxcfr.compiling.decisions import Floats
+from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.compiling.histories import Histories
 from jaxcfr.compiling.openspiel import is_openspiel_game, openspiel_name, playing
 from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules, python_rules
@@ -18,9 +20,8 @@ from jaxcfr.defaults import MAX_DEPTH, MAX_HISTORIES
 from jaxcfr.game import Game
 from jaxcfr.holdem.spot import Spot
 from jaxcfr.normal.game import NormalForm
-from jaxcfr.search.checks import check_count, check_positive, hidden_information, shared_infoset
-from jaxcfr.search.sweep import chance_moves, plan_sweep
-from jaxcfr.search.tables import run_sweep
+from jaxcfr.search.backup import backup
+from jaxcfr.search.checks import checked_limit, hidden_information, shared_infoset
 from jaxcfr.statements import statement
 
 Evaluate = Callable[[Any], Sequence[float]]
@@ -66,9 +67,8 @@ def search_tree(
         ValueError: if information is hidden, or the search is estimated to pass the limit.
     """
     if depth is not None:
-        check_count("depth", depth, 1, MAX_DEPTH)
-    if max_histories is not None:
-        check_positive("max_histories", max_histories, finite=False)
+        depth = check_count("depth", depth, 1, MAX_DEPTH)
+    limit = int(checked_limit("max_histories", max_histories, MAX_HISTORIES))
     name, root = statement(game)
     with contextlib.ExitStack() as stack:
         if is_openspiel_game(game := root.get_game() if hasattr(root, "get_game") else root):
@@ -80,18 +80,32 @@ def search_tree(
         else:
             _check_kind(root, name)
             rules = python_rules(root)
-        limit = int(min(max_histories or MAX_HISTORIES, 2**62))
         evaluate = evaluate or (lambda state: [0.0] * rules.num_players)
         table, payoffs, exact = _walk(rules, name, depth or MAX_DEPTH + 1, evaluate, limit)
         names = _first_moves(rules)
-    backed = run_sweep(plan_sweep(table), payoffs, table.probability[chance_moves(table)])
+    values, best = _back_up(table, payoffs)
     return Walked(
-        values=np.asarray(backed.values),
-        action=names[int(backed.best[0])] if table.mover[0] >= 0 else None,
-        action_values=dict(zip(names, np.asarray(backed.move_values), strict=True)),
+        values=values[0].copy(),
+        action=names[best[0]] if table.mover[0] >= 0 else None,
+        action_values=dict(zip(names, values[1 : 1 + len(names)].copy(), strict=True)),
         nodes=len(table),
         exact=exact,
     )
+
+
+def _back_up(table: Histories, payoffs: Floats) -> tuple[Floats, Ints]:
+    """Each node's values and best child. A compiled `Sweep` would fit only this one position."""
+    values, best = np.zeros((payoffs.shape[1], len(table))), np.zeros(len(table), np.int32)
+    ends = table.mover == TERMINAL
+    values[:, ends] = payoffs[table.index[ends]].T
+    for start, stop in reversed(list(itertools.pairwise(table.levels[:-1]))):
+        widths = table.width[start:stop]
+        for width in np.unique(widths[widths > 0]):
+            nodes = start + np.flatnonzero(widths == width)
+            children = table.first_child[nodes] + np.arange(width)[:, None]
+            below, weights = values[:, children].swapaxes(0, 1), table.probability[children]
+            values[:, nodes], best[nodes] = backup(table.mover[nodes], below, weights)
+    return values.T, best
 
 
 def _check_kind(root: Any, name: str) -> None:

@@ -1,0 +1,17 @@
+"""A fixture for modules that compile many programs and run each only briefly."""
+
+import jax
+import pytest
+
+
+@pytest.fixture
+def optimised():
+    """For a test of rounding, which depends on the instructions that LLVM chooses."""
+
+
+@pytest.fixture(autouse=True)
+def hasty_compiles(request):
+    """XLA's own passes still run. Leaving out LLVM's saves over half of the compile time."""
+    jax.config.update("jax_disable_most_optimizations", "optimised" not in request.fixturenames)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
