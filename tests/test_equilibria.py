@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bimatrices import CASES, brute_force, listed, rounded, tied_games
+from hasty import hasty_compiles  # noqa: F401
 
 from jaxcfr import normal
 from jaxcfr.normal import enumeration, vertices

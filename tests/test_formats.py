@@ -221,6 +221,11 @@ def test_a_table_of_one_column(saved, text):
     assert read_game(saved(text, "csv")).payoffs[0].tolist() == [[1], [2]]
 
 
+def test_a_long_integer_among_short_ones_stays_exact(saved):
+    long = read_game(saved(f"1,2\n{2**60 + 1},4\n", "csv"))
+    assert long.exact[0, 1, 0] == 2**60 + 1
+
+
 def test_an_action_may_be_called_total(saved):
     game = read_game(saved("None,1,2\nPartial,3,4\nTotal,5,0\n", "csv"))
     assert game.actions[0] == ("None", "Partial", "Total")

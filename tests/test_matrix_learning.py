@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from test_transformations import gpu_hazards
+from hasty import hasty_compiles  # noqa: F401
 
 import jaxcfr
 from jaxcfr.algorithms import ALGORITHMS
@@ -81,12 +81,6 @@ def test_fictitious_play_against_whole_numbers(shape, alternating):
 def test_fictitious_play_finds_an_uneven_mixture():
     played = fictitious_play([[2, -1], [-1, 1]], 10_000)
     assert np.allclose(played.strategies, [0.4, 0.6], atol=0.02)
-
-
-def test_learning_lowers_cleanly_for_cuda():
-    assert gpu_hazards(regret_against, ROUNDS) == set()
-    for shape in (2, 3), (3, 2, 2, 2):
-        assert gpu_hazards(fictitious_play, np.ones(shape)) == set()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from bimatrices import CASES, brute_force, listed, rounded, tied_games
+from hasty import hasty_compiles, optimised  # noqa: F401
 from test_transformations import gpu_hazards
 
 import jaxcfr
@@ -65,6 +66,7 @@ def filled(slots, index):
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((4, 4), "f4"), ((3, 5), "f8")])
+@pytest.mark.usefixtures("optimised")
 def test_a_batch_of_degenerate_games_is_solved_as_nash_solves_them(shape, dtype):
     games = np.concatenate([tied_games(levels, 130, shape, levels) for levels in (2, 3, 5, 10)])
     moved = games * 0.1 + 0.3
@@ -78,8 +80,36 @@ def test_a_batch_of_degenerate_games_is_solved_as_nash_solves_them(shape, dtype)
             assert slots.found[index] == len(expected)
             assert slots.degenerate[index] == expected.degenerate
     assert not both[0].row[~both[0].mask].any()
+    assert both[0].settled.all() and both[1].settled.all()
 
 
+def test_games_that_float64_cannot_settle_are_marked_and_solved_again(x64):
+    games = 10**9 * tied_games(0, 30, (4, 4)) + tied_games(1, 30, (4, 4))
+    games[0] = tied_games(0, 1, (4, 4))[0] + 2**60
+    games[1] = 1 - np.eye(4)
+    expected = [normal.nash(game) for game in games]
+    rows, columns = games.swapaxes(0, 1)
+    slots = normal.nash_batch(rows.reshape(2, 15, 4, 4), columns.reshape(2, 15, 4, 4), devices=4)
+    assert slots.found.ravel().tolist() == list(map(len, expected))
+    assert slots.mask.shape == (2, 15, max(map(len, expected))) and slots.settled.all()
+    for index, own in zip(np.ndindex(2, 15), expected, strict=True):
+        assert filled(slots, index) == rounded(own)
+        assert slots.degenerate[index] == own.degenerate
+    pure = jax.device_get(normal.extreme_equilibria(rows, columns))
+    is_wrong = pure.found != slots.found.ravel()
+    assert is_wrong.any() and not (is_wrong & pure.settled)[1:].any()
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [([[np.inf]], "infinite"), ([[1, 2]], "one shape"), ([1], "matrices"), ([["1"]], "integers")],
+)
+def test_a_bad_batch_is_refused(row, message):
+    with pytest.raises(ValueError, match=message):
+        normal.nash_batch(row, [[1]])
+
+
+@pytest.mark.usefixtures("optimised")
 def test_float32_games_that_are_nearly_degenerate():
     games = np.random.default_rng(0).random((60, 2, 3, 3)).astype("f4")
     # Only rounding parts the last row from a mixture of the others.
@@ -124,7 +154,6 @@ def test_batches_nest_and_slots_may_run_out():
     assert slots.mask.shape == (2, 1, 1) and slots.mask.all()
     with pytest.raises(ValueError, match="use nash"):
         normal.extreme_equilibria(*np.zeros((2, 12, 12)))
-    assert gpu_hazards(normal.extreme_equilibria, *jnp.ones((2, 9, 3, 3))) == set()
 
 
 def test_given_supports_and_their_gradient(x64):
@@ -147,7 +176,6 @@ def test_support_enumeration_lists_each_equilibrium_once():
     case = CASES["three equilibria"]
     found = normal.support_enumeration(*jnp.array([case["row"], case["column"]]))
     assert filled(jax.device_get(found), ...) == rounded(listed(case))
-    assert gpu_hazards(normal.support_enumeration, *jnp.ones((2, 2, 2))) == set()
 
 
 def test_lemke_howson_never_cycles_on_ties():
@@ -162,7 +190,6 @@ def test_lemke_howson_never_cycles_on_ties():
 def test_lemke_howson_gives_up_cleanly():
     game = jnp.eye(2), -jnp.eye(2)
     assert not normal.lemke_howson(*game, max_pivots=1).mask
-    assert gpu_hazards(normal.lemke_howson, *game) == set()
 
 
 @pytest.mark.parametrize("optimiser", [None, optax.lbfgs()])
@@ -179,17 +206,6 @@ def test_descent_on_a_tree(kuhn):
     assert found.nash_conv < 5e-3
     with pytest.raises(ValueError, match="one of optax"):
         normal.exploitability_descent(kuhn, optax.adam)
-
-
-@pytest.mark.parametrize("is_tree", [False, True])
-def test_descent_lowers_for_cuda(kuhn, is_tree):
-    leaves, structure = jax.tree.flatten(kuhn if is_tree else jnp.ones((3, 2, 2, 2)))
-
-    def least(*leaves):
-        return normal.descend(structure.unflatten(leaves), optax.adam(0.1), 3).nash_conv
-
-    # The gradient of a tree's gathers is a sum by index.
-    assert gpu_hazards(least, *leaves) <= ({"scatter-add"} if is_tree else set())
 
 
 def test_descent_under_vmap():

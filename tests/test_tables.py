@@ -7,6 +7,7 @@ from fractions import Fraction
 import jax
 import numpy as np
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from test_transformations import cuda_hazards
 
 import jaxcfr

@@ -6,9 +6,10 @@ from fractions import Fraction
 
 from jaxcfr.compiling.rules import CHANCE
 from jaxcfr.formats.gambit import Tokens, braced, heading, quoted
-from jaxcfr.formats.nodes import Move, Node
-from jaxcfr.formats.words import Number, distinct, shown, spell
-from jaxcfr.normal.rationals import exactly, meant
+from jaxcfr.formats.words import shown, spell
+from jaxcfr.normal.names import distinct
+from jaxcfr.normal.nodes import Move, Node
+from jaxcfr.normal.rationals import Number, exactly, meant
 
 _MAX_PLAYERS = 100
 _ROUNDING = 1e-6  # Gambit once wrote probabilities to six places

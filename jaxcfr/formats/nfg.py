@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxcfr.formats.gambit import Tokens, braced, heading, quoted
-from jaxcfr.formats.words import Number, distinct, spell
+from jaxcfr.formats.words import spell
 from jaxcfr.normal.game import MAX_PLAYERS, NormalForm
+from jaxcfr.normal.names import distinct
+from jaxcfr.normal.rationals import Number, distinct_values
 
 
 def read_nfg(tokens: Tokens, name: str) -> NormalForm:
@@ -64,8 +66,9 @@ def nfg_lines(game: NormalForm, outcomes: bool) -> Iterator[str]:
     else:
         yield braced(braced(map(quoted, own)) for own in game.actions)
     yield ""
-    exact, rows = game.exact is not None, game.stated.T.reshape(-1, game.num_players)
-    cells = (tuple(spell(payoff, exact) for payoff in row.tolist()) for row in rows)
+    values, places = distinct_values(game.stated.T.reshape(-1, game.num_players))
+    words = np.array([spell(value, game.exact is not None) for value in values], object)
+    cells = zip(*words[places].T, strict=True)
     if not outcomes:
         yield from map(" ".join, cells)
         return

@@ -6,9 +6,9 @@ from jaxcfr.files.atomic import PathLike
 from jaxcfr.formats.efg import read_efg
 from jaxcfr.formats.gambit import Tokens
 from jaxcfr.formats.nfg import read_nfg
-from jaxcfr.formats.nodes import Node
 from jaxcfr.formats.spreadsheet import read_table
 from jaxcfr.normal.game import NormalForm
+from jaxcfr.normal.nodes import Node
 
 _MAX_CHARACTERS = 200_000_000
 

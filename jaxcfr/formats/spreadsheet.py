@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.formats.words import Number, distinct, is_number, plain_numbers, read_number, shown
+from jaxcfr.formats.words import is_number, plain_numbers, read_number, shown
 from jaxcfr.normal.game import NormalForm
+from jaxcfr.normal.names import distinct
+from jaxcfr.normal.rationals import Number
 
 # What a program leaves where a number failed. It must not pass for a label.
 _FAILED = re.compile(r"[+-]?(nan|inf|infinity)|#[a-z/0]+[!?]|#?n/a", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[+-]?\d++,\d++([eE][+-]?\d++)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})++(\.\d++)?")
+_PLAIN_PAIR = re.compile(r"\(([^,]++), ?([^)]++)\)")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|all", re.IGNORECASE)
 _TOTAL_ROUNDING = 0.01
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-"})
@@ -31,7 +34,10 @@ def read_table(text: str, name: str) -> NormalForm:
     delimiter = _delimiter(text)
     rows, row_labels, column_labels = _without_labels(_rows(text, delimiter))
     pairs = _holds_pairs(rows, delimiter)
-    table = np.array([_payoffs(row, pairs) for row in rows])
+    plain = [_plain_payoffs(row.cells, pairs) for row in rows]
+    # Floats in some rows would round the long integers in others.
+    table = np.array(plain if all(plain) else [_payoffs(row, pairs) for row in rows])
+    table = table.reshape(len(rows), -1, 2) if pairs else table
     _refuse_total(table, row_labels[-1], "row", rows[-1].line)
     _refuse_total(table.swapaxes(0, 1), column_labels[-1], "column", rows[0].line)
     return NormalForm.of(
@@ -184,16 +190,25 @@ def _holds_pairs(rows: list[_Row], delimiter: str) -> bool:
     )
 
 
-def _payoffs(row: _Row, pairs: bool) -> list[Number] | list[list[Number]]:
+def _plain_payoffs(cells: list[str], pairs: bool) -> list[Number] | None:
+    """The quick way to read a row."""
+    if not pairs:
+        return plain_numbers(cells)
+    found = list(filter(None, map(_PLAIN_PAIR.fullmatch, cells)))
+    words = [word for pair in found for word in pair.groups()]
+    return plain_numbers(words) if len(found) == len(cells) else None
+
+
+def _payoffs(row: _Row, pairs: bool) -> list[Number]:
     try:
         if "" in row.cells:
             raise ValueError("a payoff is missing")
         if not pairs:
-            return plain_numbers(row.cells) or [read_number(".".join(_split(c))) for c in row.cells]
+            return [read_number(".".join(_split(c))) for c in row.cells]
         halves = list(map(_split, row.cells))
         for cell, parts in zip(row.cells, halves, strict=True):
             if len(parts) != 2:
                 raise ValueError(f"every cell must hold a pair such as (3,2), not {shown(cell)}")
-        return [list(map(read_number, parts)) for parts in halves]
+        return [read_number(part) for parts in halves for part in parts]
     except ValueError as error:
         raise ValueError(f"line {row.line}: {error}") from None

@@ -1,16 +1,11 @@
-"""Numbers and labels as every game file spells them."""
+"""Numbers as every game file spells them."""
 
 import contextlib
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
-from typing import TypeAlias
 
-from jaxcfr.normal.rationals import meant
-
-# A decimal is read as a float, which still stands for it exactly (see `meant`).
-Number: TypeAlias = int | float | Fraction
+from jaxcfr.normal.rationals import Number, meant
 
 _NUMBER = re.compile(r"[+-]?(?:(\d++)(/\d++)?|(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)", re.ASCII)
 _MAX_LENGTH = 1_000
@@ -58,21 +53,3 @@ def spell(number: Number, exact: bool = True) -> str:
 def shown(word: str) -> str:
     """A piece of a file, short enough for a message."""
     return repr(word if len(word) <= 40 else f"{word[:40]}...")
-
-
-def distinct(labels: Sequence[str], numbers: Iterable[int] | None = None) -> tuple[str, ...]:
-    """Labels made fit to be names: an empty one becomes its number, and a repeated `A` is `A#2`.
-
-    Args:
-        numbers: one for each label; by default its place, counted from 1.
-    """
-    counts, names = Counter(labels), []
-    for label, number in zip(labels, numbers or range(1, len(labels) + 1), strict=True):
-        name = label
-        if not label or counts[label] > 1:
-            name = f"{label}#{number}" if label else str(number)
-            while name in counts:
-                name += f"#{number}"
-            counts[name] = 1
-        names.append(name)
-    return tuple(names)

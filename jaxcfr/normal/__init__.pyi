@@ -15,6 +15,7 @@ from .equilibria import zero_sum_value as zero_sum_value
 from .game import NormalForm as NormalForm
 from .learning import fictitious_play as fictitious_play
 from .learning import regret_against as regret_against
+from .many import nash_batch as nash_batch
 from .payoffs import action_values as action_values
 from .payoffs import best_responses as best_responses
 from .payoffs import dominates as dominates

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcfr.checks import check_count
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.normal.minors import CODE_BITS, PAST, index_bits, least, vertices_of
 from jaxcfr.normal.supports import working_type
@@ -25,11 +26,14 @@ class Slots(NamedTuple):
     mask: jax.Array  # [..., slot]
     found: jax.Array  # [...]: how many the game has, even if they do not all fit
     degenerate: jax.Array  # [...]: whether it is degenerate, or is so to within rounding
+    settled: jax.Array  # [...]: false where rounding may have changed the other fields
 
 
 @functools.partial(jax.jit, static_argnames="size")
 def extreme_equilibria(row: Any, column: Any, size: int | None = None) -> Slots:
     """Every extreme equilibrium of small games, each once. Works under `jit` and `vmap`.
+
+    Read `settled`: float64 cannot decide every tie. `nash_batch` solves such games again exactly.
 
     Args:
         row, column: the two players' payoffs, each `[..., row action, column action]`.
@@ -44,8 +48,7 @@ def extreme_equilibria(row: Any, column: Any, size: int | None = None) -> Slots:
         raise ValueError(f"a {rows}x{columns} game is too large for extreme_equilibria: use nash")
     if size is None:
         size = max(rows * columns, min(_most_vertices(d, rows + columns) for d in (rows, columns)))
-    elif size < 1:
-        raise ValueError(f"size must be at least 1, not {size}")
+    size = check_count("size", size, 1)
     whole, blocks = (
         functools.partial(solve, size=size, dtype=working_type(row, column))
         for solve in (_solve_block, _solve_in_blocks)
@@ -88,7 +91,7 @@ def _solve_block(row: jax.Array, column: jax.Array, size: int, dtype: Any) -> Sl
         jnp.where(mask[..., None], side.strategies(codes.T), 0).astype(dtype)
         for side, codes in zip((xs, ys), chosen, strict=True)
     )
-    return Slots(x, y, mask, found, xs.degenerate | ys.degenerate)
+    return Slots(x, y, mask, found, xs.degenerate | ys.degenerate, xs.settled & ys.settled)
 
 
 def _pair_up(xs: jax.Array, ys: jax.Array, size: int, shift: int) -> tuple[jax.Array, jax.Array]:

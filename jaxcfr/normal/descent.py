@@ -13,6 +13,7 @@ import numpy as np
 import optax  # type: ignore[import-untyped, unused-ignore]
 
 from jaxcfr import pure
+from jaxcfr.checks import check_count
 from jaxcfr.game import Game
 from jaxcfr.loading import load
 from jaxcfr.normal.game import NormalForm
@@ -46,8 +47,7 @@ def exploitability_descent(
         game: a table of payoffs, or a tree as `jaxcfr.load` takes it.
         optimiser: any of optax; by default Adam with a rate that decays over the steps.
     """
-    if not isinstance(steps, int | np.integer) or steps < 1:
-        raise ValueError(f"steps must be a whole number of at least 1, not {steps!r}")
+    steps, seed = check_count("steps", steps, 1), check_count("seed", seed, 0)
     if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
         raise ValueError(f"optimiser must be one of optax, like optax.adam(0.1), not {optimiser!r}")
     stated = statement(game)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcfr.checks import check_count
 from jaxcfr.normal import methods
 from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.enumeration import enumerate_extremes
@@ -48,7 +49,7 @@ def nash(
         method = {1: "pure", 2: "vertices"}.get(table.num_players, "homotopy")
     max_vertices = _MAX_VERTICES if max_vertices is None else max_vertices
     _check(table, method, label, max_vertices)
-    scaled = Scaled(table)
+    scaled, seed = Scaled(table), check_count("seed", seed, 0)
     match method:
         case "vertices":
             return _all_extreme(scaled, max_vertices)
@@ -89,8 +90,8 @@ def _check(game: NormalForm, method: str, label: int | None, max_vertices: float
         raise ValueError(f"{game.name} has one player, whose best actions the method pure finds")
     if label is not None and method != "lemke-howson":
         raise ValueError(f"a label is for the method lemke-howson, not for {method}")
-    if label is not None and label not in range(sum(game.shape)):
-        raise ValueError(f"label must be from 0 to {sum(game.shape) - 1}, not {label!r}")
+    if label is not None:
+        check_count("label", label, 0, sum(game.shape) - 1)
     if not max_vertices >= 1:
         raise ValueError(f"max_vertices must be at least 1, not {max_vertices!r}")
 

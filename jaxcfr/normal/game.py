@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import numbers
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from jaxcfr.normal.names import check_names, player_names
 from jaxcfr.normal.rationals import Fractions, all_meant, as_float64
 
 MAX_PLAYERS = 30  # each is an axis
@@ -56,14 +56,14 @@ class NormalForm:
         )
 
     def __post_init__(self) -> None:
-        _check_names("players", self.players, len(self.stated))
+        check_names("players", self.players, len(self.stated))
         if len(self.actions) != len(self.players):
             raise ValueError(
                 f"actions must hold a list of names for each of the {len(self.players)} players, "
                 f"not {len(self.actions)} lists"
             )
         for player, names, count in zip(self.players, self.actions, self.shape, strict=True):
-            _check_names(f"actions of {player}", names, count)
+            check_names(f"actions of {player}", names, count)
         if not (finite := np.isfinite(self.payoffs)).all():
             player, *cell = place = np.argwhere(~finite)[0].tolist()
             played = ", ".join(names[a] for names, a in zip(self.actions, cell, strict=True))
@@ -142,10 +142,6 @@ def is_table(rules: object) -> bool:
     )
 
 
-def player_names(count: int) -> tuple[str, ...]:
-    return tuple(f"Player {player + 1}" for player in range(count))
-
-
 def _stacked(arrays: Sequence[Any]) -> npt.NDArray[Any]:
     tables = list(map(_numbers, arrays))
     shapes = [table.shape for table in tables]
@@ -208,10 +204,3 @@ def _number(entry: Any) -> int | float | Fraction:
         return float(entry)
     shown = entry.item() if isinstance(entry, np.generic) else entry
     raise ValueError(f"payoffs must be real numbers, not {shown!r}")
-
-
-def _check_names(what: str, names: Sequence[str], count: int) -> None:
-    if len(names) != count:
-        raise ValueError(f"there are {count} {what}, but {len(names)} names for them")
-    if len(set(names)) < count:
-        raise ValueError(f"two {what} are named {Counter(names).most_common(1)[0][0]!r}")

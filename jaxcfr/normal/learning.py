@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcfr.algorithms import as_solver
+from jaxcfr.checks import check_count
 from jaxcfr.kernels.payoff import DensePayoff
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.kernels.treeplex import Block, Treeplex, expectation
@@ -83,8 +84,7 @@ def fictitious_play(
         alternating: whether a player already sees the actions of those before them in the round,
             from the second round on.
     """
-    if isinstance(iterations, bool) or not hasattr(iterations, "__index__") or iterations < 1:
-        raise ValueError(f"iterations must be a whole number of at least 1, not {iterations!r}")
+    iterations = check_count("iterations", iterations, 1)
     if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(game)):
         game = normal_form(game).payoffs.view()  # see `register_masters`
     payoffs = _floats(game)
@@ -92,7 +92,7 @@ def fictitious_play(
         payoffs = jnp.stack([payoffs, -payoffs])
     if payoffs.shape[:1] != (payoffs.ndim - 1,):
         raise ValueError(f"payoffs must be [player, *actions], but have the shape {payoffs.shape}")
-    played: FictitiousPlay = _fictitious_play(payoffs, int(iterations), alternating)
+    played: FictitiousPlay = _fictitious_play(payoffs, iterations, alternating)
     return played
 
 

@@ -74,6 +74,7 @@ class CodedVertices(NamedTuple):
     minors: jax.Array  # [minor, game], exactly 0 where rounding hides the sign
     codes: jax.Array  # [basis, game]: `PAST` unless the basis is feasible
     degenerate: jax.Array  # [game]
+    settled: jax.Array  # [game]: whether its ties are surely ties, and not rounding's doing
     weight: Indices  # as in `_Plan`
 
     def strategies(self, codes: jax.Array) -> jax.Array:
@@ -122,7 +123,21 @@ def vertices_of(payoffs: jax.Array, labels: Indices) -> CodedVertices:
     basis = jnp.arange(plan.minor.shape[1], dtype=jnp.int32)[:, None]
     codes = materialise(jnp.where(feasible, lacks | basis, PAST))
     fewest = least(jnp.where(codes < PAST, lax.population_count(codes >> shift), replies))
-    return CodedVertices(minors, codes, fewest < replies, plan.weight)
+    degenerate = fewest < replies
+    ties_are_sure = _resolves(_least_gap(payoffs, span) / span, noise, len(plan.entry))
+    settled = jnp.isfinite(span) & (~degenerate | ties_are_sure)
+    return CodedVertices(minors, codes, degenerate, settled, plan.weight)
+
+
+def _least_gap(payoffs: jax.Array, span: jax.Array) -> jax.Array:
+    """`[game]`: the least difference between two replies that do not earn the same."""
+    differences = payoffs[:, None] - payoffs
+    return -largest(largest(largest(-jnp.where(differences > 0, differences, span))))
+
+
+def _resolves(gap: jax.Array, noise: jax.Array, factors: int) -> jax.Array:
+    """Whether a product of gaps, which is all that cancelling may leave, outweighs rounding."""
+    return gap**factors > factors * math.factorial(factors + 1) * (noise + _ROUNDING)
 
 
 def least(codes: jax.Array) -> jax.Array:

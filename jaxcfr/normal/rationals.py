@@ -8,9 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+# A decimal is read as a float, which still stands for it exactly (see `meant`).
+Number: TypeAlias = int | float | Fraction
 Fractions: TypeAlias = npt.NDArray[np.object_]
 
 MAX_DENOMINATOR = 10**200  # beyond it, exact arithmetic is given up for floats
+_GLANCE = 16
 _FEW_DIGITS = 10  # so short a decimal is no coincidence
 _TYPED_DIGITS = 15  # a decimal of this length survives the trip through a float
 _COINCIDENCE = 1e-4  # how often a random float may pass for a simple fraction
@@ -28,7 +31,7 @@ def meant(number: Any, slack: int = 0) -> Fraction | None:
         slack: how many units in the last place the float may have lost to arithmetic.
     """
     if not isinstance(number, float):
-        return Fraction(number)
+        return number if isinstance(number, Fraction) else Fraction(number)
     if number.is_integer() and abs(number) <= 2**53:
         return Fraction(int(number))
     if float(short := f"{number:.{_FEW_DIGITS}g}") == number:
@@ -45,18 +48,24 @@ def meant(number: Any, slack: int = 0) -> Fraction | None:
 
 def all_meant(numbers: npt.NDArray[Any], slack: int = 0) -> Fractions | None:
     """An array as fractions, or None if any of its numbers stands for none."""
-    known: dict[Any, Fraction] = {}
-    fractions = np.empty(numbers.size, object)
-    for place, number in enumerate(numbers.flat):
-        number = number.item() if isinstance(number, np.generic) else number
-        if isinstance(number, Fraction):
-            fraction: Fraction | None = number
-        elif (fraction := known.get(key := (type(number), number))) is None:
-            if (fraction := meant(number, slack)) is None:
-                return None
-            known[key] = fraction
-        fractions[place] = fraction
-    return fractions.reshape(numbers.shape)
+    # Random floats fail at once, and are spared the sorting.
+    if any(meant(number, slack) is None for number in numbers.flat[:_GLANCE].tolist()):
+        return None
+    values, places = distinct_values(numbers)
+    fractions = []
+    for number in values:
+        if (fraction := meant(number, slack)) is None:
+            return None
+        fractions.append(fraction)
+    return np.array(fractions, object)[places]
+
+
+def distinct_values(numbers: npt.NDArray[Any]) -> tuple[list[Number], npt.NDArray[np.intp]]:
+    """Python's numbers, and where each entry is among them. Only Python's own may repeat."""
+    if numbers.dtype == object:
+        return numbers.ravel().tolist(), np.arange(numbers.size).reshape(numbers.shape)
+    values, places = np.unique(numbers, return_inverse=True)
+    return values.tolist(), places.reshape(numbers.shape)
 
 
 def exactly(operation: Callable[[Any], Any], numbers: Sequence[Any]) -> Any:

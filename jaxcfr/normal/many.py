@@ -1,0 +1,76 @@
+"""`nash_batch`: the equilibria of many small games from the host, on any number of devices."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+from jax.sharding import Mesh
+
+from jaxcfr.devices import Devices, mesh_of, over_batch
+from jaxcfr.normal.batched import Slots, extreme_equilibria
+from jaxcfr.normal.equilibria import nash
+
+_EXACT_INTEGERS = 2**53
+
+
+def nash_batch(row: npt.ArrayLike, column: npt.ArrayLike, *, devices: Devices = None) -> Slots:
+    """Every extreme equilibrium of each of many games of up to 8x8, in NumPy.
+
+    This is `extreme_equilibria`, with `nash` for any game that it does not settle. There are as
+    many slots as the game with the most equilibria needs.
+
+    Args:
+        row, column: the two players' payoffs, each `[..., row action, column action]`.
+        devices: a count or a list of devices to share the games among.
+    """
+    row, column = _checked(row), _checked(column)
+    if row.shape != column.shape:
+        raise ValueError(f"payoffs must have one shape, not {row.shape} and {column.shape}")
+    batch, shape = row.shape[:-2], row.shape[-2:]
+    games = tuple(table.reshape(math.prod(batch), *shape) for table in (row, column))
+    with jax.enable_x64(True):
+        slots = _program(mesh_of(devices))(games)
+    is_sure = slots.settled & (slots.found <= slots.mask.shape[1])
+    for table in games:
+        if table.dtype.kind in "iu" and max(int(table.max()), -int(table.min())) > _EXACT_INTEGERS:
+            is_sure &= np.abs(table.astype(float)).max((1, 2)) < _EXACT_INTEGERS
+    slots = _mended(slots, games, np.flatnonzero(~is_sure).tolist())
+    return Slots(*(field.reshape(batch + field.shape[1:]) for field in slots))
+
+
+@functools.lru_cache(maxsize=8)
+def _program(mesh: Mesh | None) -> Callable[..., Slots]:
+    return over_batch(lambda games: extreme_equilibria(*games), mesh)
+
+
+def _mended(slots: Any, games: tuple[npt.NDArray[Any], ...], doubtful: list[int]) -> Any:
+    exact = {index: nash(*(table[index] for table in games)) for index in doubtful}
+    found, degenerate = slots.found.copy(), slots.degenerate.copy()
+    found[doubtful] = [len(own) for own in exact.values()]
+    degenerate[doubtful] = [own.degenerate for own in exact.values()]
+    size = found.max()
+    more = (0, 0), (0, max(0, size - slots.mask.shape[1])), (0, 0)
+    strategies = [np.pad(own[:, :size], more) for own in (slots.row, slots.column)]
+    for index, equilibria in exact.items():
+        for player, own in enumerate(strategies):
+            own[index] = 0
+            own[index, : len(equilibria)] = [one.strategies[player] for one in equilibria]
+    mask = np.arange(size) < found[:, None]
+    return *strategies, mask, found, degenerate, np.ones(len(found), bool)
+
+
+def _checked(payoffs: npt.ArrayLike) -> npt.NDArray[Any]:
+    table = np.asarray(payoffs)
+    if table.dtype.kind not in "biuf" or table.ndim < 2 or not table.size:
+        raise ValueError(
+            "payoffs must be integers or floats, in one or more matrices [..., row, column], not "
+            f"{table.dtype} of the shape {table.shape}"
+        )
+    if not np.isfinite(table).all():
+        at = np.argwhere(~np.isfinite(table))[0].tolist()
+        raise ValueError(f"payoffs must not be NaN or infinite, as the one at {at} is")
+    return table
