@@ -149,8 +149,8 @@ def _plays(
 
 def backgammon(
     scoring: str = "win",
-    first: Sequence[int] = _START,
-    second: Sequence[int] = _START,
+    first: Sequence[int] | None = None,
+    second: Sequence[int] | None = None,
     roll: Sequence[int] | None = None,
 ) -> Backgammon:
     """Backgammon with no doubling cube, from the start or from any position.
@@ -159,6 +159,7 @@ def backgammon(
         scoring: `win` pays 1; `gammon` pays 2 if the loser has borne nothing off; `backgammon`
             then pays 3 if the loser also has a checker on the bar or in the winner's home.
         first: the point of each checker of player 0, who is to move. The rest are borne off.
+            By default they stand as at the start.
         second: the same for player 1, counted from that player's home.
         roll: the two dice, if they are already cast.
     """
@@ -175,12 +176,13 @@ def backgammon(
         mover=np.array(0, np.int8),
         dice=np.array([max(dice), min(dice)], np.int8),
         again=np.array(dice[0] == dice[1] > 0),
-        opening=np.array(roll is None and (checkers == _counts("start", _START)).all()),
+        opening=np.array(roll is None and (checkers == _counts("start", None)).all()),
     )
     return Backgammon(start, most)
 
 
-def _counts(name: str, points: Sequence[int]) -> list[int]:
+def _counts(name: str, points: Sequence[int] | None) -> list[int]:
+    points = _START if points is None else points
     held = [whole(f"a point in {name}", point, 1, _BAR) for point in listed(name, points)]
     if len(held) > _CHECKERS:
         raise ValueError(f"{name} may have {_CHECKERS} checkers, not {len(held)}")

@@ -1,12 +1,15 @@
 import dataclasses
+import inspect
 import math
 import sys
 
 import numpy as np
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from trees import Matrix, Node, chance, leaf, move
 
 import jaxcfr
+from jaxcfr import catalogue, specs
 from jaxcfr.compiling.padding import Costs, bucket_rows, place_infosets
 
 WIN, LOSS = leaf(1, -1), leaf(-1, 1)
@@ -68,6 +71,14 @@ def test_degenerate_games(root, values, tmp_path):
     assert result.values == pytest.approx(values, abs=1e-5)
     assert jaxcfr.best_response(game, result.policy, 0).value == pytest.approx(values[0], abs=1e-5)
     assert list(jaxcfr.inspect(game, result.policy)[0]) == game.infosets(0)
+
+
+def test_the_catalogue_is_described_as_its_functions_are():
+    for name in jaxcfr.game_names():
+        entry, factory = catalogue.describe(name), catalogue.game_factory(name)
+        defaults = {key: x.default for key, x in inspect.signature(factory).parameters.items()}
+        assert specs.parse(entry["spec"]) == (name, defaults)
+        assert entry["about"] == factory.__doc__.splitlines()[0]
 
 
 def test_actions_may_come_in_any_order():

@@ -1,6 +1,7 @@
 import numpy as np
 import pyspiel
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from open_spiel.python import policy as spiel_policy
 from open_spiel.python.algorithms import exploitability
 from trees import flat
