@@ -50,4 +50,4 @@ class BatchEngine(Engine):
         bare = functools.partial(dataclasses.replace, memory=(), strategy=None, plan=None)
         learners = tuple(tuple(map(bare, stage)) for stage in self._state.learners)
         arrays, structure = jax.tree.flatten(fetch(SolverState(learners, self._state.iteration)))
-        return [structure.unflatten([x[run] for x in arrays]) for run in range(self.runs)]
+        return [jax.tree.unflatten(structure, [x[run] for x in arrays]) for run in range(self.runs)]

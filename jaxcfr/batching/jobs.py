@@ -25,7 +25,7 @@ def listed(
     given = None if algorithms is None else variants(algorithms, settings, seeds)
     usual: dict[str, list[Variant]] = {}
     pairs: list[tuple[str, Variant]] = []
-    jobs = []
+    jobs: list[Job] = []
     for label, game in _games(games):
         algorithm, usual_dtype = game.tree.defaults(None)
         game.tree.check_dtype(dtype or usual_dtype)

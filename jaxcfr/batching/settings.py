@@ -31,28 +31,26 @@ class Variant(NamedTuple):
 def variants(algorithms: Any, settings: Any, seeds: Any) -> list[Variant]:
     """Each algorithm with each combination of the settings that it has, and each seed."""
     points, chosen = _points(settings), _seeds(seeds)
-    found: list[Variant] = []
+    unseeded: dict[Any, Variant] = {}
     valid: dict[str, None] = {}
-    for label, algorithm in _algorithms(algorithms):
-        seen = set()
-        for point in points:
-            solver, free = _applied(algorithm, point)
-            valid |= dict.fromkeys(free)
-            cells = {name: _cell(value) for name, value in _among(point, free).items()}
-            if (key := tuple(cells.items())) in seen:
-                continue
-            seen.add(key)
-            if not isinstance(solver, MonteCarlo):
-                found.append(Variant(solver, label, cells, None))
-                continue
-            check_runs(len(found) + len(chosen))
-            for seed in chosen or [solver.seed]:
-                seeded = dataclasses.replace(solver, seed=seed)
-                found.append(Variant(seeded, label, cells, int(seeded.seed)))
+    for (label, algorithm), point in itertools.product(_algorithms(algorithms), points):
+        solver, free = _applied(algorithm, point)
+        valid |= dict.fromkeys(free)
+        cells = {name: _cell(value) for name, value in _among(point, free).items()}
+        unseeded.setdefault((label, *cells.items()), Variant(solver, label, cells, None))
     for name in itertools.chain(*points):
         if name not in valid:
             raise specs.unknown("setting to vary", name, valid)
-    return found
+    check_runs(len(chosen) * sum(isinstance(x.solver, MonteCarlo) for x in unseeded.values()))
+    return [seeded for variant in unseeded.values() for seeded in _seeded(variant, chosen)]
+
+
+def _seeded(variant: Variant, seeds: Sequence[Any]) -> list[Variant]:
+    solver = variant.solver
+    if not isinstance(solver, MonteCarlo):
+        return [variant]
+    solvers = [dataclasses.replace(solver, seed=seed) for seed in seeds] or [solver]
+    return [variant._replace(solver=x, seed=int(x.seed)) for x in solvers]
 
 
 def check_runs(count: int) -> None:

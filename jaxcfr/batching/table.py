@@ -118,8 +118,12 @@ class Sweep(Sequence[Row]):
     @functools.cached_property
     def final(self) -> "Sweep":
         """The table of each run's last check."""
-        last = [{"_checks": x._checks[-1:], "_measured": x._measured[-1:]} for x in self.runs]
-        return Sweep([dataclasses.replace(x, **y) for x, y in zip(self.runs, last, strict=True)])
+        return Sweep(
+            [
+                dataclasses.replace(x, _checks=x._checks[-1:], _measured=x._measured[-1:])
+                for x in self.runs
+            ]
+        )
 
     @property
     def histories(self) -> dict[str, list[Check]]:
