@@ -1,11 +1,11 @@
 import gc
-import re
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hazards import cuda_hazards, gpu_hazards  # noqa: F401 (other tests import them from here)
 from trees import Matrix, flat
 
 import jaxcfr
@@ -168,49 +168,3 @@ def test_host_functions_under_jit_point_to_the_pure_ones(kuhn):
         jax.jit(jaxcfr.nash_conv)(kuhn, policy)
     with pytest.raises(ValueError, match=r"jaxcfr\.pure"):
         jax.jit(lambda p: jaxcfr.nash_conv(kuhn, p))(policy)
-
-
-def gpu_hazards(function, *arguments):
-    """What the CUDA lowering holds that would be slow, coarse or unrepeatable on a GPU."""
-    # `export` itself refuses host callbacks.
-    text = jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments).mlir_module()
-    hazards = set(re.findall(r"stablehlo\.(custom_call|infeed|outfeed|send|recv)", text))
-    for product in re.findall(r"stablehlo\.(?:dot|convolution).*", text):
-        if "HIGHEST" not in product:
-            hazards.add("product")
-    for head, body in re.findall(r'"stablehlo\.scatter"(.*?)\(\{(.*?)\}\)', text, re.DOTALL):
-        if "unique_indices = true" not in head and re.search(r"stablehlo\.add.*<b?f\d+>", body):
-            hazards.add("scatter-add")
-    return hazards
-
-
-def cuda_hazards(solver, game):
-    """The hazards in solving a game and measuring the answer."""
-
-    def everything(solver, game):
-        policy = run(solver, game)
-        return pure.nash_conv(game, policy), pure.best_response(
-            game, policy, 0
-        ).policy.probabilities
-
-    leaves, structure = jax.tree.flatten((solver, game))
-    return gpu_hazards(lambda *xs: everything(*structure.unflatten(xs)), *leaves)
-
-
-@pytest.mark.parametrize("name", UPDATE_RULES)
-@pytest.mark.parametrize("spec", ["openspiel:liars_dice(dice_sides=5)", "kuhn(players=3)"])
-def test_the_step_lowers_cleanly_for_cuda(load, spec, name):
-    assert cuda_hazards(UPDATE_RULES[name](), load(spec)) == set()
-
-
-@pytest.mark.parametrize("spec", ["liars_dice(sides=5)", "leduc(ranks=17,raises=1)"])
-def test_a_public_tree_lowers_cleanly_for_cuda(load, spec):
-    assert cuda_hazards(jaxcfr.sapcfr_plus(), load(spec)) == set()
-
-
-def test_the_cuda_check_sees_each_hazard():
-    x, index = jnp.ones((3, 3)), jnp.array([0, 0, 1])
-    assert gpu_hazards(lambda x: x @ x, x) == {"product"}
-    assert gpu_hazards(lambda x, i: jax.ops.segment_sum(x, i, 2), x, index) == {"scatter-add"}
-    with pytest.raises((NotImplementedError, ValueError), match=r"callback|backend cpu"):
-        gpu_hazards(lambda x: jax.pure_callback(np.sin, x, x), x)
