@@ -83,12 +83,12 @@ PEERS: dict[str, Callable[[str], Peer]] = {
 }
 
 
-def seconds_each(timed: Callable[[int], float]) -> float:
-    """The median time per repetition, over a few runs of about half a second."""
+def seconds_each(timed: Callable[[int], float], length: float = _SECONDS) -> float:
+    """The median time per repetition, over a few runs of about `length` seconds."""
     count = 1
-    while (seconds := timed(count)) < _SECONDS / 10:
+    while (seconds := timed(count)) < length / 10:
         count *= 5
-    count = max(1, round(count * _SECONDS / seconds))
+    count = max(1, round(count * length / seconds))
     return statistics.median(timed(count) for _ in range(_REPEATS)) / count
 
 
@@ -114,7 +114,7 @@ def our_costs(spec: str) -> dict[str, Any]:
     import jax
 
     import jaxcfr
-    from jaxcfr.running.engine import compiler_options, measure_average
+    from jaxcfr.running.programs import compiler_options, measure_average
 
     first = jaxcfr.solve(spec, "cfr+", 300)
     game = first.game

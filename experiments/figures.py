@@ -1,6 +1,7 @@
-"""What the reproductions of papers share: their games, and panels of curves."""
+"""What the experiments that draw share: the papers' games, panels of curves, and dot charts."""
 
 import argparse
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,4 +52,19 @@ def draw(path: Path, panels: Sequence[Panel], columns: int = 2) -> None:
         axes.set(xscale=panel.scales[0], yscale=panel.scales[1])
         axes.grid(alpha=0.3)
         axes.legend()
+    figure.savefig(path, dpi=130)
+
+
+def draw_dots(path: Path, title: str, xlabel: str, rows: Mapping[str, Mapping[str, float]]) -> None:
+    """A line for each row, with a mark on a log scale for each of its labelled figures."""
+    figure = Figure(figsize=(8, 2 + 0.4 * len(rows)), layout="constrained")
+    axes = figure.add_subplot()
+    labels = dict.fromkeys(label for row in rows.values() for label in row)
+    for label, marker in zip(labels, itertools.cycle("o|x^s"), strict=False):
+        points = [(row[label], line) for line, row in enumerate(rows.values()) if label in row]
+        axes.plot(*zip(*points, strict=True), marker, label=label, markersize=9, markeredgewidth=2)
+    axes.set(title=title, xlabel=xlabel, xscale="log", ylim=(len(rows) - 0.5, -0.5))
+    axes.set_yticks(range(len(rows)), list(rows))
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=2)
     figure.savefig(path, dpi=130)
