@@ -6,7 +6,7 @@ from suite import MANY_PLAYERS, SUITE, print_markdown, three_digits
 
 import jaxcfr
 
-ALGORITHMS = ["cfr+", "linear", "dcfr", "dcfr+", "pcfr+", "sapcfr+", "pdcfr+"]
+ALGORITHMS = ["cfr+", "linear", "dcfr", "constant-dcfr", "dcfr+", "pcfr+", "sapcfr+", "pdcfr+"]
 MAX_ITERATIONS = 20_000
 
 

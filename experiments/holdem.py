@@ -28,13 +28,15 @@ def typical(run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     return first
 
 
-def ours(path: str) -> dict[str, Any]:
+def ours(path: str, devices: int) -> dict[str, Any]:
     import jax
 
     import jaxcfr
 
+    jax.config.update("jax_num_cpu_devices", devices)
+
     def run() -> dict[str, Any]:
-        result = jaxcfr.solve(path, target="0.1%", dtype="float32")
+        result = jaxcfr.solve(path, target="0.1%", dtype="float32", devices=devices)
         assert result.converged
         return {
             "jax": jax.__version__,
@@ -69,10 +71,11 @@ def main() -> None:
     parser.add_argument("spots", nargs="+")
     parser.add_argument("--peer", metavar="PROGRAM")
     parser.add_argument("--jaxcfr", nargs="+", default=[sys.executable], metavar="PYTHON")
+    parser.add_argument("--devices", type=int, default=1, help="as many as the peer has threads")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
-        print(json.dumps(ours(options.spots[0])))
+        print(json.dumps(ours(options.spots[0], options.devices)))
         return
 
     def rows() -> Any:
@@ -81,7 +84,8 @@ def main() -> None:
             if peer:
                 yield [Path(path).name, "peer", *_cells(peer), "", ""]
             for python in options.jaxcfr:
-                run = json.loads(subprocess.check_output([python, __file__, "--worker", path]))
+                worker = [python, __file__, "--worker", f"--devices={options.devices}", path]
+                run = json.loads(subprocess.check_output(worker))
                 ratio = f"{peer['seconds'] / run['seconds']:.2f}" if peer else ""
                 name = "" if peer else Path(path).name
                 yield [name, f"JAX {run['jax']}", *_cells(run), ratio, f"{run['set_up']:.1f}"]

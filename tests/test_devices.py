@@ -78,7 +78,7 @@ LOCKS = {"check check 2d": {"AA": {"check": 1}}}
 )
 def test_every_method_shares_the_boards_of_a_locked_turn(monkeypatch, algorithm, buckets, at_once):
     def run(devices):
-        game = jaxcfr.load(small_turn(locks=None if buckets else LOCKS))
+        game = jaxcfr.load(small_turn(locks={} if buckets else LOCKS))
         game = jaxcfr.abstract(game, buckets) if buckets else game
         # Playing at once adds in another order, and rounding then decides ties.
         count = 1 if at_once and not buckets else 60

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
@@ -73,7 +72,10 @@ class Engine:
         before = self.seconds["iterate"]
         # Ctrl-C waits while the only copy of the state is inside a call.
         with self._timed("iterate"), signals_held():
-            state = _copied(self._state) if self.team.most(len(self._loans)) else self._state
+            state = self._state
+            if self._loans:
+                # CPU devices can deadlock if an exchange is queued behind many other calls.
+                state = jax.block_until_ready(jax.device_put(state, may_alias=False))
             self._loans.clear()
             self._state = self._advance(self.solver, self.game, state, count)
             self.iteration += count
@@ -116,16 +118,23 @@ class TreeEngine(Engine):
             self._programs = programs_for(self.solver, self.game, dtype, options, placement.mesh)
             state = self._programs.init(self.solver, self.game)
             if saved is not None:
-                state = placement.read_state(state)
-                state = from_portable(game, saved.learners, state, saved.iterations, saved.tallies)
-                state = placement.put_state(state)
-                if len(game.stages) == 1:
-                    state = jax.jit(on_each_device(with_plans, placement.mesh))(self.game, state)
+                state = self._restored(game, saved, state)
             self._advance = self._programs.advance
             self._state = jax.block_until_ready(self._advance(self.solver, self.game, state, 0))
         if mesh is None and has_shortcuts(solver, game):
             compiling = functools.partial(self._timed, "jit")
             self._advance = Shortcuts(self._advance, game, options, compiling)
+
+    def _restored(self, game: Game, saved: Checkpoint, fresh: SolverState) -> Any:
+        placement, where = self.placement, fresh.iteration.sharding
+        whole = placement.read_state(fresh)
+        state = placement.put_state(
+            from_portable(game, saved.learners, whole, saved.iterations, saved.tallies)
+        )
+        if len(game.stages) > 1:
+            return state
+        planned = jax.jit(on_each_device(with_plans, placement.mesh), out_shardings=where)
+        return planned(self.game, state)
 
     def evaluate(self) -> Evaluation:
         with self._timed("evaluate"):
@@ -133,8 +142,3 @@ class TreeEngine(Engine):
         if not np.isfinite(measured).all():
             raise self._not_finite()
         return Evaluation(*measured)
-
-
-def _copied(state: Any) -> Any:
-    # XLA's CPU devices can deadlock if an exchange is queued behind many other calls.
-    return jax.block_until_ready(jax.tree.map(jnp.copy, state))

@@ -51,17 +51,16 @@ def programs_for(
 
 @functools.lru_cache(maxsize=64)
 def _compiled(structure: Any, shapes: Any, dtype: str, options: Any, mesh: Mesh | None) -> Programs:
-    def jit(function: Any, **more: Any) -> Any:
-        return jax.jit(on_each_device(function, mesh), compiler_options=dict(options), **more)
-
-    solver, game = structure.unflatten(shapes)
-    # With no argument in use, the state would go to the default device.
+    # Left to itself, XLA would put empty arrays, and those made from nothing, somewhere else.
     placed = shapes[0].sharding
-    start = jit(functools.partial(type(solver).init, dtype=dtype), out_shardings=placed)
-    start = start.lower(solver, game)
+    jit = functools.partial(jax.jit, out_shardings=placed, compiler_options=dict(options))
+    solver, game = structure.unflatten(shapes)
+    init = functools.partial(type(solver).init, dtype=dtype)
+    start = jit(on_each_device(init, mesh)).lower(solver, game)
     state = jax.tree.map(lambda x: x.update(sharding=placed), start.out_info)
-    step = jit(type(solver).advance, donate_argnums=2).lower(solver, game, state, 0)
-    lowered = [start, step, jit(measure_average).lower(game, state)]
+    advance = jit(on_each_device(type(solver).advance, mesh), donate_argnums=2)
+    measuring = jit(on_each_device(measure_average, mesh))
+    lowered = [start, advance.lower(solver, game, state, 0), measuring.lower(game, state)]
     # XLA's passes are mostly serial, so side by side they take less time but more memory.
     if sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) > _LARGE_STATE_BYTES:
         return Programs(*(program.compile() for program in lowered))
