@@ -4,7 +4,7 @@ import enum
 import inspect
 import os
 import signal
-import sys
+import traceback
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +14,7 @@ import typer
 import jaxcfr
 from jaxcfr import specs
 from jaxcfr.catalogue import game_factory, game_names
-from jaxcfr.cli.devices import Cluster, start_devices
+from jaxcfr.cli.devices import Cluster, fail, start_devices
 from jaxcfr.cli.match import match
 from jaxcfr.cli.nash import nash
 from jaxcfr.cli.options import Current, Devices, Json, MaxBytes, MaxHistories, PolicyFile, Spec
@@ -263,4 +263,7 @@ def main() -> None:
         app(prog_name="jaxcfr")
     except (ValueError, OSError) as error:
         say(f"error: {error}")
-        sys.exit(2)
+        fail(2)
+    except Exception:
+        traceback.print_exc()
+        fail(1)

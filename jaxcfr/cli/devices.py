@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 # By default XLA aborts when a CPU device has waited 40 s for another, as it does after Ctrl-Z.
 _PATIENCE = (
@@ -11,6 +11,7 @@ _PATIENCE = (
 )
 # Each device repeats the first street, which is as much work as a river or two.
 _MOST_CORES = 8
+_DAY = 86_400  # how long the others wait at the end, while the first writes its files
 
 
 class Cluster(NamedTuple):
@@ -39,8 +40,17 @@ def start_devices(count: int | None, cluster: Cluster | None = None) -> int | No
     os.dup2(2, 1)
     # JAX would otherwise listen on every interface, and keep SIGTERM to itself.
     jax.config.update("jax_enable_preemption_service", False)
-    jax.distributed.initialize(*cluster, coordinator_bind_address=cluster.coordinator)
+    jax.distributed.initialize(
+        *cluster, coordinator_bind_address=cluster.coordinator, shutdown_timeout_seconds=_DAY
+    )
     return count or jax.device_count()
+
+
+def fail(status: int) -> NoReturn:
+    """Exit. One of several processes must not wait for the others, which are waiting for it."""
+    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        os._exit(status)
+    sys.exit(status)
 
 
 def usable_cores() -> int:

@@ -72,10 +72,7 @@ class Engine:
         before = self.seconds["iterate"]
         # Ctrl-C waits while the only copy of the state is inside a call.
         with self._timed("iterate"), signals_held():
-            state = self._state
-            if self._loans:
-                # CPU devices can deadlock if an exchange is queued behind many other calls.
-                state = jax.block_until_ready(jax.device_put(state, may_alias=False))
+            state = self.placement.copy(self._state) if self._loans else self._state
             self._loans.clear()
             self._state = self._advance(self.solver, self.game, state, count)
             self.iteration += count

@@ -43,6 +43,9 @@ class Placement:
     def put_state(self, state: SolverState) -> Any:
         return self.put(state)
 
+    def copy(self, arrays: Any) -> Any:
+        return jax.device_put(arrays, may_alias=False)
+
     def read(self, arrays: Any) -> Any:
         """Arrays of which each device has a copy."""
         return arrays
@@ -59,9 +62,14 @@ class Copies(Placement):
 
     def __init__(self, mesh: Mesh) -> None:
         self.mesh = mesh
+        self.sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
 
     def put(self, arrays: Any) -> Any:
         return self.stack(lambda _: arrays)
+
+    def copy(self, arrays: Any) -> Any:
+        # CPU devices can deadlock if an exchange is queued behind many other calls.
+        return jax.block_until_ready(jax.device_put(arrays, self.sharding, may_alias=False))
 
     def read(self, arrays: Any) -> Any:
         return jax.tree.map(lambda x: np.asarray(x.addressable_data(0))[0], arrays)
@@ -77,11 +85,10 @@ class Copies(Placement):
             for number, device in enumerate(self.mesh.devices.flat)
             if device in self.mesh.local_devices
         ]
-        sharding = NamedSharding(self.mesh, PartitionSpec(self.mesh.axis_names))
 
         def join(*shards: jax.Array) -> jax.Array:
             shape = (self.size, *shards[0].shape[1:])
-            return jax.make_array_from_single_device_arrays(shape, sharding, list(shards))
+            return jax.make_array_from_single_device_arrays(shape, self.sharding, list(shards))
 
         return jax.tree.map(join, *parts)
 
