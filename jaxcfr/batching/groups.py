@@ -1,6 +1,7 @@
 """Runs that can share a program, cut into batches that fit the memory and suit the device."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -70,14 +71,12 @@ def _nameless(solver: Solver) -> Solver:
 
 def _cut(members: list[_Member], first: Job, mesh: Mesh | None) -> Iterator[Batch]:
     solver, game, dtype = _nameless(first.solver), first.solver.prepare(first.game), first.dtype
-    games = {id(member.game): member.game for member in members}.values()
+    leaves = members[0].solver + members[0].game
+    differs = _differences([x.solver for x in members]) + _differences([x.game for x in members])
     # The stamp is always a run's own, so that there is an array to count the runs by.
-    differs = [
-        x is game.origin.stamp or not all(x is y or np.array_equal(x, y) for y in others)
-        for x, *others in zip(*games, strict=True)
-    ]
-    arrays = list(zip(members[0].game, differs, strict=True))
-    own, shared = ([x for x, varies in arrays if varies is wanted] for wanted in (True, False))
+    varies = tuple(d or x is game.origin.stamp for x, d in zip(leaves, differs, strict=True))
+    own = list(itertools.compress(leaves, varies))
+    shared = [x for x, is_own in zip(leaves, varies, strict=True) if not is_own]
     state = jax.eval_shape(lambda solver, game: solver.init(game, dtype), solver, game)
     size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((state, own)))
     if isinstance(solver, MonteCarlo):
@@ -89,7 +88,6 @@ def _cut(members: list[_Member], first: Job, mesh: Mesh | None) -> Iterator[Batc
     part = _even_part(-(-len(members) // devices), room)
     lanes = _lanes(solver, game, own, part, size) if on_cpu or part == 1 else None
     part += -part % (lanes or 1)
-    varies = (True,) * len(members[0].solver) + tuple(differs)
     options = tuple(compiler_options(game, devices).items())
     plan = Plan(jax.tree.structure((solver, game)), varies, dtype, lanes, mesh, options)
 
@@ -98,8 +96,14 @@ def _cut(members: list[_Member], first: Job, mesh: Mesh | None) -> Iterator[Batc
         real = members[start : start + count]
         filled = real + real[-1:] * (count - len(real))
         columns = zip(*(member.solver + member.game for member in filled), strict=True)
-        stacked = [np.stack(x) for x, is_own in zip(columns, varies, strict=True) if is_own]
+        stacked = list(map(np.stack, itertools.compress(columns, varies)))
         yield Batch(plan, [x.number for x in real], _placed(stacked, mesh, SPLIT), placed)
+
+
+def _differences(lists: list[list[Any]]) -> list[bool]:
+    """For each place in these lists, whether their arrays differ there."""
+    columns = zip(*{id(arrays): arrays for arrays in lists}.values(), strict=True)
+    return [not all(x is y or np.array_equal(x, y) for y in others) for x, *others in columns]
 
 
 def _even_part(count: int, most: int) -> int:

@@ -3,6 +3,7 @@
 Every array of a batch has a first axis of runs, which devices divide.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -82,10 +83,17 @@ def functions(plan: Plan) -> Programs:
         return _in_blocks(start, plan.lanes, own)
 
     def advance(own: Any, shared: Any, states: Any, count: jax.Array) -> Any:
-        step = per_run(lambda solver, game, state: solver.step(game, state), shared)
+        start = states.iteration[0]
+
+        def steps(own: Any, done: jax.Array, states: Any) -> Any:
+            # With one count for all runs, their discounts and weights are often worked out once.
+            def step(solver: Solver, game: Game, state: Any) -> Any:
+                return solver.step(game, dataclasses.replace(state, iteration=done))
+
+            return per_run(step, shared)(own, states)
 
         def loop(own: Any, states: Any) -> Any:
-            return lax.fori_loop(0, count, lambda _, states: step(own, states), states)
+            return lax.fori_loop(start, start + count, functools.partial(steps, own), states)
 
         return _in_blocks(loop, plan.lanes, own, states)
 
