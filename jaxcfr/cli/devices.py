@@ -1,5 +1,6 @@
 """Set JAX's devices up, which is possible only before it does any work."""
 
+import contextlib
 import os
 import sys
 from typing import NamedTuple, NoReturn
@@ -32,7 +33,8 @@ def start_devices(count: int | None, cluster: Cluster | None = None) -> int | No
     os.environ["XLA_FLAGS"] = f"{_PATIENCE} {os.environ.get('XLA_FLAGS', '')}"
     own = usable_cores() if count is None and processes == 1 else (count or 1) // processes
     if own > max(jax.config.values["jax_num_cpu_devices"], 1):
-        jax.config.update("jax_num_cpu_devices", own)
+        with contextlib.suppress(RuntimeError):  # a program that calls the command has begun
+            jax.config.update("jax_num_cpu_devices", own)
     if cluster is None or processes == 1:
         return count
     # The CPU's transport prints to descriptor 1, where only the report belongs.

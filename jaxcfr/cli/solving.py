@@ -166,7 +166,7 @@ def _usual_devices(game: jaxcfr.Game, algorithm: str | None) -> int | None:
     samples = algorithm is not None and isinstance(as_solver(algorithm), MonteCarlo)
     if len(game.stages) == 1 or game.buckets or samples or jax.default_backend() != "cpu":
         return None
-    return usable_cores()
+    return min(usable_cores(), jax.device_count())
 
 
 def _check_nameable(game: jaxcfr.Game, path: Path) -> None:
