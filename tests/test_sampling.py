@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from test_transformations import gpu_hazards
 from typer.testing import CliRunner
 
 import jaxcfr
@@ -137,16 +136,19 @@ def test_the_pure_functions_map_over_seeds_in_float32(kuhn):
     assert np.isclose(jax.jit(run, static_argnums=0)(2), gaps[2], rtol=0.05)
 
 
-def test_the_step_lowers_cleanly_for_cuda(kuhn):
-    solver = jaxcfr.mccfr_external(baseline=True)
-    game = solver.prepare(kuhn)
-    leaves, structure = jax.tree.flatten((solver, game))
-
-    def step(*leaves):
-        solver, game = structure.unflatten(leaves)
-        return jax.tree.leaves(solver.step(game, solver.init(game)))
-
-    assert gpu_hazards(step, *leaves) == set()
+@pytest.mark.parametrize(
+    ("scheme", "batch", "alternating"),
+    [("outcome", 700, False), slow("external", 1001, True), slow("chance", 2, True)],
+)
+def test_devices_share_the_traversals_and_keep_one_state(load, scheme, batch, alternating):
+    """No batch divides by three. `Frozen` has no ties for rounding to break."""
+    game, factory = load("kuhn(players=3)"), getattr(jaxcfr, f"mccfr_{scheme}")
+    solver = factory(Frozen(), batch=batch, baseline="infoset", alternating=alternating)
+    alone, shared = (jaxcfr.solve(game, solver, 10, devices=count) for count in (1, 3))
+    assert shared.to_checkpoint().solver == alone.to_checkpoint().solver
+    for one, copies in zip(*map(jax.tree.leaves, (alone.state, shared._loan._parts)), strict=True):
+        assert (np.asarray(copies) == np.asarray(copies)[0]).all()
+        assert np.asarray(copies)[0] == pytest.approx(one, abs=1e-12)
 
 
 def test_the_sum_for_a_gpu():

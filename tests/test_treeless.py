@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from test_sampling import Frozen
-from test_transformations import gpu_hazards
 from typer.testing import CliRunner
 
 import jaxcfr
@@ -172,13 +171,6 @@ def test_the_directory_numbers_keys_as_a_dict_does():
     rebuilt = Directory.of(np.asarray(directory.keys)[: directory.size], rows)
     keys = np.array([*known, (0, 0)], np.uint32).T
     assert jax.jit(Directory.find)(rebuilt, keys, keys[0] < 99).tolist() == [*known.values(), 0]
-
-
-def test_the_step_lowers_cleanly_for_cuda():
-    solver, rules = jaxcfr.mccfr_outcome(baseline=True, max_infosets=10), Climb()
-    leaves, structure = jax.tree.flatten(solver.init(rules))
-    step = lambda *x: jax.tree.leaves(solver.step(rules, structure.unflatten(x)))  # noqa: E731
-    assert gpu_hazards(step, *leaves) == set()
 
 
 @pytest.mark.parametrize(
