@@ -22,7 +22,8 @@ from jaxcfr.kernels.stages import Seat
 from jaxcfr.kernels.treeplex import Block, Treeplex
 
 _ENTRIES = 2  # of the table
-_MAX_NUMBERS = 20_000_000  # of kinds times slots, for one player
+# Of kinds times slots, for one player. So places fit 32 bits, which halves the memory of this work.
+_MAX_NUMBERS = 20_000_000
 
 
 class _Kinds(NamedTuple):
@@ -40,6 +41,8 @@ class _Table(NamedTuple):
     first: Ints  # [bucket]: the slot of its first action
     stride: Ints  # [bucket]: the slots from one action to the next
     column: Ints  # [bucket]: its number among the table's infosets
+    actions: int  # with padding
+    columns: int
 
 
 def lay_out_buckets(game: Game, player: int, partition: Partition) -> tuple[Sharing | None, int]:
@@ -70,7 +73,8 @@ def lay_out_buckets(game: Game, player: int, partition: Partition) -> tuple[Shar
         seats, kinds, _copies(game), by_slot, strict=True
     ):
         source = np.where(bucket < 0, 0, table.first[bucket] + action * table.stride[bucket])
-        places[source] = stage.sequence[stage.board].astype(int) * hands + stage.hand[:, None]
+        starts = stage.sequence.astype(np.uint32) * hands
+        places[source] = starts[stage.board] + stage.hand[:, None].astype(np.uint32)
         target = _targets(seat.treeplex, table, source, bucket)
         source[:, _relays(seat.treeplex, stage.sequence[0])] = 1
         source = index_array(source, len(places))
@@ -83,7 +87,7 @@ def lay_out_buckets(game: Game, player: int, partition: Partition) -> tuple[Shar
             maps.append(StageMap(source, kind, copies, target.shape[1]))
             targets.append(target.ravel())
     places[:_ENTRIES] = 0
-    seat = Seat(table.treeplex, _pooling(np.concatenate(targets), table.treeplex), places)
+    seat = Seat(table.treeplex, _pooling(np.concatenate(targets), table), places)
     return Sharing(seat, tuple(maps), _digest(decisions, kinds, buckets)), len(example)
 
 
@@ -109,7 +113,7 @@ def _numbered(
 ) -> tuple[list[Ints], Ints]:
     """Per stage `[kind, infoset]` the bucket or -1, and an infoset of each bucket."""
     grids = [np.broadcast_arrays(k.infosets[k.board], k.hand[:, None]) for k in kinds]
-    infoset, hand = (np.concatenate([x.ravel() for x in part]) for part in zip(*grids, strict=True))
+    infoset, hand = (np.concatenate(x, None, dtype=np.int32) for x in zip(*grids, strict=True))
     held = possible(decisions)[infoset, hand]
     infoset, hand = infoset[held], hand[held]
     numbers = by_arrival(partition.keys(infoset, hand))
@@ -120,7 +124,7 @@ def _numbered(
             for i in (first[numbers[odd]], odd)
         )
         raise ValueError(f"a bucket joins infosets with different actions: {one} and {other}")
-    buckets = np.full(len(held), -1)
+    buckets = np.full(len(held), -1, np.int32)
     buckets[held] = numbers
     parts = np.split(buckets, np.cumsum([grid[0].size for grid in grids])[:-1])
     return [x.reshape(grid[0].shape) for x, grid in zip(parts, grids, strict=True)], infoset[first]
@@ -132,12 +136,13 @@ def _by_slot(decisions: Decisions, kinds: _Kinds, buckets: Ints) -> tuple[Ints, 
     owner = decisions.owner[sequence]
     local = np.where(owner < 0, -1, np.searchsorted(kinds.infosets[0], owner))
     padded = np.pad(buckets, ((0, 0), (0, 1)), constant_values=-1)
-    return padded[:, local], sequence - np.append(decisions.first, 0)[owner]
+    action = sequence - np.append(decisions.first, 0)[owner]
+    return padded.take(local, axis=1), action.astype(np.int32)
 
 
 def _table(width: Ints) -> _Table:
     """Blocks for the buckets whose width is not 0."""
-    first, stride, column = np.zeros((3, len(width)), int)
+    first, stride, column = np.zeros((3, len(width)), np.int32)
     blocks, slots, columns = [], _ENTRIES, 0
     for group in bucket_rows(width):
         mask = np.arange(width[group].max())[None, :, None] < width[group]
@@ -145,7 +150,8 @@ def _table(width: Ints) -> _Table:
         place = np.arange(len(group))
         first[group], stride[group], column[group] = slots + place, len(group), columns + place
         slots, columns = slots + mask.size, columns + len(group)
-    return _Table(Treeplex(tuple(blocks), np.zeros((_ENTRIES, 0), "u2")), first, stride, column)
+    treeplex = Treeplex(tuple(blocks), np.zeros((_ENTRIES, 0), "u2"))
+    return _Table(treeplex, first, stride, column, slots - _ENTRIES, columns)
 
 
 def _first_actions(treeplex: Treeplex) -> Ints:
@@ -156,8 +162,8 @@ def _first_actions(treeplex: Treeplex) -> Ints:
 
 def _targets(treeplex: Treeplex, table: _Table, source: Ints, bucket: Ints) -> Ints:
     """`[kind, cell]`: the table's cell that it is added to, or a negative number."""
-    actions, columns = table.treeplex.num_slots - _ENTRIES, len(_first_actions(table.treeplex))
-    heads = bucket[:, _first_actions(treeplex)]
+    actions, columns = table.actions, table.columns
+    heads = bucket.take(_first_actions(treeplex), axis=1)
     infosets = np.where(heads < 0, -1 - columns, actions + table.column[heads])
     return np.hstack([source[:, treeplex.num_entries :] - _ENTRIES, infosets, infosets + columns])
 
@@ -168,10 +174,9 @@ def _relays(treeplex: Treeplex, sequence: Ints) -> Ints:
     return np.flatnonzero(legal & (sequence == 0))
 
 
-def _pooling(targets: Ints, table: Treeplex) -> Pooling:
-    cells = table.num_slots - _ENTRIES + 2 * len(_first_actions(table))
-    added = np.flatnonzero(targets >= 0)
-    terms, segments = bucketed(targets[added], added, cells)
+def _pooling(targets: Ints, table: _Table) -> Pooling:
+    added = np.flatnonzero(targets >= 0).astype(np.int32)
+    terms, segments = bucketed(targets[added], added, table.actions + 2 * table.columns)
     return Pooling(tuple(index_array(x + 1, len(targets) + 1) for x in terms), segments)
 
 
