@@ -206,14 +206,14 @@ CASES = [
     Case(
         "continuous exploitability, by grid",
         "pairs of sizes",
-        (Input(33, 33**2), Input(257, 257**2)),
+        (Input(33, 33**2), Input(129, 129**2)),
         lambda given: jaxcfr.betting.continuous_exploitability(given[1], grid=given[0]),
         setup=lambda grid: (grid, mixed("continuous_leduc(sizes=[0.2,0.7],ranks=4)")[1]),
     ),
     Case(
         "SAEF",
         "nodes",
-        (Input(1e7, 1e7), Input(3e8, 3e8)),
+        (Input(10**7, 10**7), Input(10**8, 10**8)),
         lambda work: jaxcfr.betting.saef("continuous_leduc(sizes=[0.2,0.7],ranks=4)", work=work),
     ),
     on_policy(
