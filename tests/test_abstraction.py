@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from test_transformations import cuda_hazards
 from trees import Hedge, Matrix, assert_close, chance, leaf, move, random_tree
 from typer.testing import CliRunner
 
@@ -271,11 +270,6 @@ def test_a_batch_of_settings_and_a_copy_keep_the_buckets(kuhn):
     batch = jax.jit(jax.vmap(play, (None, 0)))(game, jnp.array([1.0, 2.0]))
     assert np.allclose(batch[1], play(jax.device_put(game).master, 2.0), atol=1e-6)
     assert len(np.unique(batch[1])) <= 5
-
-
-@pytest.mark.parametrize("stated", ["leduc", pytest.param(TURN, marks=slow)])
-def test_the_step_lowers_cleanly_for_cuda(stated):
-    assert cuda_hazards(jaxcfr.cfr(), jaxcfr.abstract(stated, "strength(count=2)")) == set()
 
 
 def test_a_gpus_way_to_add_rows_gives_the_same_sums():

@@ -8,11 +8,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from trees import chance, flat, leaf, move
+from trees import chance, flat, leaf, move, random_policy
 
 import jaxcfr
 from jaxcfr.algorithms import UPDATE_RULES
@@ -37,11 +38,22 @@ def saved(kuhn, tmp_path):
     return tmp_path / "run"
 
 
+TREE, HANDS = "openspiel:liars_dice(dice_sides=3)", "liars_dice(sides=3)"
+
+
 @pytest.mark.parametrize(
-    ("algorithm", "dtype"),
-    [*((name, "float64") for name in UPDATE_RULES), ("dcfr(alpha=1.7,beta=-inf)", "float32")],
+    ("spec", "algorithm", "dtype"),
+    [
+        *((TREE, name, "float64") for name in UPDATE_RULES),
+        # An axis of hands pads every rule's state alike, so the rule with the most stands for all.
+        *(
+            pytest.param(HANDS, name, "float64", marks=pytest.mark.slow if name != "pdcfr+" else ())
+            for name in UPDATE_RULES
+        ),
+        (TREE, "dcfr(alpha=1.7,beta=-inf)", "float32"),
+        pytest.param(HANDS, "dcfr(alpha=1.7,beta=-inf)", "float32", marks=pytest.mark.slow),
+    ],
 )
-@pytest.mark.parametrize("spec", ["openspiel:liars_dice(dice_sides=3)", "liars_dice(sides=3)"])
 def test_resuming_gives_the_same_bits(load, tmp_path, spec, algorithm, dtype):
     game, path = load(spec), tmp_path / "run"
     unbroken = jaxcfr.solve(game, algorithm, 100, dtype=dtype)
@@ -96,7 +108,7 @@ def test_a_spot_of_format_version_1_opens():
 
 
 def test_resuming_in_a_layout_with_more_infosets(load):
-    compact = load("openspiel:liars_dice(dice_sides=3)")
+    compact = load(TREE)
     game = compact.with_payoffs(compact.payoffs)
     resumed = jaxcfr.solve(game, iterations=8, resume=jaxcfr.solve(compact, "cfr", 4))
     assert resumed.nash_conv == pytest.approx(jaxcfr.solve(game, "cfr", 8).nash_conv)
@@ -138,12 +150,13 @@ def test_long_runs_save_as_they_go(kuhn, tmp_path):
 def test_a_kill_in_mid_write_leaves_the_previous_file(saved):
     before = saved.read_bytes()
     script = f"""
-import os, signal, numpy, jaxcfr
+import os, signal, jax, numpy, jaxcfr
+jax.config.update("jax_compilation_cache_dir", {jax.config.jax_compilation_cache_dir!r})
 def die(file, *_, **__):
     file.write(b"half an array")
     os.kill(os.getpid(), signal.SIGKILL)
 numpy.save = die
-jaxcfr.solve("kuhn", iterations=5, checkpoint={str(saved)!r})
+jaxcfr.solve("kuhn", "cfr+", 5, checkpoint={str(saved)!r})
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert saved.read_bytes() == before
@@ -194,7 +207,7 @@ def test_a_resume_must_fit_the_run(kuhn, leduc, saved):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_json_round_trips_however_it_is_saved(leduc, kuhn, tmp_path, encoding):
-    policy, path = jaxcfr.solve(leduc, iterations=10).policy, tmp_path / "policy.json"
+    policy, path = jaxcfr.Policy.from_dict(leduc, random_policy(leduc, 0)), tmp_path / "policy.json"
     jaxcfr.export_policy(policy, path)
     for text in (path.read_text(), json.dumps(policy.to_dict())):
         path.write_text(text, encoding, newline="\r\n")

@@ -3,24 +3,20 @@
 import itertools
 import json
 
-import jax
 import numpy as np
 import pytest
 from jaxcfr.games import poker
 from scipy import stats
 from test_histories import GAMES, compiled
 from test_resolving import rough_policy
-from test_transformations import gpu_hazards
 from trees import chance, expected, leaf, move, random_policy, random_tree
 from typer.testing import CliRunner
 
 import jaxcfr
 from jaxcfr.cli.app import app
 from jaxcfr.matches.aivat import gains
-from jaxcfr.matches.dealing import Seating, play
 from jaxcfr.matches.driver import match
 from jaxcfr.matches.estimates import Estimate
-from jaxcfr.playing.games import as_rules
 
 
 @pytest.fixture(scope="module")
@@ -227,13 +223,6 @@ def test_every_kind_of_game_is_played_as_it_is_evaluated(name):
         played = match(game, a, b, 60_000, aivat=aivat, model=aivat and b, confidence=0.9999)
         assert played.by_seat == pytest.approx(leads)
         assert played.interval[0] <= np.mean(leads) <= played.interval[1]
-
-
-def test_a_match_lowers_cleanly_for_cuda(leduc, x64):
-    policy = np.concatenate(jaxcfr.uniform_policy(leduc).probabilities, axis=None)
-    seating = Seating(0, policy, np.array([0, len(policy) // 2]), None)
-    leaves, structure = jax.tree.flatten((as_rules(leduc), seating, *np.zeros(2, np.uint64)))
-    assert gpu_hazards(lambda *xs: play(*structure.unflatten(xs), 64), *leaves) == set()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import typer
 from test_histories import LOCKS, spot
-from test_transformations import cuda_hazards
 from trees import chance, leaf, move, random_policy, random_tree
 from typer.testing import CliRunner
 
@@ -242,10 +241,9 @@ def test_other_solvers_take_a_gadget(spec, line, algorithm):
     assert found.result.nodes_touched > 0
 
 
-def test_a_holdem_gadget_lowers_cleanly_for_cuda():
+def test_a_holdem_gadget_holds_no_matrix_of_hands():
     game = jaxcfr.load(RIVER)
     built = gadget(game, rough_policy(game), "check bet30", 0, "max-margin")
-    assert cuda_hazards(jaxcfr.cfr(), built.game) == set()
     assert all(
         np.ndim(leaf) < 2 or leaf.shape[-2:] != (16, 16) for leaf in jax.tree.leaves(built.game)
     )

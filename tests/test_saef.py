@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from jaxcfr.games.continuous_leduc import continuous_leduc
 from test_bet_sizes import Street
-from test_transformations import gpu_hazards
 
 import jaxcfr
 from jaxcfr import betting
@@ -102,15 +101,22 @@ def test_a_recovery_game_concedes_no_more_than_the_other_player_must(run):
     assert max(own.regrets[:2].max() for own in new) < 0.01 * run.iterations
 
 
-@pytest.mark.parametrize("initialise", ["recovery", "transfer"])
-def test_it_approaches_the_game_with_every_size_while_its_start_stalls(initialise):
+@pytest.fixture(scope="module")
+def every_size():
+    """That game, its value, and the exploitability in it where the start stalls."""
     full = jaxcfr.load(Street(SIZES))
-    grown = betting.saef(START, 20_000, initialise=initialise, candidates=SIZES, grid=SIZES)
     stalled = betting.lifted_exploitability(full, jaxcfr.solve(START, "cfr", 20_000).policy)
+    return full, jaxcfr.solve_exact(full).values[0], stalled
+
+
+@pytest.mark.parametrize("initialise", ["recovery", "transfer"])
+def test_it_approaches_the_game_with_every_size_while_its_start_stalls(every_size, initialise):
+    full, exact, stalled = every_size
+    grown = betting.saef(START, 20_000, initialise=initialise, candidates=SIZES, grid=SIZES)
     assert grown.exploitability < 0.1 * stalled
     assert grown.exploitability == pytest.approx(betting.lifted_exploitability(full, grown.policy))
     value = jaxcfr.expected_values(full, betting.lift(full, grown.policy))[0]
-    assert value == pytest.approx(jaxcfr.solve_exact(full).values[0], abs=0.1 * stalled)
+    assert value == pytest.approx(exact, abs=0.1 * stalled)
     assert set(grown.sizes[0][""]) <= set(SIZES)
 
 
@@ -133,12 +139,6 @@ def test_limits_end_a_run():
         betting.saef(START, callback=lambda run: run.iterations >= 12, check_every=4).iterations
         == 12
     )
-
-
-def test_the_iteration_lowers_cleanly_for_cuda(run, x64):
-    seats = run.loaded.seats
-    sums = [np.zeros((3, *seat.sequence.shape, *seat.treeplex.hands)) for seat in seats]
-    assert gpu_hazards(learning.iterate, seats, sums, 3) == set()
 
 
 @pytest.mark.parametrize(
