@@ -69,7 +69,7 @@ def rough_policy() -> jaxcfr.Policy:
 
 
 def with_no_tree() -> Any:
-    run: Any = jaxcfr.solve("goofspiel", jaxcfr.mccfr_outcome(Smooth()), 5, tree=False)
+    run: Any = jaxcfr.solve("goofspiel", jaxcfr.mccfr_external(Smooth()), 5, tree=False)
     return run.policy.at(run.rules.initial())
 
 
@@ -132,7 +132,6 @@ CHECKS: dict[str, Callable[[], Any]] = {
     ),
     "mccfr-outcome": lambda: solved(without_ties(), jaxcfr.mccfr_outcome(Smooth())),
     "mccfr-chance": lambda: solved(without_ties(), jaxcfr.mccfr_chance(Smooth())),
-    "no-tree": with_no_tree,
     "buckets": lambda: solved(
         jaxcfr.abstract(spot("Kh9h5c3s"), "strength(count=2)"), Smooth(), 5, dtype="float64"
     ),
@@ -150,6 +149,7 @@ CHECKS: dict[str, Callable[[], Any]] = {
     "match": match,
     "re-solving": resolved,
     "saef": lambda: betting.saef("continuous_leduc", 10, grid=3).exploitability,
+    "no-tree": with_no_tree,  # last, as it may be slow to compile for a GPU
 }
 
 
