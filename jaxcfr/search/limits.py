@@ -18,7 +18,7 @@ from jaxcfr.search.views import View
 
 _MAX_NODES, _MAX_PRUNED_NODES = 1e10, 1e9
 _TRIAL_NODES = 1e6  # a search this small is not worth an estimate
-_FIRST_PLIES, _MAX_PLIES = 64, 4096
+_FEW_PLIES, _MAX_PLIES = 32, 4096  # all depths up to 10 share the first, and so one compilation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +50,8 @@ def search_within_limits(view: View, states: Any, depth: int, given: Options) ->
     )
     max_bytes = checked_limit("max_bytes", given.max_bytes, MAX_BYTES)
     roots = with_keys(view, states, given.key)
-    plies, most_plies = min(count_plies(depth), _FIRST_PLIES), max(count_plies(depth), _MAX_PLIES)
+    plies = _FEW_PLIES if count_plies(depth) <= _FEW_PLIES else 2 * _FEW_PLIES
+    most_plies = max(count_plies(depth), _MAX_PLIES)
 
     def run(depth: int, budget: float) -> Findings:
         nonlocal plies

@@ -116,7 +116,9 @@ def average_search(
 
     trials, table = by_trial(found.values), by_trial(found.action_values)
     action_values, action = table.mean(0), None
-    if found.action[0] >= 0:
+    if found.action[0] >= 0 and len(found.action) == 1:
+        action = int(found.action[0])
+    elif found.action[0] >= 0:
         mover = np.asarray(view.player((jax.tree.map(lambda x: np.asarray(x)[0], roots), None)))
         action = int(choose(mover, action_values, ~np.isnan(action_values[:, 0]))[1])
         trials = table[:, action]

@@ -128,9 +128,9 @@ _OUTERMOST = jax.jit(_search, static_argnames=_STATIC, compiler_options=_OPTIONS
 
 @functools.lru_cache(maxsize=16)
 def _on_devices(mesh: Mesh | None, plies: int, max_bytes: float) -> Callable[..., Any]:
-    def search(share: Any, *settings: Any) -> Any:
-        own = jax.tree.map(lambda x: x[0], share)
-        found = _search(*own, *settings, plies=plies, max_bytes=max_bytes)
+    def search(share: Any, view: View, depth: Any, max_nodes: Any, pruning: Any) -> Any:
+        roots, used = jax.tree.map(lambda x: x[0], share)
+        found = _search(roots, used, view, depth, max_nodes, pruning, plies, max_bytes)
         return jax.tree.map(lambda x: x[None], found)
 
     return over_batch(search, mesh, compiler_options=_OPTIONS)
