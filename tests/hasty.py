@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture
 def optimised():
-    """For a test of rounding, which depends on the instructions that LLVM chooses."""
+    """For a test that runs long, or whose rounding depends on the instructions LLVM picks."""
 
 
 @pytest.fixture(autouse=True)

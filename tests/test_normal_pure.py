@@ -10,7 +10,7 @@ import optax
 import pytest
 from bimatrices import CASES, brute_force, listed, rounded, tied_games
 from hasty import hasty_compiles, optimised  # noqa: F401
-from test_transformations import gpu_hazards
+from hazards import gpu_hazards
 
 import jaxcfr
 from jaxcfr import normal

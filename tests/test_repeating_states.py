@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from hasty import hasty_compiles  # noqa: F401
+from hasty import hasty_compiles, optimised  # noqa: F401
 from jaxcfr.games.pig import HOLD, ROLL, PigState
 from test_array_rules import Count, Listed
 
@@ -139,6 +139,7 @@ def test_random_games_with_rewards_and_unopposed_payoffs():
         assert_equilibrium(rules, solve_states(rules))
 
 
+@pytest.mark.usefixtures("optimised")
 def test_a_slow_way_to_win_is_not_taken_for_convergence():
     rules = game_of((0, 1, 2), 0.5, (CHANCE, 3, 2, 1e-4), 1.0)
     solution = solve_states(rules, 1e-3)

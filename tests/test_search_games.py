@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pyspiel
 import pytest
+from hasty import hasty_compiles, optimised  # noqa: F401
 from jaxcfr.games.pig import PigState, pig
 from jaxcfr.games.tic_tac_toe import tic_tac_toe
 from jaxcfr.games.tiles import TilesState, tiles
@@ -34,6 +35,7 @@ def lead(theirs):
     return (scores[0] - scores[1] + total * (1 - 2 * mover)) / GOAL
 
 
+@pytest.mark.usefixtures("optimised")
 def test_pig_agrees_with_openspiel():
     state, rng = pyspiel.load_game(f"pig(winscore={GOAL})").new_initial_state(), random.Random(1)
     while not state.is_terminal():

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from hasty import hasty_compiles  # noqa: F401
-from test_transformations import cuda_hazards
+from hazards import cuda_hazards
 
 import jaxcfr
 from jaxcfr.algorithms import ALGORITHMS
