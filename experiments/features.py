@@ -86,7 +86,7 @@ def work(case: Case, index: int, part: str, clock: Clock) -> None:
 
 
 def rows(case: Case, cpu: bool, failed: list[str]) -> Iterator[list[str]]:
-    small = None
+    small: tuple[float, ...] = ()
     for index, (value, size) in enumerate(case.inputs):
         cells = [case.name, f"`{value}`" if value != "" else "", ""]
         if case.unit:

@@ -95,19 +95,17 @@ def evaluate(spec: str) -> Any:
 
 
 def search_roots(count: int) -> Any:
-    import jax
-
-    from jaxcfr.games.pig import PigState, pig
+    from jaxcfr.games.pig import PigState
 
     scores = (60 * random(count, 2)).astype(int)
-    roots = PigState(scores, scores[:, 0] % 7, scores[:, 1] % 2, scores[:, 0] < 0)  # type: ignore[arg-type]
-    return jax.block_until_ready(jaxcfr.search.expectimax(pig(goal=70), roots, 4))
+    roots = PigState(scores, scores[:, 0] % 7, scores[:, 1] % 2, scores[:, 0] < 0)
+    return jaxcfr.search.search_batch("pig(goal=70)", 4, roots)
 
 
 def search_beliefs(count: int) -> Any:
     from jaxcfr.games.pig import PigState
 
-    states = [PigState([5, i % 60], i % 7, 0, False) for i in range(count)]  # type: ignore[arg-type]
+    states = [PigState([5, i % 60], i % 7, 0, False) for i in range(count)]
     return jaxcfr.search.search_hidden("pig(goal=70)", 3, states)
 
 
@@ -166,7 +164,7 @@ CASES = [
         "all equilibria of 5x5 games",
         "games",
         counts(100, 100_000),
-        lambda games: jaxcfr.normal.extreme_equilibria(*games).found.block_until_ready(),
+        lambda games: jaxcfr.normal.nash_batch(*games),
         setup=lambda count: random(2, count, 5, 5),
     ),
     Case(
