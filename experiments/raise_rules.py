@@ -22,8 +22,8 @@ GRID = sorted({*BRANCHES[5], 1 / 15, 3 / 13, 5 / 11, 7 / 9})
 
 
 def variant(pot: Callable[[Sequence[float]], float], sizes: Sequence[float]) -> jaxcfr.Game:
-    class Variant(ContinuousLeduc):
-        def child(self, action: Any) -> "Variant":
+    class Variant(ContinuousLeduc):  # type: ignore[misc]
+        def child(self, action: Any) -> Any:
             if not isinstance(action, Bet):
                 return Variant(*super().child(action))
             chips = action.fraction * pot(self.betting.paid)

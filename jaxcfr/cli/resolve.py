@@ -114,7 +114,7 @@ def resolve(
         found.save(out)
     if export is not None:
         jaxcfr.export_policy(result.policy if resized else found.policy, export)
-    record = {
+    record: dict[str, Any] = {
         "game": compiled.name,
         "method": method.value,
         "algorithm": result.solver.name,
