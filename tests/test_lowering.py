@@ -283,8 +283,6 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program(name):
-    if name == "descent on a tree":
-        pytest.xfail("Table.collect and Table.spread do not say that their indices are unique")
     assert gpu_hazards(*PROGRAMS[name]()) == set()
 
 

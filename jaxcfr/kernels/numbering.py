@@ -24,13 +24,13 @@ class Table:
     def spread(self, by_sequence: Data) -> Data:
         """Fill the table, with zeros on illegal actions."""
         xp = _library(by_sequence, self.row)
-        entries = xp.ravel(by_sequence)[self.position]
+        entries = _get(xp.ravel(by_sequence), self.position)
         return _set(xp.zeros(self.shape, entries.dtype), (self.row, self.column), entries)
 
     def collect(self, table: Data, otherwise: Data) -> Data:
         """Undo `spread`. What the table does not hold is taken from `otherwise`."""
         xp = _library(table, self.row)
-        entries = xp.asarray(table)[self.row, self.column]
+        entries = _get(xp.asarray(table), (self.row, self.column))
         flat = xp.array(otherwise, xp.result_type(entries, 1.0)).ravel()
         return _set(flat, self.position, entries).reshape(otherwise.shape)
 
@@ -57,6 +57,13 @@ class Numbering:
 def _library(*arrays: Data) -> Any:
     # NumPy arrays stay NumPy, since JAX would round float64 to the caller's precision.
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def _get(array: Data, index: Any) -> Data:
+    # Without the promise, the gradient would be a sum whose threads race on a GPU.
+    return (
+        array.at[index].get(unique_indices=True) if isinstance(array, jax.Array) else array[index]
+    )
 
 
 def _set(array: Data, index: Any, entries: Data) -> Data:
