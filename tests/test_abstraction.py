@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from trees import Hedge, Matrix, assert_close, chance, leaf, move, random_tree
 from typer.testing import CliRunner
 

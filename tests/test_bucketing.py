@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from scipy import optimize
 from test_abstraction import Scaleless
 from trees import chance, leaf, move, random_tree

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from trees import chance, flat, leaf, move, random_policy
 
 import jaxcfr

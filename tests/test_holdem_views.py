@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from hasty import hasty_compiles  # noqa: F401
 from matplotlib.colors import to_hex
 from typer.testing import CliRunner
 

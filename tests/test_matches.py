@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from hasty import hasty_compiles, optimised  # noqa: F401
 from jaxcfr.games import poker
 from scipy import stats
 from test_histories import GAMES, compiled
@@ -36,6 +37,7 @@ def test_a_lead_of_0_091_can_be_insignificant_after_80_000_hands():
 @pytest.mark.parametrize(
     "options", [{"duplicate": False}, {}, pytest.param({"aivat": "a"}, marks=pytest.mark.slow)]
 )
+@pytest.mark.usefixtures("optimised")
 def test_the_interval_covers_the_exact_lead_95_times_in_100(leduc, rivals, options):
     played = [match(leduc, *rivals, 2000, seed=seed, **options) for seed in range(200)]
     assert 181 <= sum(m.interval[0] <= m.exact <= m.interval[1] for m in played) <= 198

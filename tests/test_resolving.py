@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 import typer
+from hasty import hasty_compiles  # noqa: F401
 from test_histories import LOCKS, spot
 from trees import chance, leaf, move, random_policy, random_tree
 from typer.testing import CliRunner

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hasty import hasty_compiles, optimised  # noqa: F401
 from jaxcfr.games.continuous_leduc import continuous_leduc
 from test_bet_sizes import Street
 
@@ -36,6 +37,7 @@ def adding(run, size, model=2.0):
     return additions.Enlarged.of(run.game, additions.Choice(models, np.full(2, size)))
 
 
+@pytest.mark.usefixtures("optimised")  # it compiles the room that the long runs reuse
 def test_without_additions_it_is_the_engines_cfr():
     grown, solved = (
         betting.saef(START, 23, factor=1e9, check_every=23),
@@ -110,6 +112,7 @@ def every_size():
 
 
 @pytest.mark.parametrize("initialise", ["recovery", "transfer"])
+@pytest.mark.usefixtures("optimised")
 def test_it_approaches_the_game_with_every_size_while_its_start_stalls(every_size, initialise):
     full, exact, stalled = every_size
     grown = betting.saef(START, 20_000, initialise=initialise, candidates=SIZES, grid=SIZES)
