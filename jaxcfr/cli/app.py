@@ -1,6 +1,5 @@
 """The commands and their options."""
 
-import enum
 import inspect
 import os
 import signal
@@ -20,6 +19,7 @@ from jaxcfr.cli.nash import nash
 from jaxcfr.cli.options import Current, Devices, Json, MaxBytes, MaxHistories, PolicyFile, Spec
 from jaxcfr.cli.resolve import resolve
 from jaxcfr.cli.search import search
+from jaxcfr.cli.show import show
 from jaxcfr.cli.sweep import sweep
 from jaxcfr.cli.terminal import measurements, print_table, report, say
 from jaxcfr.defaults import DEFAULT_ALGORITHM, DEFAULT_ITERATIONS, SAVE_EVERY
@@ -32,12 +32,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-
-class Metric(enum.StrEnum):
-    strategy = "strategy"
-    ev = "ev"
-    equity = "equity"
 
 
 @app.command()
@@ -186,65 +180,7 @@ def games(as_json: Json = False) -> None:
     print_table([line] for entry in entries for line in (entry["spec"], f"    {entry['about']}"))
 
 
-@app.command()
-def show(
-    game: Spec,
-    policy: PolicyFile = None,
-    player: Annotated[int | None, typer.Option(help="Only this player.")] = None,
-    infoset: Annotated[
-        str | None, typer.Option(help="Only infosets whose name contains this.")
-    ] = None,
-    limit: Annotated[
-        int | None, typer.Option(min=0, help="The most infosets.  [default: 50; all with --json]")
-    ] = None,
-    line: Annotated[
-        str | None, typer.Option(help="Hold'em: the play so far, such as 'check bet100 call 7d'.")
-    ] = None,
-    metric: Annotated[
-        Metric | None, typer.Option(help="Hold'em: what the grid shows.  [default: strategy]")
-    ] = None,
-    hands: Annotated[
-        str | None, typer.Option(help="Hold'em: list these hands, such as 'AKs,TT+'.")
-    ] = None,
-    export: Annotated[
-        Path | None, typer.Option(help="Hold'em: write the whole range: .csv, .png, .svg, .pdf.")
-    ] = None,
-    current: Current = False,
-    max_histories: MaxHistories = None,
-    max_bytes: MaxBytes = None,
-    as_json: Json = False,
-) -> None:
-    """Show a policy by infoset, or a hold'em range at one line of play."""
-    from jaxcfr.cli import showing, spots, treeless
-    from jaxcfr.cli.loading import load_game, read_policy, refuse
-    from jaxcfr.holdem.spot import Spot
-
-    stated = statement(game)
-    if isinstance(stated.rules, Spot):
-        refuse(
-            {"player": player, "infoset": infoset, "limit": limit},
-            "does not apply to a hold'em spot: choose with --line and --hands",
-        )
-        request = spots.Request(policy, current, line, metric, hands, export, as_json)
-        spots.show_spot(load_game(stated, max_histories, max_bytes), request)
-        return
-    refuse(
-        {"line": line, "metric": metric, "hands": hands, "export": export},
-        f"is for hold'em spots, and {game} is not one",
-    )
-    if policy is not None and treeless.holds_table(policy):
-        treeless.show(stated, policy, current, player, infoset or "", limit, as_json)
-        return
-    compiled = load_game(stated, max_histories, max_bytes)
-    rows = showing.infoset_rows(
-        compiled, read_policy(compiled, policy, current), policy, player, infoset or ""
-    )
-    if as_json:
-        report({"game": compiled.name, "infosets": rows[:limit]}, as_json)
-    else:
-        showing.print_rows(rows, 50 if limit is None else limit)
-
-
+app.command()(show)
 app.command()(sweep)
 app.command()(nash)
 app.command()(search)

@@ -13,10 +13,10 @@ from jaxcfr.compiling.decisions import Floats, RangeDecisions
 from jaxcfr.compiling.expansion import PublicTerminal, expand
 from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.defaults import HOLDEM_ALGORITHM
-from jaxcfr.holdem.cards import card_name, hand_name
+from jaxcfr.holdem.cards import card_name, compatible, hand_name
 from jaxcfr.holdem.histories import public_histories
 from jaxcfr.holdem.plan import Plan
-from jaxcfr.holdem.showdowns import compatible, lead
+from jaxcfr.holdem.showdowns import lead
 from jaxcfr.specs import unknown
 
 # float32 levels off near 1e-6 of the pot.
