@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcfr import policy_forms
+from jaxcfr.compiling.decisions import evenly
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.game import Game
 from jaxcfr.kernels.masters import register_masters
@@ -94,11 +94,8 @@ class Policy:
 def uniform_policy(game: Game) -> Policy:
     """Every legal action equally likely. Works under `jit`."""
     game = load(game)
-    probabilities = []
-    for numbering, shape in zip(game.numberings, game.shapes, strict=True):
-        xp: Any = jnp if isinstance(numbering.width, jax.Array) else np
-        probabilities.append(xp.broadcast_to(1 / numbering.width, shape[::-1]).T.copy())
-    return Policy(tuple(probabilities), game.origin)
+    widths = (numbering.width for numbering in game.numberings)
+    return Policy(tuple(map(evenly, widths, game.shapes)), game.origin)
 
 
 def host_policy(game: Game, policy: Any) -> Policy:

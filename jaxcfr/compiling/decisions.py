@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,12 @@ Floats: TypeAlias = npt.NDArray[np.floating[Any]]
 Bools: TypeAlias = npt.NDArray[np.bool_]
 
 _MAX_NAMED = 20_000_000
+_BATCH = 2**16  # numbers
+
+
+def evenly(width: Any, shape: tuple[int, ...]) -> Any:
+    """Uniform play, from each sequence's number of actions as a NumPy or JAX array."""
+    return width.__array_namespace__().broadcast_to(1 / width, shape[::-1]).T.copy()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,22 +93,34 @@ class Decisions:
 
     def uniform(self) -> Floats:
         """The probability of each sequence's last action under uniform play."""
-        column = 1 / np.append(self.width, 1)[self.owner]
-        return np.broadcast_to(column, self.shape[::-1]).T.copy()
+        probabilities: Floats = evenly(np.append(self.width, 1)[self.owner], self.shape)
+        return probabilities
 
     def infoset_sums(self, by_sequence: npt.NDArray[Any]) -> Floats:
         """Add an array over each infoset's actions."""
-        return np.add.reduceat(by_sequence, self.first)
+        if by_sequence.ndim == 1:  # on a first axis of two, `reduceat` is ten times slower
+            return np.add.reduceat(by_sequence, self.first)
+        sums = np.empty((len(self.width), *by_sequence.shape[1:]))
+        for infosets, rows in self._batches():
+            sums[infosets] = by_sequence[rows].sum(axis=0)
+        return sums
 
     def normalise(self, weights: Floats) -> Floats:
         """Scale each infoset's weights to sum to 1 in float64; uniform where all are 0."""
-        probabilities = self.uniform()
-        for width in np.unique(self.width):
-            rows = self.first[self.width == width, None] + np.arange(width)
+        probabilities = np.ones(self.shape)
+        for _, rows in self._batches():
             part = weights[rows].astype(np.float64)
-            mass = part.sum(axis=1, keepdims=True)
-            probabilities[rows] = np.divide(part, mass, out=probabilities[rows], where=mass > 0)
+            np.copyto(part, 1, where=~(part.sum(axis=0) > 0))
+            probabilities[rows] = part / part.sum(axis=0)
         return probabilities
+
+    def _batches(self) -> Iterator[tuple[Ints, Ints]]:
+        """Infosets of one width, few enough for the cache, and their `[action, infoset]` rows."""
+        for width in np.unique(self.width):
+            infosets = np.flatnonzero(self.width == width)
+            step = max(_BATCH // (width * math.prod(self.shape[1:])), 1)
+            for batch in np.split(infosets, range(step, len(infosets), step)):
+                yield batch, np.arange(width)[:, None] + self.first[batch]
 
     def obeying(self, probabilities: Any, sequences: Sequence[int]) -> Floats:
         """Some rows of a policy's array, with any locked probabilities in place of its own."""
