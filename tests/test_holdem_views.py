@@ -13,9 +13,9 @@ import jaxcfr
 from jaxcfr.cli.app import app
 from jaxcfr.compiling import decisions
 from jaxcfr.holdem import class_grid, export_view, view
-from jaxcfr.holdem.captions import action_colours, short_chips
-from jaxcfr.holdem.grid import NAMES
-from jaxcfr.holdem.picture import draw_view
+from jaxcfr.holdem.views.captions import action_colours, short_chips
+from jaxcfr.holdem.views.grid import NAMES
+from jaxcfr.holdem.views.picture import draw_view
 
 # No straight or flush is possible with these hands, so showdowns follow STRENGTH.
 SPOT = """

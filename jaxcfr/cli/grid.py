@@ -5,9 +5,16 @@ from rich.console import Console
 from rich.text import Text
 
 from jaxcfr.compiling.decisions import Floats
-from jaxcfr.holdem.captions import Colour, action_colours, blend, is_dark, percent, short_chips
-from jaxcfr.holdem.grid import NAMES, SIDE, class_grid
-from jaxcfr.holdem.viewing import View
+from jaxcfr.holdem.views.captions import (
+    Colour,
+    action_colours,
+    blend,
+    is_dark,
+    percent,
+    short_chips,
+)
+from jaxcfr.holdem.views.grid import NAMES, SIDE, class_grid
+from jaxcfr.holdem.views.viewing import View
 
 _WIDTH = 5
 _VISIBLE, _LIGHT = 0.005, 0.5  # of the heaviest class's weight

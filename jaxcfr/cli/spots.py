@@ -11,13 +11,13 @@ import jaxcfr
 from jaxcfr.cli.grid import print_frequencies, print_grid
 from jaxcfr.cli.loading import read_policy, refuse
 from jaxcfr.cli.terminal import print_table, report
-from jaxcfr.holdem import viewing
-from jaxcfr.holdem.captions import chips, heading, percent
 from jaxcfr.holdem.cards import hand_index
-from jaxcfr.holdem.exporting import check_view_path, export_view
-from jaxcfr.holdem.grid import reading_order
 from jaxcfr.holdem.ranges import parse_range
-from jaxcfr.holdem.viewing import View
+from jaxcfr.holdem.views import viewing
+from jaxcfr.holdem.views.captions import chips, heading, percent
+from jaxcfr.holdem.views.exporting import check_view_path, export_view
+from jaxcfr.holdem.views.grid import reading_order
+from jaxcfr.holdem.views.viewing import View
 
 
 @dataclasses.dataclass(frozen=True)

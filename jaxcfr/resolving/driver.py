@@ -7,7 +7,7 @@ from typing import Any
 from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import write_policy
 from jaxcfr.holdem.sizes import Sizes
-from jaxcfr.holdem.viewing import View
+from jaxcfr.holdem.views.viewing import View
 from jaxcfr.policy import Policy
 from jaxcfr.resolving.gadgets import Gadget, gadget
 from jaxcfr.resolving.naming import SubgameName

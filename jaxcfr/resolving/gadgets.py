@@ -10,7 +10,7 @@ from jaxcfr.compiling.public import PublicTree
 from jaxcfr.game import Game
 from jaxcfr.holdem.outline import SpotOutline
 from jaxcfr.holdem.sizes import Sizes
-from jaxcfr.holdem.viewing import View, view
+from jaxcfr.holdem.views.viewing import View, view
 from jaxcfr.loading import load
 from jaxcfr.policy import Policy, host_policy, uniform_policy
 from jaxcfr.resolving import designs

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxcfr.holdem.viewing import View
+from jaxcfr.holdem.views.viewing import View
 
 Colour: TypeAlias = tuple[int, ...]  # red, green and blue, from 0 to 255
 

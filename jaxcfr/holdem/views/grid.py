@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.holdem.cards import HANDS, RANKS, find_card
-from jaxcfr.holdem.viewing import View
+from jaxcfr.holdem.views.viewing import View
 
 SIDE = len(RANKS)
 NAMES = tuple(

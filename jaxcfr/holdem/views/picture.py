@@ -9,9 +9,9 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.patheffects import withStroke
 
-from jaxcfr.holdem.captions import action_colours, heading, is_dark, percent, short_chips
-from jaxcfr.holdem.grid import NAMES, SIDE, Grid, class_grid
-from jaxcfr.holdem.viewing import View
+from jaxcfr.holdem.views.captions import action_colours, heading, is_dark, percent, short_chips
+from jaxcfr.holdem.views.grid import NAMES, SIDE, Grid, class_grid
+from jaxcfr.holdem.views.viewing import View
 
 _INK, _GREY, _FAINT = "#16181d", "#555b66", "#9fa4ae"
 _VISIBLE = 0.005  # of a cell's height

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxcfr.files.atomic import PICTURES, PathLike, check_format, replacing
 from jaxcfr.files.plot import save_figure
-from jaxcfr.holdem.grid import reading_order
-from jaxcfr.holdem.viewing import View
+from jaxcfr.holdem.views.grid import reading_order
+from jaxcfr.holdem.views.viewing import View
 
 
 def check_view_path(path: PathLike) -> str:
@@ -21,7 +21,7 @@ def export_view(view: View, path: PathLike) -> None:
     if check_view_path(path) == "csv":
         _write_csv(view, path)
         return
-    from jaxcfr.holdem.picture import draw_view  # Matplotlib is slow to import
+    from jaxcfr.holdem.views.picture import draw_view  # Matplotlib is slow to import
 
     save_figure(draw_view(view), path)
 
