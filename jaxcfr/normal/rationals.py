@@ -61,11 +61,24 @@ def all_meant(numbers: npt.NDArray[Any], slack: int = 0) -> Fractions | None:
 
 
 def distinct_values(numbers: npt.NDArray[Any]) -> tuple[list[Number], npt.NDArray[np.intp]]:
-    """Python's numbers, and where each entry is among them. Only Python's own may repeat."""
+    """The values as Python's numbers, and where each entry is among them."""
     if numbers.dtype == object:
-        return numbers.ravel().tolist(), np.arange(numbers.size).reshape(numbers.shape)
+        # A float may stand for another number than the Fraction that equals it.
+        known: dict[tuple[type, Number], int] = {}
+        found = [known.setdefault((type(x), x), len(known)) for x in numbers.flat]
+        return [number for _, number in known], np.array(found, np.intp).reshape(numbers.shape)
     values, places = np.unique(numbers, return_inverse=True)
     return values.tolist(), places.reshape(numbers.shape)
+
+
+def ranks(numbers: npt.NDArray[Any]) -> npt.NDArray[np.intp] | None:
+    """Small integers in the order of the fractions that the numbers stand for, if they all do."""
+    values, places = distinct_values(numbers)
+    if (fractions := all_meant(np.array(values, object))) is None:
+        return None
+    ordered = sorted(set(fractions), key=lambda x: (float(x), x))  # floats compare much faster
+    rank = {fraction: place for place, fraction in enumerate(ordered)}
+    return np.array([rank[fraction] for fraction in fractions], np.intp)[places]
 
 
 def exactly(operation: Callable[[Any], Any], numbers: Sequence[Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from jaxcfr.normal.game import NormalForm
 from jaxcfr.normal.payoffs import above_worst
-from jaxcfr.normal.rationals import on_grid
+from jaxcfr.normal.rationals import on_grid, ranks
 
 Floats: TypeAlias = npt.NDArray[np.float64]
 Flags: TypeAlias = npt.NDArray[np.bool_]
@@ -28,11 +28,12 @@ class Scaled:
     def _grids(self) -> list[Whole | None]:
         return [on_grid(table) for table in self.game.stated]
 
-    @property
+    @functools.cached_property
     def comparable(self) -> npt.NDArray[Any]:
-        """The payoffs in the cheapest type that orders them rightly, with 0.1 equal to 1/10."""
+        """Numbers that are quick to compare, in the payoffs' order, with 0.1 equal to 1/10."""
         stated = self.game.stated
-        return stated if stated.dtype != object or self.game.exact is None else self.game.exact
+        ranked = ranks(stated) if stated.dtype == object else None
+        return stated if ranked is None else ranked
 
     @property
     def is_rational(self) -> bool:
