@@ -5,6 +5,7 @@ import jax
 import pytest
 
 import jaxcfr
+from jaxcfr.batching import programs as batch_programs
 from jaxcfr.running import programs
 
 
@@ -22,6 +23,7 @@ def few_compiled_programs():
     """Each holds hundreds of memory maps, and Linux allows a process 65,530."""
     yield
     programs._compiled.cache_clear()
+    batch_programs._compiled.cache_clear()
     jax.clear_caches()
 
 

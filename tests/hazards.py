@@ -4,8 +4,6 @@ import re
 
 import jax
 
-from jaxcfr import pure
-
 
 def gpu_hazards(function, *arguments):
     lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
@@ -19,13 +17,3 @@ def gpu_hazards(function, *arguments):
         if "unique_indices = true" not in head and re.search(r"stablehlo\.add.*<b?f\d+>", body):
             hazards.add("scatter-add")
     return hazards
-
-
-def cuda_hazards(solver, game):
-    """The hazards in solving a game and measuring the answer."""
-
-    def everything(solver, game):
-        policy = solver.policy(game, solver.step(game, solver.init(game)))
-        return pure.nash_conv(game, policy), pure.best_response(game, policy, 0)
-
-    return gpu_hazards(everything, solver, game)

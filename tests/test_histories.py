@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from test_transformations import gpu_hazards
+from hazards import gpu_hazards
 from trees import Matrix, chance, leaf, move, random_tree
 
 import jaxcfr

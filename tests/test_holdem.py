@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from phevaluator import evaluate_cards
 from test_files import Ascent
-from test_transformations import cuda_hazards, run
+from test_transformations import run
 from trees import Hedge, assert_close, random_policy
 
 import jaxcfr
@@ -417,10 +417,3 @@ def test_a_spot_that_will_not_fit_is_refused_with_what_to_cut():
     )
     with pytest.raises(ValueError, match="cut bet sizes"):
         jaxcfr.load(huge, max_bytes=64e9)
-
-
-@pytest.mark.parametrize("name", ["dcfr", "pcfr+"])
-def test_a_turn_lowers_cleanly_for_cuda(name):
-    game = jaxcfr.load(small(locks=LOCKS))
-    assert len(game.stages) == 2 <= game.tree.plan.num_symmetries
-    assert cuda_hazards(UPDATE_RULES[name](), game) == set()

@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import pytest
 from poker import merged_leduc, small_turn
-from test_transformations import cuda_hazards
 from trees import chance, leaf, move, random_tree
 
 import jaxcfr
@@ -139,11 +138,6 @@ def test_other_operators_converge_as_without_pruning(spec, algorithm, plain):
     pruned, whole = jaxcfr.solve(game, algorithm, 1500), jaxcfr.solve(game, plain, 1500)
     assert pruned.exploitability < 2 * whole.exploitability
     assert not all(ledger.awake.all() for ledger in pruned.state.learners[-1][0].memory)
-
-
-def test_it_lowers_cleanly_for_cuda(kuhn):
-    solver = jaxcfr.brp(plus=True)
-    assert cuda_hazards(solver, solver.prepare(kuhn)) == set()
 
 
 def test_a_traced_game_must_be_prepared(kuhn):

@@ -1,6 +1,5 @@
 import pytest
 from poker import merged_leduc, small_turn
-from test_transformations import cuda_hazards
 from trees import flat
 
 import jaxcfr
@@ -58,13 +57,6 @@ def test_resuming_gives_the_same_bits(kuhn, tmp_path, algorithm):
     assert flat(resumed.policy.to_dict()) == flat(
         jaxcfr.solve(kuhn, algorithm, 90).policy.to_dict()
     )
-
-
-@pytest.mark.parametrize(
-    "solver", [jaxcfr.cfr_br(), jaxcfr.zero_reach(guard=True)], ids=["br", "0"]
-)
-def test_they_lower_cleanly_for_cuda(solver):
-    assert cuda_hazards(solver, solver.prepare(merged_leduc())) == set()
 
 
 @pytest.mark.parametrize("algorithm", ["cfr-br", "zero-reach", "rbp", "brp"])

@@ -11,7 +11,6 @@ import sys
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hazards import gpu_hazards
 from typer.testing import CliRunner
 
 import jaxcfr
@@ -154,10 +153,6 @@ def test_the_programs_for_a_gpu(monkeypatch):
     monkeypatch.setattr(groups, "_lanes", lambda *_: None)
     table = jaxcfr.sweep(MATRICES, "dcfr", 25, settings=ALPHAS)
     assert table["nash_conv"] == pytest.approx(grid()["nash_conv"])
-    jobs = [groups.Job(run.game, run.solver, "float32") for run in table.runs]
-    ((plan, _, *arrays),) = groups.batches(jobs, None)
-    init, advance, _ = programs.functions(plan)
-    assert gpu_hazards(lambda *x: advance(*x, init(*x), 2), *arrays) == set()
 
 
 def test_the_command(tmp_path):

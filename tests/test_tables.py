@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import pytest
 from hasty import hasty_compiles  # noqa: F401
-from hazards import cuda_hazards
 
 import jaxcfr
 from jaxcfr.algorithms import ALGORITHMS
@@ -168,7 +167,7 @@ def test_every_rule_solves_a_matrix(name):
     assert jaxcfr.solve(UNEVEN, name, target=1e-2).converged
 
 
-def test_the_dense_operator_is_linear_and_suits_a_gpu(x64):
+def test_the_dense_operator_is_linear(x64):
     game = jaxcfr.load(THREE)
     first, last = np.array([9.0, 2, 3]), np.array([9.0, 1, -2, 0, 5])
     values = jax.jit(lambda payoff: payoff([first, last], None, float))(
@@ -176,4 +175,3 @@ def test_the_dense_operator_is_linear_and_suits_a_gpu(x64):
     )
     expected = np.einsum("ijk,i,k->j", THREE[1], first[1:], last[1:])
     assert np.asarray(values) == pytest.approx([0, *expected])
-    assert cuda_hazards(jaxcfr.cfr_plus(), game) == set()

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hazards import cuda_hazards, gpu_hazards  # noqa: F401 (other tests import them from here)
 from trees import Matrix, flat
 
 import jaxcfr

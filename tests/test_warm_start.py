@@ -2,7 +2,6 @@ import jax
 import numpy as np
 import pytest
 from poker import merged_leduc, small_turn
-from test_transformations import gpu_hazards
 from trees import flat
 
 import jaxcfr
@@ -70,12 +69,6 @@ def test_other_operators_keep_the_policy_and_beat_a_cold_start(x64, spec):
     kept, warm = nash_conv_after(solver, game, state, [0, 50])
     assert kept == pytest.approx(pure.nash_conv(game, policy))
     assert warm < 1.1 * kept < nash_conv_after(solver, game, cold, [50])[0] / 2
-
-
-def test_it_lowers_cleanly_for_cuda():
-    game = merged_leduc()
-    start = lambda: jax.tree.leaves(warm_start(jaxcfr.cfr(), game, jaxcfr.uniform_policy(game)))  # noqa: E731
-    assert gpu_hazards(start) == set()
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from jaxcfr.solvers.solver import Solver
 _CPU_BYTES, _GPU_BYTES = 32 << 20, 512 << 20
 _TRAVERSAL_BYTES = 256  # what a sampled traversal counts as, which keeps an iteration short
 # Runs side by side fill a CPU's vectors, and that pays while they also fit its cache.
-_LANES, _LEAST_LANES, _LANE_BYTES = 32, 12, 16 << 10
+_LANES, _LEAST_LANES, _LANE_BYTES = 32, 12, 128 << 10
 
 
 class Job(NamedTuple):

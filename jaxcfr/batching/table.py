@@ -14,9 +14,8 @@ import numpy as np
 from jaxcfr import specs
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.files.atomic import PathLike, check_writable, replacing
-from jaxcfr.files.policies import _inert
 from jaxcfr.game import Game
-from jaxcfr.labels import printable
+from jaxcfr.labels import inert, printable
 from jaxcfr.policy import Policy
 from jaxcfr.running.result import Check
 from jaxcfr.solvers.portable import portable_policy, to_portable
@@ -151,7 +150,7 @@ class Sweep(Sequence[Row]):
         # Excel needs the byte-order mark to read UTF-8.
         with replacing(path, "x", encoding="utf-8-sig", newline="") as file:
             csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(
-                [_inert(cell) if isinstance(cell, str) else cell for cell in cells]
+                [inert(cell) if isinstance(cell, str) else cell for cell in cells]
                 for cells in itertools.chain([self.columns], (row.values() for row in self))
             )
 

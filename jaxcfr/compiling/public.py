@@ -71,6 +71,12 @@ class PublicTree(Outline):
         sums *= self.scales
         return [*(float(column.sum()) for column in sums.T), float(np.abs(self.scales).sum())]
 
+    def paying_one(self) -> "PublicTree":
+        """The tree whose every payoff is 1. Its layouts have the same shapes."""
+        pool = np.concatenate([self.pool, np.ones_like(self.pool)])
+        payoffs, scales = self.payoffs + len(self.pool), np.ones_like(self.scales)
+        return dataclasses.replace(self, pool=pool, payoffs=payoffs, scales=scales)
+
     def weighted(self, player: int) -> tuple[Floats, Ints]:
         """The distinct products of chance and a player's payoffs, and each terminal's."""
         keys = self.chance * len(self.pool) + self.payoffs[:, player]
@@ -242,12 +248,16 @@ def _list_public(
     return PublicHistories(**fields, odds=np.stack(pool.matrices), kind=kind.astype(np.int32))
 
 
-def public_layout(tree: PublicTree) -> Layout:
-    """One stage, with a last axis of hands and the matrix operator."""
+def public_layout(tree: PublicTree, complete: bool = False) -> Layout:
+    """One stage, with a last axis of hands and the matrix operator.
+
+    Args:
+        complete: keep forced moves, and choices that lead to no payoff.
+    """
     paying = tree.scales.any(axis=1)
     players = []
     for decisions, ends in zip(tree.players, tree.sequences.T, strict=True):
-        keep, hands = choices_before(decisions, ends[paying]), decisions.shape[1:]
+        keep, hands = choices_before(decisions, ends[paying]) | complete, decisions.shape[1:]
         players.append(
             lay_out_treeplex(decisions, keep, Costs.for_payoffs(len(ends), *hands), hands)
         )

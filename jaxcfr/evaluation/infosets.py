@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxcfr.compiling.decisions import Decisions
+from jaxcfr.compiling.public import PublicTree, public_layout
 from jaxcfr.evaluation.host import on_host
 from jaxcfr.evaluation.pure import action_values
 from jaxcfr.game import Game
@@ -28,17 +29,18 @@ class Infoset(NamedTuple):
 def inspect(game: Game, policy: Any) -> dict[int, dict[str, Infoset]]:
     """Player -> infoset -> its probabilities, counterfactual values and reach."""
     game, policy = on_host(game, policy)
-    tree = game.tree.expanded
-    pairs = zip(game.tree.players, policy.probabilities, strict=True)
+    is_public = isinstance(game.tree, PublicTree)
+    pairs = list(zip(game.tree.players, policy.probabilities, strict=True))
     flat = tuple(np.ravel(array)[decisions.flat_position] for decisions, array in pairs)
-    # When every payoff is 1, a counterfactual value is the others' reach.
-    games = game.with_payoffs(tree.payoffs), game.with_payoffs(np.ones_like(tree.payoffs))
+    games, arrays = _paying_and_counting(game), policy.probabilities if is_public else flat
 
     report = {}
-    for player, (decisions, probabilities) in enumerate(zip(tree.players, flat, strict=True)):
+    for player, (whole, probabilities) in enumerate(zip(game.tree.players, flat, strict=True)):
+        decisions, order = whole.flat, whole.flat_position if is_public else slice(None)
         with jax.enable_x64(True):
             values, reach = (
-                np.asarray(action_values(g, Policy(flat, g.origin), player)) for g in games
+                np.asarray(action_values(g, Policy(arrays, g.origin), player)).ravel()[order]
+                for g in games
             )
         rows = map(
             Infoset,
@@ -50,6 +52,14 @@ def inspect(game: Game, policy: Any) -> dict[int, dict[str, Infoset]]:
         )
         report[player] = dict(zip(decisions.infosets, rows, strict=True))
     return report
+
+
+def _paying_and_counting(game: Game) -> list[Game]:
+    """The game with every infoset laid out, and with payoffs of 1, where values are reach."""
+    if isinstance(tree := game.tree, PublicTree):
+        return [Game.compiled(x, public_layout(x, True)) for x in (tree, tree.paying_one())]
+    payoffs = tree.expanded.payoffs
+    return [game.with_payoffs(x) for x in (payoffs, np.ones_like(payoffs))]
 
 
 def _own_reach(decisions: Decisions, probabilities: list[float]) -> list[float]:

@@ -39,6 +39,7 @@ def measure_policy(game: Game, policy: Policy) -> jax.Array:
     return measure(game, *policy_reader(game, policy))
 
 
+@jax.jit  # so that the best responses are left out
 def expected_values(game: Game, policy: Policy) -> jax.Array:
     """`[player]`: the expected payoffs."""
     return jnp.asarray(measure_policy(game, policy)[0])

@@ -16,6 +16,7 @@ from jaxcfr.files.atomic import PathLike, check_format, replacing
 from jaxcfr.files.checkpoint import is_treeless, read_checkpoint
 from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game
+from jaxcfr.labels import inert
 from jaxcfr.loading import load
 from jaxcfr.policy import Policy
 from jaxcfr.sampling.policy import SampledPolicy
@@ -132,14 +133,14 @@ def _write_json(policy: Policy | SampledPolicy, path: PathLike) -> None:
 
 
 def _write_csv(policy: Policy | SampledPolicy, path: PathLike) -> None:
-    inert_action = functools.cache(_inert)
+    inert_action = functools.cache(inert)
     # Excel needs the byte-order mark to read UTF-8. The codec utf-8-sig writes rows slowly.
     with replacing(path, "x", encoding="utf-8", newline="") as file:
         file.write("\N{BYTE ORDER MARK}")
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(["player", "infoset", "action", "probability"])
         for player, (infosets, actions, probabilities) in enumerate(_listings(policy)):
-            owners = chain.from_iterable(map(repeat, map(_inert, infosets), map(len, actions)))
+            owners = chain.from_iterable(map(repeat, map(inert, infosets), map(len, actions)))
             names = map(inert_action, chain.from_iterable(actions))
             writer.writerows(zip(repeat(player), owners, names, probabilities))
 
@@ -149,8 +150,3 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"the policy file has the key {key!r} twice in one place")
     return record
-
-
-def _inert(text: str) -> str:
-    """Keep a spreadsheet from reading a name as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "'")) else text

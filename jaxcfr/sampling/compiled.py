@@ -115,7 +115,7 @@ def iterate(solver: SamplingSettings, game: Game, state: SolverState) -> SolverS
         policy = playing(state.learners)
         sums = lax.fori_loop(first, count, lambda p, sums: sample(p, policy, sums), sums)
         learners = update(everyone, state.learners, sums.values)
-    tallies = {"touched": touched + solver.pooled(sums.touched)}
+    tallies = state.tallies | {"touched": touched + solver.pooled(sums.touched)}
     if guesses is not None:
         errors, counts = solver.pooled((sums.baseline.errors, sums.baseline.counts))
         learned = Baseline(sums.baseline.guesses, errors, counts).learned()

@@ -86,7 +86,11 @@ def _run(traced: Any, arguments: Sequence[_Value], lanes: int) -> list[_Value]:
     for step in jaxpr.eqns:
         inputs = [read(atom) for atom in step.invars]
         varies = any(x.varies for x in inputs)
-        if varies and step.primitive.name in _CALLS:
+        if varies and step.primitive.name == "optimization_barrier":
+            # Calls are inlined here, which takes away half of what `materialise` is made of.
+            arrays = materialise([x.array for x in inputs])
+            outputs = [_Value(array, x.varies) for array, x in zip(arrays, inputs, strict=True)]
+        elif varies and step.primitive.name in _CALLS:
             outputs = _run(step.params[_CALLS[step.primitive.name]], inputs, lanes)
         else:
             arrays = (
@@ -115,6 +119,14 @@ def _batched(step: JaxprEqn, inputs: Sequence[_Value], lanes: int) -> Any:
         return lax.reshape(first, shape)
     if name == "transpose":
         return lax.transpose(first, (*params["permutation"], len(shape) - 1))
+    if name == "gather" and not inputs[1].varies:
+        numbers = params["dimension_numbers"]
+        numbers = numbers._replace(offset_dims=(*numbers.offset_dims, len(shape) - 1))
+        rows = {"dimension_numbers": numbers, "slice_sizes": (*params["slice_sizes"], lanes)}
+        return _bind(step.replace(params=params | rows), first, inputs[1].array)
+    if name == "dynamic_update_slice" and inputs[2:] and not any(x.varies for x in inputs[2:]):
+        starts = [x.array for x in inputs[2:]]
+        return _bind(step, *(_spread(x, lanes) for x in inputs[:2]), *starts, 0 * starts[0])
     if name in _REDUCTIONS and all(0 < first.shape[i] <= _MAX_UNROLLED for i in params["axes"]):
         for axis in sorted(params["axes"], reverse=True):
             first = functools.reduce(_REDUCTIONS[name], jnp.unstack(first, axis=axis))

@@ -47,23 +47,6 @@ def static(default: _T) -> _T:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-def check_flag(name: str, value: Any) -> None:
-    if not isinstance(value, bool):
-        raise ValueError(f"{name} must be true or false, not {value!r}")
-
-
-def check_number(name: str, value: Any, least: float, whole: bool = False) -> None:
-    """Raise unless the value is None, or a finite number of at least `least`."""
-    if value is not None and (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not least <= float(value) < 2**63
-        or (whole and float(value) % 1)
-    ):
-        kind = "a whole number" if whole else "a finite number"
-        raise ValueError(f"{name} must be {kind} of at least {least:g}, not {value!r}")
-
-
 def check_hyperparameter(name: str, value: Any, least: float = -math.inf) -> None:
     """Raise unless the value is a schedule, a JAX scalar or a number of at least `least`."""
     if callable(value) or (isinstance(value, jax.Array) and value.ndim == 0):

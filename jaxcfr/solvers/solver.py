@@ -197,5 +197,4 @@ def _first_memory(rule: Rule, zeros: jax.Array) -> Any:
 @jax.jit
 def _step(solver: Solver, game: Game, state: SolverState) -> SolverState:
     check_state(game, state)
-    after = solver.iterate(game, state)
-    return dataclasses.replace(after, tallies=state.tallies | after.tallies)
+    return solver.iterate(game, state)
