@@ -21,7 +21,7 @@ from engine import run
 from figures import draw_dots
 from suite import print_markdown, three_digits
 
-from jaxcfr.files.atomic import replacing
+from jaxcfr.atomic import replacing
 
 HERE = Path(__file__).resolve().parent
 SPOTS = HERE.parent / "tests" / "data" / "holdem"

@@ -4,6 +4,8 @@ import math
 from numbers import Real
 from typing import Any
 
+_MAX_COUNT = 2**63 - 1
+
 
 def check_flag(name: str, value: Any) -> None:
     if not isinstance(value, bool):
@@ -18,7 +20,8 @@ def check_number(name: str, value: Any, least: float) -> None:
 
 def check_count(name: str, value: Any, least: int, most: float = math.inf) -> int:
     """The value as an integer, if it is a whole number in the range, such as 3 or 1e6."""
-    if not _is_within(value, least, most) or value % 1:
+    if not _is_within(value, least, min(most, _MAX_COUNT)) or value % 1:
+        most = min(most, _MAX_COUNT) if _is_within(value, _MAX_COUNT, math.inf) else most
         span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"
         raise ValueError(f"{name} must be a whole number {span}, not {value!r}")
     return int(value)
@@ -26,4 +29,4 @@ def check_count(name: str, value: Any, least: int, most: float = math.inf) -> in
 
 def _is_within(value: Any, least: float, most: float) -> bool:
     is_number = isinstance(value, Real) and not isinstance(value, bool)
-    return bool(is_number and least <= value <= most and value < 2**63)
+    return bool(is_number and least <= value <= most and value < math.inf)

@@ -14,7 +14,7 @@ from jaxcfr.defaults import MAX_ARRAY_HISTORIES, MAX_HISTORIES
 from jaxcfr.game import Game
 from jaxcfr.holdem.compiler import compile_spot
 from jaxcfr.holdem.spot import Spot
-from jaxcfr.normal.game import NormalForm
+from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.statements import statement
 
 

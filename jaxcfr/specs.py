@@ -48,15 +48,6 @@ def call(name: str, factory: Callable[..., _T], arguments: dict[str, Any]) -> _T
     return factory(**arguments)
 
 
-def signature(name: str, factory: Callable[..., Any]) -> str:
-    """The spec that spells out every default."""
-    parameters = inspect.signature(factory).parameters.values()
-    shown = [
-        f"{p.name}={list(p.default) if type(p.default) is tuple else p.default}" for p in parameters
-    ]
-    return f"{name}({', '.join(shown)})"
-
-
 def _value(node: ast.expr) -> Any:
     match node:
         case ast.Constant(value):

@@ -34,7 +34,7 @@ def statement(game: Any) -> Statement:
     if isinstance(game, str):
         name, arguments = specs.parse(game)
         return Statement(game.strip(), specs.call(name, game_factory(name), arguments))
-    from jaxcfr.normal.game import NormalForm, is_table  # `--help` does without NumPy
+    from jaxcfr.normal.records.game import NormalForm, is_table  # `--help` does without NumPy
 
     if is_table(game):
         table = game if isinstance(game, NormalForm) else NormalForm.of(game)

@@ -16,8 +16,8 @@ from jaxcfr.games.tic_tac_toe import tic_tac_toe
 from jaxcfr.games.tiles import TilesState, tiles
 from open_spiel.python.algorithms import minimax
 
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.search import expectimax, search
-from jaxcfr.search.lanewise import each
 
 GOAL = 20
 

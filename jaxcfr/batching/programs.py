@@ -16,8 +16,8 @@ from jax.sharding import Mesh
 
 from jaxcfr.devices import COPIED, SPLIT, sharded
 from jaxcfr.game import Game
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.running.programs import Programs, measure_average
-from jaxcfr.search.lanewise import each
 from jaxcfr.solvers.solver import Solver
 
 

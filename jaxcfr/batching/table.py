@@ -12,8 +12,8 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 
 from jaxcfr import specs
+from jaxcfr.atomic import PathLike, check_writable, replacing
 from jaxcfr.compiling.decisions import Floats
-from jaxcfr.files.atomic import PathLike, check_writable, replacing
 from jaxcfr.game import Game
 from jaxcfr.labels import inert, printable
 from jaxcfr.policy import Policy

@@ -1,6 +1,5 @@
 """The commands and their options."""
 
-import inspect
 import os
 import signal
 import traceback
@@ -11,8 +10,7 @@ import platformdirs
 import typer
 
 import jaxcfr
-from jaxcfr import specs
-from jaxcfr.catalogue import game_factory, game_names
+from jaxcfr.catalogue import describe, game_names
 from jaxcfr.cli.devices import Cluster, fail, start_devices
 from jaxcfr.cli.match import match
 from jaxcfr.cli.nash import nash
@@ -165,14 +163,7 @@ def info(game: Spec, max_histories: MaxHistories = None, as_json: Json = False) 
 @app.command()
 def games(as_json: Json = False) -> None:
     """List the games in the catalogue, with their parameters."""
-    entries = [
-        {
-            "name": name,
-            "spec": specs.signature(name, factory := game_factory(name)),
-            "about": (inspect.getdoc(factory) or "").partition("\n")[0],
-        }
-        for name in game_names()
-    ]
+    entries = [describe(name) for name in game_names()]
     if as_json:
         report({"games": entries}, as_json)
         return

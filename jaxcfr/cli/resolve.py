@@ -73,9 +73,9 @@ def resolve(
 ) -> None:
     """Solve one subgame again, without making a blueprint more exploitable."""
     import jaxcfr
+    from jaxcfr.atomic import keep_previous
     from jaxcfr.cli.loading import refuse
     from jaxcfr.cli.solving import Job
-    from jaxcfr.files.atomic import keep_previous
     from jaxcfr.running.options import Options
 
     by_text = None if containing is None else lambda name: containing in name

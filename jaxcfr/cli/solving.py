@@ -16,12 +16,12 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 import jaxcfr
 from jaxcfr.abstraction.methods import as_method
 from jaxcfr.algorithms import as_solver
+from jaxcfr.atomic import check_writable
 from jaxcfr.cli import treeless
 from jaxcfr.cli.devices import usable_cores
 from jaxcfr.cli.loading import load_game, refuse
 from jaxcfr.cli.terminal import measurements, report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
-from jaxcfr.files.atomic import check_writable
 from jaxcfr.files.plot import check_plot_path
 from jaxcfr.files.policies import check_export_path, is_checkpoint
 from jaxcfr.running import starting

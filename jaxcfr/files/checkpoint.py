@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcfr.atomic import PathLike, replacing
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.tree import Outline
-from jaxcfr.files.atomic import PathLike, replacing
 from jaxcfr.policy import Policy
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers import rules

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from jaxcfr.files.atomic import PICTURES, PathLike, check_format, replacing
+from jaxcfr.atomic import PICTURES, PathLike, check_format, replacing
 from jaxcfr.labels import printable
 
 if TYPE_CHECKING:

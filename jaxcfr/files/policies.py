@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from jaxcfr.atomic import PathLike, check_format, replacing
 from jaxcfr.compiling.array_rules import ArrayRules
-from jaxcfr.files.atomic import PathLike, check_format, replacing
 from jaxcfr.files.checkpoint import is_treeless, read_checkpoint
 from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game

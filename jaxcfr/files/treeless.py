@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcfr.atomic import PathLike
 from jaxcfr.compiling.array_rules import ArrayRules
-from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import TABLE_FORMAT, damaged, read_archive, tallies_in, write_archive
 from jaxcfr.sampling.chunks import Scheme
 from jaxcfr.sampling.settings import MAX_INFOSETS

@@ -7,9 +7,9 @@ from fractions import Fraction
 from jaxcfr.compiling.rules import CHANCE
 from jaxcfr.formats.gambit import Tokens, braced, heading, quoted
 from jaxcfr.formats.words import shown, spell
-from jaxcfr.normal.names import distinct
-from jaxcfr.normal.nodes import Move, Node
-from jaxcfr.normal.rationals import Number, exactly, meant
+from jaxcfr.normal.records.names import distinct
+from jaxcfr.normal.records.nodes import Move, Node
+from jaxcfr.normal.records.rationals import Number, exactly, meant
 
 _MAX_PLAYERS = 100
 _ROUNDING = 1e-6  # Gambit once wrote probabilities to six places

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 
 from jaxcfr.formats.words import plain_numbers, read_number, shown
-from jaxcfr.normal.names import distinct
-from jaxcfr.normal.rationals import Number
+from jaxcfr.normal.records.names import distinct
+from jaxcfr.normal.records.rationals import Number
 
 _TEXT = r'"(?:[^"\\]++|\\.)*+"'
 # Commas count as spaces. A quote that never closes takes the rest of the file.

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxcfr.formats.gambit import Tokens, braced, heading, quoted
 from jaxcfr.formats.words import spell
-from jaxcfr.normal.game import MAX_PLAYERS, NormalForm
-from jaxcfr.normal.names import distinct
-from jaxcfr.normal.rationals import Number, distinct_values
+from jaxcfr.normal.records.game import MAX_PLAYERS, NormalForm
+from jaxcfr.normal.records.names import distinct
+from jaxcfr.normal.records.rationals import Number, distinct_values
 
 
 def read_nfg(tokens: Tokens, name: str) -> NormalForm:

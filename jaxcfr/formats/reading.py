@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from jaxcfr.files.atomic import PathLike
+from jaxcfr.atomic import PathLike
 from jaxcfr.formats.efg import read_efg
 from jaxcfr.formats.gambit import Tokens
 from jaxcfr.formats.nfg import read_nfg
 from jaxcfr.formats.spreadsheet import read_table
-from jaxcfr.normal.game import NormalForm
-from jaxcfr.normal.nodes import Node
+from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.nodes import Node
 
 _MAX_CHARACTERS = 200_000_000
 

@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxcfr.formats.words import is_number, plain_numbers, read_number, shown
-from jaxcfr.normal.game import NormalForm
-from jaxcfr.normal.names import distinct
-from jaxcfr.normal.rationals import Number
+from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.names import distinct
+from jaxcfr.normal.records.rationals import Number
 
 # What a program leaves where a number failed. It must not pass for a label.
 _FAILED = re.compile(r"[+-]?(nan|inf|infinity)|#[a-z/0]+[!?]|#?n/a", re.IGNORECASE)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 
-from jaxcfr.normal.rationals import Number, meant
+from jaxcfr.normal.records.rationals import Number, meant
 
 _NUMBER = re.compile(r"[+-]?(?:(\d++)(/\d++)?|(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)", re.ASCII)
 _MAX_LENGTH = 1_000

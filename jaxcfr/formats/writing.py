@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from jaxcfr.atomic import PathLike, check_format, replacing
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
-from jaxcfr.files.atomic import PathLike, check_format, replacing
 from jaxcfr.formats.efg import efg_lines
 from jaxcfr.formats.nfg import nfg_lines
 from jaxcfr.normal.conversions import normal_form
-from jaxcfr.normal.game import NormalForm
-from jaxcfr.normal.names import distinct, player_names
-from jaxcfr.normal.nodes import Move, Node
+from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.names import distinct, player_names
+from jaxcfr.normal.records.nodes import Move, Node
 from jaxcfr.normal.reduction import MAX_SPELLED_OUT, small_outline
 from jaxcfr.statements import Statement, statement
 

@@ -9,11 +9,11 @@ import numpy as np
 from jax import lax
 
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import Data, materialise, take
 from jaxcfr.matches.aivat import Gains, lead
 from jaxcfr.playing.tables import CompiledRules, History, at
 from jaxcfr.sampling.draws import choose
-from jaxcfr.search.lanewise import each
 
 _MOST_LANES, _CELLS = 2**13, 2**19
 

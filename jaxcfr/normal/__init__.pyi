@@ -12,7 +12,6 @@ from .dominance import dominated as dominated
 from .dominance import eliminate as eliminate
 from .equilibria import nash as nash
 from .equilibria import zero_sum_value as zero_sum_value
-from .game import NormalForm as NormalForm
 from .learning import fictitious_play as fictitious_play
 from .learning import regret_against as regret_against
 from .many import nash_batch as nash_batch
@@ -24,6 +23,7 @@ from .payoffs import is_nash as is_nash
 from .payoffs import pure_equilibria as pure_equilibria
 from .payoffs import regrets as regrets
 from .pivoting import lemke_howson as lemke_howson
+from .records.game import NormalForm as NormalForm
 from .results import Equilibria as Equilibria
 from .results import Equilibrium as Equilibrium
 from .supports import Candidate as Candidate

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from jaxcfr.compiling.rules import TERMINAL, State
-from jaxcfr.normal.game import NormalForm
+from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.statements import statement
 
 

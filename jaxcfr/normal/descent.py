@@ -16,8 +16,8 @@ from jaxcfr import pure
 from jaxcfr.checks import check_count
 from jaxcfr.game import Game
 from jaxcfr.loading import load
-from jaxcfr.normal.game import NormalForm
 from jaxcfr.normal.payoffs import regrets, tables_of
+from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.policy import Policy
 from jaxcfr.statements import statement
 

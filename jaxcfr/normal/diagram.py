@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from jaxcfr.files.atomic import PathLike
+from jaxcfr.atomic import PathLike
 from jaxcfr.files.plot import check_plot_path, save_figure
 from jaxcfr.labels import printable
 from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.equilibria import nash
-from jaxcfr.normal.game import NormalForm
-from jaxcfr.normal.rationals import meant
+from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.rationals import meant
 
 _STYLES = ("#0072b2", 7.0), ("#e69f00", 3.5)  # colours that the colour-blind can tell apart
 _INK = "#16181d"

@@ -9,9 +9,9 @@ import numpy.typing as npt
 
 from jaxcfr.normal.comparisons import better_chain, better_row, chain_weights
 from jaxcfr.normal.conversions import normal_form
-from jaxcfr.normal.game import NormalForm
 from jaxcfr.normal.payoffs import by_action
 from jaxcfr.normal.programs import by_exact_simplex, by_highs
+from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.results import mixture_text
 from jaxcfr.normal.scaling import Scaled
 

@@ -9,8 +9,8 @@ from jaxcfr.checks import check_count
 from jaxcfr.normal import methods
 from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.enumeration import enumerate_extremes
-from jaxcfr.normal.game import NormalForm
 from jaxcfr.normal.payoffs import pure_equilibria
+from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.results import Equilibria, Equilibrium, verified
 from jaxcfr.normal.scaling import Scaled
 from jaxcfr.normal.vertices import TooManyVertices

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from jaxcfr.normal.rationals import Fractions
+from jaxcfr.normal.records.rationals import Fractions
 from jaxcfr.normal.scaling import Floats, Whole
 from jaxcfr.normal.tableaux import narrowed, pivot
 

@@ -16,10 +16,10 @@ from jaxcfr.compiling.decisions import Decisions, Ints
 from jaxcfr.compiling.rules import python_rules
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.compiling.walk import walk
-from jaxcfr.normal.game import MAX_PLAYERS, NormalForm
-from jaxcfr.normal.names import distinct, player_names
-from jaxcfr.normal.nodes import Node
-from jaxcfr.normal.rationals import MAX_DENOMINATOR, Number, all_meant, exactly
+from jaxcfr.normal.records.game import MAX_PLAYERS, NormalForm
+from jaxcfr.normal.records.names import distinct, player_names
+from jaxcfr.normal.records.nodes import Node
+from jaxcfr.normal.records.rationals import MAX_DENOMINATOR, Number, all_meant, exactly
 from jaxcfr.statements import Statement
 
 MAX_SPELLED_OUT = 1_000_000  # histories

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.normal.game import NormalForm
 from jaxcfr.normal.payoffs import TOLERANCE, average, expected_payoffs, regrets
+from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.scaling import Floats, Scaled
 
 _READABLE = 10**20

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.normal.game import NormalForm
 from jaxcfr.normal.payoffs import above_worst
-from jaxcfr.normal.rationals import on_grid, ranks
+from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.rationals import on_grid, ranks
 
 Floats: TypeAlias = npt.NDArray[np.float64]
 Flags: TypeAlias = npt.NDArray[np.bool_]

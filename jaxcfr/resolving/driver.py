@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
-from jaxcfr.files.atomic import PathLike
+from jaxcfr.atomic import PathLike
 from jaxcfr.files.checkpoint import write_policy
 from jaxcfr.holdem.sizes import Sizes
 from jaxcfr.holdem.views.viewing import View

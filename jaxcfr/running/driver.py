@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxcfr.atomic import PathLike, check_writable, keep_previous
 from jaxcfr.defaults import SAVE_EVERY
 from jaxcfr.devices import Devices, mesh_of
-from jaxcfr.files.atomic import PathLike, check_writable, keep_previous
 from jaxcfr.game import Game
 from jaxcfr.running import starting
 from jaxcfr.running.engine import Engine, TreeEngine

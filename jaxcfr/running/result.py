@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxcfr.atomic import PathLike
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.evaluation.host import Evaluation
-from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import Checkpoint, describe, write_checkpoint
 from jaxcfr.game import Game
 from jaxcfr.policy import Policy

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from jaxcfr.algorithms import as_solver
+from jaxcfr.atomic import PathLike
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.size import TooLarge
-from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import Checkpoint, continuing, describe, is_treeless, read_checkpoint
 from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game

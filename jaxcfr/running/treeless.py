@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jax import lax
 
+from jaxcfr.atomic import PathLike
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.decisions import Floats
-from jaxcfr.files.atomic import PathLike
 from jaxcfr.files.checkpoint import describe
 from jaxcfr.files.treeless import TreelessCheckpoint, write_treeless
 from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, SAME_BITS, WIDE_VECTORS

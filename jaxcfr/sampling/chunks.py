@@ -16,12 +16,12 @@ from jax import lax
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.programs import successor
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import materialise, total
 from jaxcfr.sampling.adding import add_at
 from jaxcfr.sampling.baselines import Baseline
 from jaxcfr.sampling.draws import choose, mix
 from jaxcfr.search.lanes import select
-from jaxcfr.search.lanewise import each
 
 
 class Scheme(NamedTuple):

@@ -18,6 +18,7 @@ from jaxcfr.compiling.decisions import Ints
 from jaxcfr.compiling.histories import runs
 from jaxcfr.compiling.rules import TERMINAL
 from jaxcfr.game import Game
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.stages import with_operators
 from jaxcfr.kernels.sums import Data, materialise, take
 from jaxcfr.kernels.treeplex import Values, expectation
@@ -28,7 +29,6 @@ from jaxcfr.playing.tables import CompiledRules, at
 from jaxcfr.sampling.baselines import Baseline
 from jaxcfr.sampling.chunks import Nodes, Sums
 from jaxcfr.sampling.settings import SamplingSettings
-from jaxcfr.search.lanewise import each
 from jaxcfr.solvers.state import Learner, Learners, SolverState, state_policy
 from jaxcfr.solvers.sweeps import Clock, Turn, learn, sweep
 

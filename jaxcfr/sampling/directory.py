@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 
 from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import Data, materialise, put, take
 from jaxcfr.sampling.draws import mix
-from jaxcfr.search.lanewise import each
 
 _FREE = np.iinfo(np.int32).max
 _SLOTS_PER_ROW = 4  # a chunk waits for its longest search, so the table is kept sparse

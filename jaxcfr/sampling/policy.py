@@ -15,6 +15,7 @@ from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.histories import runs
 from jaxcfr.compiling.rules import TERMINAL
 from jaxcfr.game import Game
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.masters import register_masters
 from jaxcfr.kernels.sums import Data, take
 from jaxcfr.policy import Policy
@@ -22,7 +23,6 @@ from jaxcfr.sampling.chunks import Nodes, Sampler, Scheme, Sums
 from jaxcfr.sampling.directory import Directory, keys_of, knowledge, read_keys
 from jaxcfr.sampling.traversal import Share, traverse
 from jaxcfr.sampling.treeless import Rows, playing
-from jaxcfr.search.lanewise import each
 
 _LANES, _BATCHES = 512, 32
 _NAMED_AT_ONCE = 4096

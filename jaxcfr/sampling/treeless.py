@@ -18,13 +18,13 @@ import numpy as np
 from jax import lax
 
 from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import materialise, take, total
 from jaxcfr.sampling.adding import add_at
 from jaxcfr.sampling.baselines import Baseline
 from jaxcfr.sampling.chunks import Nodes, Sampler, Scheme, Sums
 from jaxcfr.sampling.directory import Directory, keys_of
 from jaxcfr.sampling.settings import SamplingSettings
-from jaxcfr.search.lanewise import each
 from jaxcfr.solvers.rules import Feedback, Rule, value_at
 
 _ROWS_AT_ONCE = 512

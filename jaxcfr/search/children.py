@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcfr.compiling.rules import CHANCE
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import materialise, take
 from jaxcfr.search.backup import backup
 from jaxcfr.search.compaction import nth
 from jaxcfr.search.frames import Chunk, Edges, Frame
 from jaxcfr.search.lanes import pick, select
-from jaxcfr.search.lanewise import each
 from jaxcfr.search.views import View
 
 _T = TypeVar("_T")

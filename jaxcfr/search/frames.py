@@ -12,12 +12,12 @@ from jax import lax
 
 from jaxcfr.compiling.conforming import is_bad_mover
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import materialise, take
 from jaxcfr.search import horizon
 from jaxcfr.search.compaction import Live, count, number, pack, widen
 from jaxcfr.search.findings import Fault, is_bad_chance
 from jaxcfr.search.lanes import Sizes
-from jaxcfr.search.lanewise import each
 from jaxcfr.search.views import View
 
 _ALIGNED_SHARE = 0.85  # compacting must cut the turns to under this share to pay for its gathers

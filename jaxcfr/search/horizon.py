@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import materialise, take, total
 from jaxcfr.search.backup import average, choose
 from jaxcfr.search.compaction import count, pop
 from jaxcfr.search.lanes import Sizes, select
-from jaxcfr.search.lanewise import each
 from jaxcfr.search.views import View
 
 _MAX_ACTIONS = 12

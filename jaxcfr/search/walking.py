@@ -19,7 +19,7 @@ from jaxcfr.compiling.walk import LONG_LINE, add_payoffs, checked_outcomes, unkn
 from jaxcfr.defaults import MAX_DEPTH, MAX_HISTORIES
 from jaxcfr.game import Game
 from jaxcfr.holdem.spot import Spot
-from jaxcfr.normal.game import NormalForm
+from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.search.backup import backup
 from jaxcfr.search.checks import checked_limit, hidden_information, shared_infoset
 from jaxcfr.statements import statement

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from jaxcfr.files.atomic import PICTURES, PathLike, check_format, replacing
+from jaxcfr.atomic import PICTURES, PathLike, check_format, replacing
 from jaxcfr.files.plot import save_figure
 from jaxcfr.holdem.views.grid import reading_order
 from jaxcfr.holdem.views.viewing import View

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.normal.names import check_names, player_names
-from jaxcfr.normal.rationals import Fractions, all_meant, as_float64
+from jaxcfr.normal.records.names import check_names, player_names
+from jaxcfr.normal.records.rationals import Fractions, all_meant, as_float64
 
 MAX_PLAYERS = 30  # each is an axis
 

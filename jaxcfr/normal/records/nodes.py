@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
-from jaxcfr.normal.rationals import Number
+from jaxcfr.normal.records.rationals import Number
 
 
 @dataclasses.dataclass(eq=False)
