@@ -209,6 +209,13 @@ CASES = [
     ),
     *map(solve, ["sapcfr+", "cfr-br", "rbp", "mccfr-external"]),
     Case(
+        "sweep, 200 iterations",
+        "seeds",
+        counts(4, 40),
+        lambda seeds: jaxcfr.sweep("leduc(ranks=4)", "mccfr-outcome", 200, seeds=seeds),
+        "sweep leduc(ranks=4) --algorithm mccfr-outcome --iterations 200 --seeds {}",
+    ),
+    Case(
         "solve exactly",
         "sequences",
         (Input("leduc(ranks=2)", 898), Input("leduc(ranks=6)", 9_410)),

@@ -128,6 +128,11 @@ RESOLVE = "uniform --player 1 --iterations 100 --line"
 CASES = [
     on_spot("hold'em: load and info", lambda *_: jaxcfr.load("spot.toml"), "info spot.toml"),
     on_spot(
+        "hold'em: solve, 20 iterations",
+        lambda game, _: jaxcfr.solve(game, iterations=20),
+        "solve spot.toml --iterations 20",
+    ),
+    on_spot(
         "hold'em: a range as a grid",
         lambda game, policy: jaxcfr.holdem.class_grid(jaxcfr.holdem.view(game, policy, "check")),
         "show spot.toml --line check",
