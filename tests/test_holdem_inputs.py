@@ -77,6 +77,11 @@ def test_ranges(text, same, total):
     assert parse_range(text).sum() == pytest.approx(total)
 
 
+def test_any_two_cards():
+    assert parse_range("Random").all()
+    assert parse_range("any:0.5, AA").sum() == 6 + 0.5 * (1326 - 6)
+
+
 def test_forms_of_a_range_agree():
     text = "AA,KQs:0.25"
     for given in ({"AA": 1, "KQs": 0.25}, parse_range(text), parse_range(text).tolist()):

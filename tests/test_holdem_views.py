@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import subprocess
 import sys
@@ -110,6 +111,22 @@ def test_a_weight_counts_the_combinations_that_the_board_allows(played):
     assert after_check.weights.sum() == 1.5
 
 
+def test_one_hand_or_class(facing):
+    one, at = facing.hand("qhah"), facing.hands.index("AhQh")
+    assert list(one.strategy.values()) == pytest.approx(facing.strategy[:, at])
+    assert one.action_ev == pytest.approx({"fold": 0, "call": -100}, abs=1e-9)
+    aces, grid = facing.hand("AA"), class_grid(facing)
+    found = aces.strategy["call"], aces.ev, aces.equity
+    assert found == pytest.approx((grid.strategy[1, 0, 0], grid.ev[0, 0], 1))
+    assert facing.hand("any").strategy == pytest.approx(facing.frequencies)
+    assert len(repr(facing)) < 100
+
+
+def test_a_hand_that_never_comes_here_keeps_its_figures(facing):
+    absent = dataclasses.replace(facing, shares=0 * facing.shares)
+    assert absent.hand("AhQh").strategy == pytest.approx(facing.hand("AhQh").strategy)
+
+
 def test_csv(facing, tmp_path):
     export_view(facing, tmp_path / "hands.CSV")
     rows = list(csv.DictReader((tmp_path / "hands.CSV").read_text().splitlines()))
@@ -177,7 +194,9 @@ def test_a_terminal_gets_colour(cli, monkeypatch):
 
 def test_hands_and_json(cli, facing):
     words = "show", "spot.toml", "policy.json", "--line", "check bet100", "--hands", "aqs"
-    assert [line.split()[0] for line in cli(*words).splitlines()[-3:]] == ["hand", "AsQs", "AhQh"]
+    rows = [line.split() for line in cli(*words).splitlines()[-5:-2]]
+    assert [row[0] for row in rows] == ["hand", "AsQs", "AhQh"]
+    assert rows[1][5::2] == ["(0.00)", "(-100.00)"]
     record = json.loads(cli(*words, "--json", "--export", "all.csv"))
     assert record["frequencies"] == pytest.approx(facing.frequencies)
     assert [hand["hand"] for hand in record["hands"]] == ["AsQs", "AhQh"]
@@ -207,7 +226,10 @@ def test_a_line_that_is_never_played(cli, folder):
         ("evaluate spot.toml --max-bytes 10", "the limit is"),
         ("show spot.toml --max-bytes 10", "the limit is"),
         ("show spot.toml --line bet7", "'bet7' is not an action"),
-        ("show spot.toml --hands 72o", "OOP has no hand of '72o'"),
+        ("show spot.toml --hands 72o", "'72o': OOP is to act here, and has none"),
+        ("show spot.toml --hands AhKh", "cannot hold a card of the board"),
+        ("show run.npz", "name the game first"),
+        ("solve game.py", "Python files are not run"),
         ("show spot.toml --hands AX", "cannot read 'AX'"),
         ("show spot.toml --hands ,", "names no hand"),
         ("show spot.toml --json --metric ev", "--metric is for the grid"),

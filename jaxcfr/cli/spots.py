@@ -11,7 +11,6 @@ import jaxcfr
 from jaxcfr.cli.grid import print_frequencies, print_grid
 from jaxcfr.cli.loading import read_policy, refuse
 from jaxcfr.cli.terminal import print_table, report
-from jaxcfr.holdem.cards import hand_index
 from jaxcfr.holdem.ranges import parse_range
 from jaxcfr.holdem.views import viewing
 from jaxcfr.holdem.views.captions import chips, heading, percent
@@ -71,19 +70,19 @@ def print_summary(view: View, remarks: dict[str, str]) -> None:
 def _chosen(view: View, text: str | None) -> list[int]:
     if text is None:
         return reading_order(view)
-    named = parse_range(text)[hand_index(*view.cards.T)] > 0
-    if not named.any():
-        words = heading(view)
-        raise ValueError(f"{words['player']} has no hand of {text!r} on {words['board']}")
-    return [hand for hand in reading_order(view) if named[hand]]
+    named = set(view.find(text).tolist())
+    return [hand for hand in reading_order(view) if hand in named]
 
 
 def _print_hands(view: View, hands: list[int]) -> None:
     table, ev = [["hand", "weight", "equity", "EV", *view.actions]], view.ev
     for hand in hands:
         figures = f"{view.weights[hand]:.3g}", percent(view.equity[hand]), chips(ev[hand])
-        table.append([view.hands[hand], *figures, *map(percent, view.strategy[:, hand])])
+        actions = zip(view.strategy[:, hand], view.action_ev[:, hand], strict=True)
+        cells = (f"{percent(often):>6} ({chips(worth)})" for often, worth in actions)
+        table.append([view.hands[hand], *figures, *cells])
     print_table(table)
+    typer.echo("\nUnder each action: how often the hand takes it, and its EV in chips.")
 
 
 def view_record(view: View, hands: list[int] | None = None) -> dict[str, Any]:

@@ -13,11 +13,19 @@ from jaxcfr.specs import unknown
 
 _LIBRATUS_KEYS = ("-round", "-board", "-pot", "-reach")
 _LIBRATUS_CHIPS = 20_000
+# A file of no other known kind is read as a spot, so these slips end up here.
+_NO_GAMES = {
+    ".npz": "a checkpoint holds no game: name the game first, and then the checkpoint",
+    ".py": "Python files are not run: pass your game to jaxcfr.solve, or save it for the command "
+    "line with jaxcfr.formats.write_game(game, 'game.efg')",
+}
 
 
 def read_spot(path: str | PathLike[str]) -> Spot:
     """Read a spot, telling the two formats apart by content."""
     path = Path(path)
+    if advice := _NO_GAMES.get(path.suffix.lower()):
+        raise ValueError(f"{path}: {advice}")
     try:
         text = path.read_text(encoding="utf-8-sig")
         read = _libratus if text.lstrip().startswith(_LIBRATUS_KEYS) else _toml

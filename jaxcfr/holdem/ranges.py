@@ -19,7 +19,7 @@ _SUITED: Members = HANDS[:, 0] % 4 == HANDS[:, 1] % 4
 _SUITEDNESS = {"": np.ones_like(_SUITED), "s": _SUITED, "o": ~_SUITED}
 _CLASS = re.compile(r"([2-9tjqka])([2-9tjqka])([so]?)")
 _TWO_CARDS = re.compile(r"(?:[2-9tjqka][a-z]){2}")
-_FORMS = "write items such as AA, AK, AKs, AKo, AhKh, TT+, A2s+, 99-22, A9s-A6s or KQs:0.5"
+_FORMS = "write items such as AA, AK, AKs, AKo, AhKh, TT+, A2s+, 99-22, A9s-A6s, KQs:0.5 or any"
 
 
 def parse_range(text: str) -> Weights:
@@ -67,6 +67,8 @@ def _item(word: str) -> tuple[Members, float]:
 
 def _members(word: str) -> Members:
     text = plain(word)
+    if text in ("any", "random"):
+        return np.ones(len(HANDS), bool)
     members: Members = np.zeros(len(HANDS), bool)
     if _TWO_CARDS.fullmatch(text) and text[1] not in RANKS.lower():
         members[hand_index(*parse_cards(word))] = True

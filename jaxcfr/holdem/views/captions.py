@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxcfr.holdem.views.viewing import View
+from jaxcfr.holdem.views.viewing import PLAYERS, View
 
 Colour: TypeAlias = tuple[int, ...]  # red, green and blue, from 0 to 255
 
@@ -57,7 +57,7 @@ def heading(view: View) -> dict[str, str]:
     return {
         "board": " ".join(view.board),
         "line": " ".join(view.line) or "(start)",
-        "player": ("OOP", "IP")[view.player],
+        "player": PLAYERS[view.player],
         "pot": f"{view.pot:,}",
         "EV": chips(view.mean(view.ev)),
         "equity": percent(view.mean(view.equity)),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,13 +11,25 @@ from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.evaluation.host import on_host
 from jaxcfr.evaluation.pure import action_values
 from jaxcfr.game import Game
-from jaxcfr.holdem.cards import HANDS, card_name, compatible, hand_index, hand_name
+from jaxcfr.holdem.cards import HANDS, card_name, compatible, hand_index, hand_name, parse_cards
 from jaxcfr.holdem.outline import SpotOutline, stakes
+from jaxcfr.holdem.ranges import parse_range
 from jaxcfr.holdem.showdowns import lead
 from jaxcfr.holdem.spot import parse_line
 
+PLAYERS = "OOP", "IP"
 
-@dataclasses.dataclass(frozen=True, eq=False)
+
+class Hand(NamedTuple):
+    """The figures of a `View` for one combination, or their means by share for several."""
+
+    strategy: dict[str, float]
+    ev: float
+    action_ev: dict[str, float]
+    equity: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class View:
     """The player to act at one line. Arrays cover the hands of the range that the board allows.
 
@@ -56,6 +68,40 @@ class View:
         """The range's mean of a number per hand, such as `ev`; NaN if play never comes here."""
         held = self.shares > 0
         return float(by_hand[held] @ self.shares[held]) if held.any() else math.nan
+
+    def find(self, hands: str) -> Ints:
+        """Where the arrays hold a combination such as `"AhKh"`, or those of a range."""
+        named = parse_range(hands) > 0
+        found: Ints = np.flatnonzero(named[hand_index(*self.cards.T)])
+        if found.size:
+            return found
+        if not named.any():
+            raise ValueError(f"{hands!r} names no hand")
+        board = " ".join(self.board)
+        cause = "is to act here, and has none in their range"
+        if np.isin(HANDS[named], parse_cards(board)).any(axis=1).all():
+            cause = f"cannot hold a card of the board, {board}"
+        raise ValueError(f"no hand of {hands!r}: {PLAYERS[self.player]} {cause}")
+
+    def hand(self, hands: str) -> Hand:
+        """What a combination (`"AhKh"`), a class or a range does here, and what it is worth."""
+        found = self.find(hands)
+        # Hands that never come here have no share, but they still have a strategy.
+        held = found[self.shares[found] > 0]
+        found, weights = (held, self.shares[held]) if held.size else (found, None)
+
+        def mean(by_hand: Floats) -> float:
+            return float(np.average(by_hand[found], weights=weights))
+
+        strategy, action_ev = (
+            dict(zip(self.actions, map(mean, table), strict=True))
+            for table in (self.strategy, self.action_ev)
+        )
+        return Hand(strategy, mean(self.ev), action_ev, mean(self.equity))
+
+    def __repr__(self) -> str:
+        place = f"{self.name!r}, line={' '.join(self.line)!r}, player={self.player}"
+        return f"View({place}, actions={self.actions}, hands={len(self.hands)})"
 
 
 def view(game: Game, policy: Any, line: str = "") -> View:
