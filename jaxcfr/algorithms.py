@@ -212,8 +212,22 @@ def as_solver(algorithm: str | Solver | rules.Rule) -> Solver:
     if isinstance(algorithm, rules.Rule):
         return Solver(algorithm)
     if not isinstance(algorithm, str):
-        raise ValueError(f"algorithm must be a name, or a Solver or Rule instance: {algorithm!r}")
+        raise ValueError(
+            f"algorithm must be a name, or a Solver or Rule instance{_advice(algorithm)}"
+        )
     name, arguments = specs.parse(algorithm)
     if name.lower() not in ALGORITHMS:
+        for known, function in ALGORITHMS.items():
+            if function.__name__ == name.lower():
+                raise ValueError(f"unknown algorithm: {name!r}. In a spec, its name is {known}")
         raise specs.unknown("algorithm", name, ALGORITHMS)
     return specs.call(name, ALGORITHMS[name.lower()], arguments)
+
+
+def _advice(given: Any) -> str:
+    is_class = isinstance(given, type) and issubclass(given, rules.Rule | Solver)
+    if is_class or any(given is function for function in ALGORITHMS.values()):
+        return f": call it, as in {given.__name__}()"
+    if isinstance(given, int | float):
+        return f", not {given!r}: for a count, write iterations={given!r}"
+    return f", not {given!r}"

@@ -165,3 +165,26 @@ def test_a_rule_must_keep_its_shapes(kuhn):
 
     with pytest.raises(ValueError, match=r"Shrinks.update must return \(weights, state\)"):
         jaxcfr.solve(kuhn, Shrinks())
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "advice"),
+    [
+        (jaxcfr.dcfr, r"as in dcfr\(\)"),
+        (jaxcfr.Rule, r"as in Rule\(\)"),
+        (100, "write iterations=100"),
+        ("cfr_plus", r"its name is cfr\+"),
+    ],
+)
+def test_a_slip_in_naming_an_algorithm_gets_advice(kuhn, algorithm, advice):
+    with pytest.raises(ValueError, match=advice):
+        jaxcfr.solve(kuhn, algorithm)
+
+
+def test_a_rule_that_assigns_to_itself_gets_advice():
+    class Stateful(jaxcfr.Rule):
+        def __init__(self):
+            self.rate = 2
+
+    with pytest.raises(AttributeError, match=r"Stateful is frozen.*`rate: float"):
+        Stateful()

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, NoReturn, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 
@@ -25,6 +25,7 @@ class Settings:
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True)(cls)
+        cls.__setattr__ = _refuse_assignment  # type: ignore[method-assign, assignment]
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def _flatten(self) -> tuple[list[Any], _Layout]:
@@ -54,6 +55,14 @@ def check_hyperparameter(name: str, value: Any, least: float = -math.inf) -> Non
     if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= least:
         bound = f" of at least {least:g}" if least > -math.inf else ""
         raise ValueError(f"{name} must be a number{bound} or a schedule, not {value!r}")
+
+
+def _refuse_assignment(settings: Settings, name: str, value: Any) -> NoReturn:
+    raise dataclasses.FrozenInstanceError(
+        f"cannot assign to {name}, since {type(settings).__name__} is frozen. Declare a setting as "
+        f"a field, such as `{name}: float = 1.0`, with no __init__; change one with "
+        "dataclasses.replace; and keep what a rule learns in the state that update returns"
+    )
 
 
 def _is_static(value: Any) -> bool:
