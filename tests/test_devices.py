@@ -17,7 +17,10 @@ from poker import small_turn
 from trees import Hedge
 
 import jaxcfr
+from jaxcfr.cli import solving
+from jaxcfr.cli.devices import Cluster, start_devices
 from jaxcfr.devices import mesh_of
+from jaxcfr.files.checkpoint import describe, write_archive
 from jaxcfr.holdem import Spot, compiler
 from jaxcfr.running import programs
 from jaxcfr.sharding import boards
@@ -157,16 +160,34 @@ def test_a_run_too_large_for_its_device_is_refused():
         programs._check_room(program, Small())
 
 
-def two_processes(folder, *words):
+@pytest.mark.parametrize(("solver", "devices"), [(jaxcfr.cfr(), 2), (jaxcfr.mccfr_outcome(), None)])
+def test_a_resumed_spot_is_shared_only_if_it_keeps_its_bits(monkeypatch, tmp_path, solver, devices):
+    monkeypatch.setattr(solving, "usable_cores", lambda: 2)
+    write_archive(tmp_path / "run", "jaxcfr-checkpoint", {"solver": describe(solver)}, [])
+    assert solving._usual_devices(flop(), None, tmp_path / "run") == devices
+
+
+def test_a_port_in_use_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        cluster = Cluster(f"127.0.0.1:{other.getsockname()[1]}", 2, 0)
+        with pytest.raises(ValueError, match="free port"):
+            start_devices(None, cluster)
+
+
+def two_processes(folder, *words, second=()):
+    """Start `jaxcfr solve` twice. The second process has some words more."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     command = [sys.executable, "-m", "jaxcfr", "solve", *words, "--json", "--coordinator", address]
     cache = {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
     options = {"cwd": folder, "env": os.environ | cache, "stdout": subprocess.PIPE, "text": True}
-    return [
-        subprocess.Popen([*command, "--processes=2", f"--process={i}"], **options) for i in "01"
-    ]
+    processes = []
+    for number, more in enumerate([(), second]):
+        with (folder / f"errors{number}").open("w") as errors:
+            line = [*command, "--processes=2", f"--process={number}", *more]
+            processes.append(subprocess.Popen(line, stderr=errors, **options))
+    return processes
 
 
 def outputs(processes, status):
@@ -208,3 +229,24 @@ def test_two_processes_of_two_devices_resume_a_sparse_game(load, tmp_path, algor
     report = outputs(two_processes(tmp_path, *words), 0)
     assert report["devices"] == 4
     assert report["values"] == pytest.approx(jaxcfr.solve(game, algorithm, 30).values, abs=1e-9)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ("--algorithm=dcfr", "differ in algorithm"),
+        ("--iterations=7", "differ in limits"),
+        ("--resume=absent", "another process has ended"),
+    ],
+)
+def test_processes_that_differ_are_refused(tmp_path, second, message):
+    processes = two_processes(tmp_path, "kuhn", second=[second])
+    try:
+        assert processes[0].wait(timeout=100) == 2
+        assert processes[1].wait(timeout=100) != 0
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+    assert message in (tmp_path / "errors0").read_text()

@@ -54,9 +54,13 @@ def sweep(
     iterations = check_count("iterations", iterations, 0)
     every = None if check_every is None else check_count("check_every", check_every, 1)
     check_flag("policies", policies)
-    mesh = mesh_of(devices)
+    team = Team(mesh_of(devices))
     jobs, labels = listed(games, algorithms, settings, seeds, dtype)
-    names, team = names_of(labels), Team(mesh)
+    if not team.is_alone:
+        # The text of a schedule holds its address, which differs between processes.
+        numbers = [x for row in labels for x in row.values() if not isinstance(x, str)]
+        team.check_same({"runs": numbers, "options": (iterations, every, policies)})
+    names = names_of(labels)
     runs: dict[int, Run] = {}
 
     def keep(batch: Batch, engine: BatchEngine) -> None:
@@ -86,7 +90,7 @@ def sweep(
 
     try:
         with jax.enable_x64(True), team.in_step():
-            for batch in batches(jobs, mesh):
+            for batch in batches(jobs, team.mesh):
                 solve_batch(batch)
     except KeyboardInterrupt:
         raise Interrupted(Sweep([runs[number] for number in sorted(runs)])) from None

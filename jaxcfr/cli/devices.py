@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import socket
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
 
 # By default XLA aborts when a CPU device has waited 40 s for another, as it does after Ctrl-Z.
@@ -26,6 +28,7 @@ class Cluster(NamedTuple):
 def start_devices(count: int | None, cluster: Cluster | None = None) -> int | None:
     """Join any other processes and make the CPU devices. Gives the `devices` argument to use."""
     import jax
+    from jax.experimental import multihost_utils
 
     processes = 1 if cluster is None else _checked_size(cluster)
     if count is not None and count % processes:
@@ -45,6 +48,8 @@ def start_devices(count: int | None, cluster: Cluster | None = None) -> int | No
     jax.distributed.initialize(
         *cluster, coordinator_bind_address=cluster.coordinator, shutdown_timeout_seconds=_DAY
     )
+    # CPUs give up on their first exchange after 30 s, so it comes before any game is built.
+    multihost_utils.sync_global_devices("start")
     return count or jax.device_count()
 
 
@@ -53,6 +58,15 @@ def fail(status: int) -> NoReturn:
     if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
         os._exit(status)
     sys.exit(status)
+
+
+@contextlib.contextmanager
+def failing_on_ctrl_c() -> Iterator[None]:
+    """Until a run has begun, the other processes cannot be told to stop."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        fail(130)
 
 
 def usable_cores() -> int:
@@ -72,4 +86,17 @@ def _checked_size(cluster: Cluster) -> int:
         raise ValueError(f"--coordinator must be HOST:PORT, not {coordinator!r}")
     if process >= processes:
         raise ValueError(f"--process counts from 0, so it must be below {processes}")
+    if process == 0 and processes > 1:
+        _check_free(host, int(port))
     return processes
+
+
+def _check_free(host: str, port: int) -> None:
+    """JAX can crash if it cannot listen."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host.strip("[]"), port), family=family).close()
+    except OSError as error:
+        raise ValueError(
+            f"--coordinator must be a free port on the machine of process 0: {error.strerror}"
+        ) from None

@@ -18,10 +18,11 @@ from jaxcfr.abstraction.methods import as_method
 from jaxcfr.algorithms import as_solver
 from jaxcfr.atomic import check_writable
 from jaxcfr.cli import treeless
-from jaxcfr.cli.devices import usable_cores
+from jaxcfr.cli.devices import failing_on_ctrl_c, usable_cores
 from jaxcfr.cli.loading import load_game, refuse
 from jaxcfr.cli.terminal import measurements, report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
+from jaxcfr.files.checkpoint import read_archive
 from jaxcfr.files.plot import check_plot_path
 from jaxcfr.files.policies import check_export_path, is_checkpoint
 from jaxcfr.running import starting
@@ -74,6 +75,7 @@ class Job:
         return game if self.buckets is None else jaxcfr.abstract(game, self.buckets)
 
 
+@failing_on_ctrl_c()
 def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
     Options(**options, resume=job.resume).checked()
     interrupted = False
@@ -91,7 +93,7 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
         options["tree"] = isinstance(game, jaxcfr.Game)
         if isinstance(game, jaxcfr.Game):
             options["target"] = in_payoff_units(options["target"], game.tree)
-            options["devices"] = options["devices"] or _usual_devices(game, options["algorithm"])
+            options["devices"] = options["devices"] or _usual_devices(game, *choices[:2])
         else:
             refuse({"plot": job.plot}, f"needs exploitability, and {game.name} has no tree")
             refuse({"buckets": job.buckets}, f"needs a tree, and {game.name} has none")
@@ -161,12 +163,15 @@ def solve_exactly(job: Job, options: dict[str, Any]) -> None:
     report({"game": game.name, "algorithm": "exact", **measurements(game, solution)}, job.as_json)
 
 
-def _usual_devices(game: jaxcfr.Game, algorithm: str | None) -> int | None:
+def _usual_devices(game: jaxcfr.Game, algorithm: str | None, resume: Path | None) -> int | None:
     """A CPU's cores share the boards of a spot, wherever that leaves every bit as it is."""
-    samples = algorithm is not None and isinstance(as_solver(algorithm), MonteCarlo)
-    if len(game.stages) == 1 or game.buckets or samples or jax.default_backend() != "cpu":
+    if len(game.stages) == 1 or game.buckets or jax.default_backend() != "cpu":
         return None
-    return min(usable_cores(), jax.device_count())
+    if resume is None:
+        samples = algorithm is not None and isinstance(as_solver(algorithm), MonteCarlo)
+    else:
+        samples = read_archive(resume, None)[0].get("solver", {}).get("method") == "monte-carlo"
+    return None if samples else min(usable_cores(), jax.device_count())
 
 
 def _check_nameable(game: jaxcfr.Game, path: Path) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from jax.sharding import Mesh
 
 from jaxcfr.atomic import PathLike, check_writable, keep_previous
 from jaxcfr.defaults import SAVE_EVERY
 from jaxcfr.devices import Devices, mesh_of
+from jaxcfr.files.checkpoint import Checkpoint, describe
 from jaxcfr.game import Game
 from jaxcfr.running import starting
 from jaxcfr.running.engine import Engine, TreeEngine
@@ -93,8 +93,8 @@ def solve(
     origins = resume, warm_start, warm_iterations
     options = Options(algorithm, *limits, dtype, check_every, save_every, seed, tree, *origins)
     options = options.checked()
-    mesh = mesh_of(devices)
-    team = Team(mesh)
+    team = Team(mesh_of(devices))
+    team.check_same({"limits": limits, "checks": check_every, "saving": checkpoint is not None})
     if checkpoint is not None and team.is_leader:
         check_writable(checkpoint)
     start = time.perf_counter()
@@ -102,9 +102,9 @@ def solve(
     build_seconds = time.perf_counter() - start
 
     if isinstance(built, Game):
-        run = _with_tree(built.master, options, mesh)
+        run = _with_tree(built.master, options, team)
     else:
-        run = _treeless(built, options, mesh)
+        run = _treeless(built, options, team)
     engine, stopping, checks, _ = run
     earlier_seconds = checks[-1].seconds if checks else 0.0
 
@@ -132,7 +132,7 @@ def solve(
             _ = result._loan.whole  # it takes every process, so that later any one can read it
         if checkpoint is not None and team.is_leader:
             result.save(checkpoint)
-        team.most(0)  # no process goes on before the file is there
+        team.wait()  # no process goes on before the file is there
         return result
 
     def advance(next_save: float) -> bool:
@@ -164,7 +164,7 @@ def solve(
             raise Interrupted(finish(check("the run was interrupted"))) from None
 
 
-def _with_tree(game: Game, options: Options, mesh: Mesh | None) -> _Run:
+def _with_tree(game: Game, options: Options, team: Team) -> _Run:
     target = in_payoff_units(options.target, game.tree)
     solver, precision, saved = starting.with_tree(
         game, options.algorithm, options.seed, options.dtype, target, options.resume
@@ -183,7 +183,9 @@ def _with_tree(game: Game, options: Options, mesh: Mesh | None) -> _Run:
             game, solver, precision, options.warm_start, options.warm_iterations
         )
         warming["warm_start"] = time.perf_counter() - start
-    engine = TreeEngine(game, solver, precision, saved, mesh)
+    if not team.is_alone:
+        team.check_same(_identity(game, solver, precision, saved))
+    engine = TreeEngine(game, solver, precision, saved, team)
     engine.seconds |= warming
     checks = _checks(saved.history.tolist() if saved else [])
 
@@ -196,8 +198,20 @@ def _with_tree(game: Game, options: Options, mesh: Mesh | None) -> _Run:
     return _Run(engine, stopping, checks, result)
 
 
-def _treeless(stated: Statement, options: Options, mesh: Mesh | None) -> _Run:
-    if mesh is not None:
+def _identity(game: Game, solver: Solver, dtype: str, saved: Checkpoint | None) -> dict[str, Any]:
+    """What the processes of a run must have in common. Each has read its own files."""
+    tree = game.tree
+    return {
+        "game": (tree.names_digest, np.array(tree.payoff_checksums, "float32").tobytes()),
+        "buckets": game.buckets and game.buckets.name,
+        "algorithm": describe(solver),
+        "dtype": dtype,
+        "starting point": saved and (saved.iterations, saved.history[-1:, :3].tolist()),
+    }
+
+
+def _treeless(stated: Statement, options: Options, team: Team) -> _Run:
+    if team.mesh is not None:
         raise ValueError(f"{stated.name} is sampled with no tree, into a table on one device")
     if options.target is not None:
         raise ValueError(

@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.files.checkpoint import Checkpoint
@@ -104,21 +103,22 @@ class TreeEngine(Engine):
     """An engine for a compiled game."""
 
     def __init__(
-        self, game: Game, solver: Solver, dtype: str, saved: Checkpoint | None, mesh: Mesh | None
+        self, game: Game, solver: Solver, dtype: str, saved: Checkpoint | None, team: Team
     ) -> None:
-        placement, solver = placed(game, solver, mesh)
-        super().__init__(saved.iterations if saved else 0, dtype, placement, Team(mesh))
+        placement, solver = placed(game, solver, team.mesh)
+        super().__init__(saved.iterations if saved else 0, dtype, placement, team)
         with self._timed("jit"):
             game, options = solver.prepare(game), compiler_options(game, placement.size)
             self.game = placement.put_game(game)
             self._put_solver(solver)
             self._programs = programs_for(self.solver, self.game, dtype, options, placement.mesh)
+            team.wait()  # the others may take longer to compile
             state = self._programs.init(self.solver, self.game)
             if saved is not None:
                 state = self._restored(game, saved, state)
             self._advance = self._programs.advance
             self._state = jax.block_until_ready(self._advance(self.solver, self.game, state, 0))
-        if mesh is None and has_shortcuts(solver, game):
+        if team.mesh is None and has_shortcuts(solver, game):
             compiling = functools.partial(self._timed, "jit")
             self._advance = Shortcuts(self._advance, game, options, compiling)
 

@@ -3,7 +3,9 @@
 import contextlib
 import signal
 import threading
+import zlib
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,16 +17,27 @@ class Team:
     """Each process has its own clock and signals, but all must make the same calls in order."""
 
     def __init__(self, mesh: Mesh | None) -> None:
+        self.mesh = mesh
         self.is_alone = mesh is None or not mesh.is_multi_process
         self.is_leader = self.is_alone or jax.process_index() == 0
         self._pending: list[int] = []
+        self.wait()  # CPUs give up on their first exchange after 30 s, so it precedes any long work
+
+    def wait(self) -> None:
+        """Go on once every process has come this far."""
+        self.most(0)
 
     def most(self, number: float) -> float:
         """The largest of the processes' numbers. It waits for them all."""
+        return number if self.is_alone else float(_from_each(number).max())
+
+    def check_same(self, facts: dict[str, Any]) -> None:
+        """Refuse a run whose processes differ, since it would hang or mix their answers."""
         if self.is_alone:
-            return number
-        with jax.enable_x64(True):
-            return float(multihost_utils.process_allgather(np.float64(number)).max())
+            return
+        sums = _from_each([zlib.crc32(repr(fact).encode()) for fact in facts.values()])
+        if names := [name for name, x in zip(facts, sums.T, strict=True) if np.ptp(x)]:
+            raise ValueError(f"the processes must make one run, but differ in {', '.join(names)}")
 
     @contextlib.contextmanager
     def in_step(self) -> Iterator[None]:
@@ -40,6 +53,15 @@ class Team:
         if self.most(len(self._pending)):
             self._pending.clear()
             raise KeyboardInterrupt
+
+
+def _from_each(numbers: Any) -> Any:
+    """`[process, ...]`"""
+    try:
+        with jax.enable_x64(True):
+            return multihost_utils.process_allgather(np.asarray(numbers, float))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        raise ConnectionError("another process has ended or is late: see its output") from error
 
 
 @contextlib.contextmanager

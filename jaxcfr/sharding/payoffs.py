@@ -55,7 +55,7 @@ def _sparse_block(
 def _dealt(array: Any, device: int, count: int, axis: int = 0) -> npt.NDArray[Any]:
     """One of `count` equal runs along an axis. Nothing reads what lies past the array's end."""
     length = -(-array.shape[axis] // count)
-    return np.asarray(array).take(device * length + np.arange(length), axis, mode="clip")
+    return np.asarray(np.take(array, device * length + np.arange(length), axis, mode="clip"))
 
 
 def _places(size: int, count: int, start: int, stride: int) -> npt.NDArray[Any]:
