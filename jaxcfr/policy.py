@@ -105,8 +105,9 @@ def host_policy(game: Game, policy: Any) -> Policy:
     if hasattr(policy, "action_probabilities"):
         return Policy.from_openspiel(game, policy)
     if not isinstance(policy, Policy):
+        hint = ": pass its .policy" if hasattr(type(policy), "policy") else ""
         raise ValueError(
-            f"expected a Policy, a dict or an OpenSpiel policy, not a {type(policy).__name__}"
+            f"expected a Policy, a dict or an OpenSpiel policy, not a {type(policy).__name__}{hint}"
         )
     if any(isinstance(p, jax.core.Tracer) for p in policy.probabilities):
         raise ValueError("this function runs on the host: under jit, vmap or grad use jaxcfr.pure")

@@ -13,8 +13,6 @@ from jaxcfr.cli.options import Devices, Json
 from jaxcfr.cli.terminal import report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
 
-_MAX_CURVES = 10  # as many as there are colours
-
 
 def sweep(
     games: Annotated[
@@ -38,7 +36,7 @@ def sweep(
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write every check to this .csv file.")] = None,
     plot: Annotated[
-        Path | None, typer.Option(help=f"Draw the {_MAX_CURVES} best runs: .png, .svg, .pdf.")
+        Path | None, typer.Option(help="Draw each game's best runs: .png, .svg, .pdf.")
     ] = None,
     devices: Devices = None,
     as_json: Json = False,
@@ -108,10 +106,7 @@ def _write(table: "jaxcfr.Sweep", out: Path | None, plot: Path | None) -> None:
     if out is not None:
         table.save(out)
     if plot is not None:
-        runs = sorted(table.runs, key=lambda run: (run.diverged, run.exploitability))
-        title = f"the best {_MAX_CURVES} of {len(runs):,} runs" if len(runs) > _MAX_CURVES else ""
-        histories = {run.name: run.history for run in runs[:_MAX_CURVES]}
-        jaxcfr.plot_convergence(histories, plot, title)
+        jaxcfr.plot_convergence(table, plot)
 
 
 def _report(table: "jaxcfr.Sweep", as_json: bool) -> None:

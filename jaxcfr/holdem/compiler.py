@@ -170,9 +170,10 @@ def _without_board_axis(seat: Seat, payoff: CardPayoff) -> Seat:
 
 def _plays_at_once(plan: Plan, index: int) -> bool:
     """Whether the default device should play all the boards that follow one of a street's."""
-    limit = _device_memory()
-    boards = len(plan.streets[index].boards)
-    return limit is not None and _COPIES_AT_ONCE * plan.info()["bytes"] / boards <= limit
+    if (limit := _device_memory()) is None:
+        return False
+    # One turn's rivers are a small part of a flop, however many devices it takes.
+    return index > 0 or _COPIES_AT_ONCE * plan.info()["bytes"] <= limit
 
 
 def _deal(plan: Plan, index: int, players: list[LaidOut]) -> Deal | None:

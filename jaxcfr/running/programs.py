@@ -10,7 +10,8 @@ from jax.sharding import Mesh
 
 from jaxcfr.evaluation.pure import measure
 from jaxcfr.game import Game
-from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, SAME_BITS, WIDE_VECTORS
+from jaxcfr.kernels.cards import CardPayoff
+from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, PLAIN_EMITTERS, SAME_BITS, WIDE_VECTORS
 from jaxcfr.sharding.placement import on_each_device
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState, average_reader
@@ -35,7 +36,9 @@ def measure_average(game: Game, state: SolverState) -> jax.Array:
 def compiler_options(game: Game, devices: int = 1) -> dict[str, Any]:
     """The settings of XLA's compiler that suit a game."""
     is_small = len(game.stages) > 1 or game.nbytes < _CACHE_BYTES or devices > 1
-    return WIDE_VECTORS | NO_LIBRARIES | SAME_BITS | (ONE_CORE if is_small else {})
+    has_cards = isinstance(game.stages[0].seats[0].payoff, CardPayoff)
+    options = WIDE_VECTORS | NO_LIBRARIES | SAME_BITS
+    return options | (ONE_CORE if is_small else {}) | (PLAIN_EMITTERS if has_cards else {})
 
 
 def programs_for(
