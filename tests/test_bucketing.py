@@ -13,6 +13,7 @@ from trees import chance, leaf, move, random_tree
 
 import jaxcfr
 from jaxcfr.abstraction import clustering, hand_strengths
+from jaxcfr.abstraction.clustering import Points, city_block, cluster
 from jaxcfr.abstraction.deals import showdowns
 from jaxcfr.holdem import Spot
 from jaxcfr.holdem.boards import Board
@@ -216,3 +217,9 @@ def test_games_and_counts_that_do_not_fit_are_refused(load, leduc):
         jaxcfr.abstract(load("liars_dice(sides=3)"), "strength")
     with pytest.raises(ValueError, match="count has 3 entries, and the rounds of leduc are 2"):
         jaxcfr.abstract(leduc, "strength(count=[2, 2, 2])")
+
+
+@pytest.mark.filterwarnings("error")
+def test_points_that_differ_by_rounding_share_a_cluster():
+    points = Points(np.array([[0.3], [0.1 + 0.2]]), city_block)
+    assert cluster(points, np.ones(2), 2, 1, np.random.default_rng(0)).labels.tolist() == [0, 0]

@@ -16,6 +16,7 @@ Distance: TypeAlias = Callable[[Floats, Floats], Floats]
 _MAX_STEPS = 100
 _SETTLED = 1e-3  # a run ends when a step gains less than this share
 _GRID = 2**12  # points that agree to this many parts of their range are one
+_LEAST_SPAN = 1e-9  # a smaller range is rounding noise
 _CHUNK = 1 << 22  # numbers in one temporary array
 
 
@@ -75,7 +76,8 @@ def cluster(
 ) -> Clusters:
     """The best of several runs from k-means++ starts. Equal points always share a cluster."""
     features = points.features
-    rounded = np.rint(features * (_GRID / (np.ptp(features, axis=0).max() or 1))).astype(np.int64)
+    span = max(np.ptp(features, axis=0).max(), _LEAST_SPAN)
+    rounded = np.rint(features * (_GRID / span)).astype(np.int64)
     keys = rounded @ random.integers(2**62, size=features.shape[1])
     inverse = np.unique(keys, return_inverse=True)[1]
     features, weights = features[members(inverse)], np.bincount(inverse, weights).astype(float)
