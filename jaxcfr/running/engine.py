@@ -123,7 +123,7 @@ class TreeEngine(Engine):
             self._advance = Shortcuts(self._advance, game, options, compiling)
 
     def _restored(self, game: Game, saved: Checkpoint, fresh: SolverState) -> Any:
-        placement, where = self.placement, fresh.iteration.sharding
+        placement, where = self.placement, jax.tree.map(lambda x: x.sharding, fresh)
         whole = placement.read_state(fresh)
         state = placement.put_state(
             from_portable(game, saved.learners, whole, saved.iterations, saved.tallies)

@@ -12,7 +12,7 @@ from jaxcfr.evaluation.pure import measure
 from jaxcfr.game import Game
 from jaxcfr.kernels.cards import CardPayoff
 from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, PLAIN_EMITTERS, SAME_BITS, WIDE_VECTORS
-from jaxcfr.sharding.placement import on_each_device
+from jaxcfr.sharding.placement import on_each_device, shardings
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState, average_reader
 
@@ -54,16 +54,25 @@ def programs_for(
 
 @functools.lru_cache(maxsize=64)
 def _compiled(structure: Any, shapes: Any, dtype: str, options: Any, mesh: Mesh | None) -> Programs:
-    # Left to itself, XLA would put empty arrays, and those made from nothing, somewhere else.
-    placed = shapes[0].sharding
-    jit = functools.partial(jax.jit, out_shardings=placed, compiler_options=dict(options))
     solver, game = structure.unflatten(shapes)
     init = functools.partial(type(solver).init, dtype=dtype)
-    start = jit(on_each_device(init, mesh)).lower(solver, game)
-    state = jax.tree.map(lambda x: x.update(sharding=placed), start.out_info)
-    advance = jit(on_each_device(type(solver).advance, mesh), donate_argnums=2)
-    measuring = jit(on_each_device(measure_average, mesh))
-    lowered = [start, advance.lower(solver, game, state, 0), measuring.lower(game, state)]
+    start, advance, measuring = (
+        on_each_device(function, mesh) for function in (init, type(solver).advance, measure_average)
+    )
+    state = jax.eval_shape(start, solver, game)
+    # Left to itself, XLA would put an array that is made from nothing on the default device.
+    held = (
+        shardings(state, mesh)
+        if mesh is not None
+        else jax.tree.map(lambda _: shapes[0].sharding, state)
+    )
+    state = jax.tree.map(lambda x, sharding: x.update(sharding=sharding), state, held)
+    jit = functools.partial(jax.jit, compiler_options=dict(options))
+    lowered = [
+        jit(start, out_shardings=held).lower(solver, game),
+        jit(advance, out_shardings=held, donate_argnums=2).lower(solver, game, state, 0),
+        jit(measuring).lower(game, state),
+    ]
     # XLA's passes are mostly serial, so side by side they take less time but more memory.
     if sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) > _LARGE_STATE_BYTES:
         return Programs(*(program.compile() for program in lowered))

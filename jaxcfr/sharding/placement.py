@@ -56,23 +56,24 @@ class Placement:
 
 
 class Copies(Placement):
-    """The game and the state on each device. Every array gains a first axis of devices."""
+    """The game and the state on each device. The devices' arrays join along their first axis."""
 
     mesh: Mesh
 
     def __init__(self, mesh: Mesh) -> None:
         self.mesh = mesh
-        self.sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
 
     def put(self, arrays: Any) -> Any:
         return self.stack(lambda _: arrays)
 
     def copy(self, arrays: Any) -> Any:
         # CPU devices can deadlock if an exchange is queued behind many other calls.
-        return jax.block_until_ready(jax.device_put(arrays, self.sharding, may_alias=False))
+        return jax.block_until_ready(
+            jax.device_put(arrays, shardings(arrays, self.mesh), may_alias=False)
+        )
 
     def read(self, arrays: Any) -> Any:
-        return jax.tree.map(lambda x: np.asarray(x.addressable_data(0))[0], arrays)
+        return jax.tree.map(lambda x: np.asarray(x.addressable_data(0)), arrays)
 
     def read_state(self, state: SolverState) -> SolverState:
         whole: SolverState = self.read(state)
@@ -81,14 +82,15 @@ class Copies(Placement):
     def stack(self, part: Callable[[int], Any]) -> Any:
         """Put each of this process's devices' parts in place, holding one at a time on the host."""
         parts = [
-            jax.device_put(jax.tree.map(lambda x: np.asarray(x)[None], part(number)), device)
+            jax.device_put(part(number), device)
             for number, device in enumerate(self.mesh.devices.flat)
             if device in self.mesh.local_devices
         ]
 
         def join(*shards: jax.Array) -> jax.Array:
-            shape = (self.size, *shards[0].shape[1:])
-            return jax.make_array_from_single_device_arrays(shape, self.sharding, list(shards))
+            shape, sharding = shards[0].shape, shardings(shards[0], self.mesh)
+            whole = (self.size * shape[0], *shape[1:]) if _is_joined(shards[0]) else shape
+            return jax.make_array_from_single_device_arrays(whole, sharding, list(shards))
 
         return jax.tree.map(join, *parts)
 
@@ -130,7 +132,7 @@ class Boards(Copies):
 
     def read_state(self, state: SolverState) -> SolverState:
         def whole(boards: Any, parts: jax.Array) -> Any:
-            joined = np.empty((boards.max() + 1, *parts.shape[2:]), parts.dtype)
+            joined = np.empty((boards.max() + 1, *parts.shape[1:]), parts.dtype)
             for device, own in enumerate(boards):
                 joined[own[own >= 0]] = self._part(parts, device)[: (own >= 0).sum()]
             return joined
@@ -148,7 +150,7 @@ class Boards(Copies):
     def _part(self, parts: jax.Array, device: int) -> Any:
         if parts.is_fully_addressable:
             shards = {shard.device: shard.data for shard in parts.addressable_shards}
-            return np.asarray(shards[self.mesh.devices.flat[device]])[0]
+            return np.asarray(shards[self.mesh.devices.flat[device]])
         # One part at a time, since no device has room for them all.
         return self.read(_broadcaster(self.mesh)(parts, device))
 
@@ -168,20 +170,41 @@ def placed(game: Game, solver: Solver, mesh: Mesh | None) -> tuple[Placement, So
 
 
 def on_each_device(function: Callable[..., Any], mesh: Mesh | None) -> Callable[..., Any]:
-    """A function of one device's arrays, as one of a `Placement`'s. Scalars go to all."""
+    """A function of one device's arrays, as one of a `Placement`'s."""
     if mesh is None:
         return function
-    stacked = PartitionSpec(mesh.axis_names)
-
-    def on_one(*arguments: Any) -> Any:
-        results = function(*jax.tree.map(lambda x: x[0] if jnp.ndim(x) else x, arguments))
-        return jax.tree.map(lambda x: x[None], results)
 
     def on_all(*arguments: Any) -> Any:
-        specs = jax.tree.map(lambda x: stacked if jnp.ndim(x) else COPIED, arguments)
-        return sharded(on_one, mesh, specs, stacked)(*arguments)
+        structures = []
+
+        # The specs of the results must be given before their shapes are known.
+        def on_one(*parts: Any) -> Any:
+            leaves, structure = jax.tree.flatten(function(*parts))
+            structures.append(structure)
+            return [
+                {i: x for i, x in enumerate(leaves) if _is_joined(x) == kind} for kind in (0, 1)
+            ]
+
+        specs = jax.tree.map(lambda x: x.spec, shardings(arguments, mesh))
+        results = [COPIED, PartitionSpec(mesh.axis_names)]
+        copied, joined = sharded(on_one, mesh, specs, results)(*arguments)
+        return structures[-1].unflatten(x for _, x in sorted((copied | joined).items()))
 
     return on_all
+
+
+def shardings(arrays: Any, mesh: Mesh) -> Any:
+    """How a `Placement` on several devices holds each array."""
+    joined = PartitionSpec(mesh.axis_names)
+    return jax.tree.map(lambda x: NamedSharding(mesh, joined if _is_joined(x) else COPIED), arrays)
+
+
+def _is_joined(array: Any) -> bool:
+    """Scalars and empty arrays are the same on every device.
+
+    A new axis of devices would need no such rule, but XLA then copies the state on every call.
+    """
+    return bool(np.shape(array)) and 0 not in np.shape(array)
 
 
 @functools.cache
