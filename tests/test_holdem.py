@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hasty import hasty_compiles, optimised  # noqa: F401
 from phevaluator import evaluate_cards
 from test_files import Ascent
 from test_transformations import run
@@ -46,6 +47,7 @@ def test_counts_equal_postflop_solvers(name):
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in LARGE)) for n in EXPECTED]
 )
+@pytest.mark.usefixtures("optimised")
 def test_value_and_equity_equal_postflop_solvers(name):
     game, expected = jaxcfr.load(published(name)), EXPECTED[name]
     result = jaxcfr.solve(game, target="0.1%" if name in LARGE else "0.02%")
@@ -310,6 +312,7 @@ def turn():
         for name in UPDATE_RULES
     ],
 )
+@pytest.mark.usefixtures("optimised")
 def test_every_algorithm_converges_and_resumes_with_the_same_bits(turn, name, tmp_path):
     first = jaxcfr.solve(turn, name, 7, checkpoint=tmp_path / "run")
     count = 1000 if name == "regret-matching" else 300  # simultaneous updates are slower
@@ -357,6 +360,7 @@ def test_pure_functions_under_jit_and_vmap(turn, x64):
     assert expected[0] != pytest.approx(expected[1])
 
 
+@pytest.mark.usefixtures("optimised")
 def test_a_spot_with_similar_ranges_is_not_compiled_again(turn):
     jaxcfr.solve(turn, iterations=2)
     compilations = []

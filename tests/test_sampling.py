@@ -147,8 +147,10 @@ def test_devices_share_the_traversals_and_keep_one_state(load, scheme, batch, al
     alone, shared = (jaxcfr.solve(game, solver, 10, devices=count) for count in (1, 3))
     assert shared.to_checkpoint().solver == alone.to_checkpoint().solver
     for one, copies in zip(*map(jax.tree.leaves, (alone.state, shared._loan._parts)), strict=True):
-        assert (np.asarray(copies) == np.asarray(copies)[0]).all()
-        assert np.asarray(copies)[0] == pytest.approx(one, abs=1e-12)
+        first, *others = (np.asarray(shard.data) for shard in copies.addressable_shards)
+        assert len(others) == 2
+        assert all(np.array_equal(first, other) for other in others)
+        assert first == pytest.approx(one, abs=1e-12)
 
 
 def test_the_sum_for_a_gpu():
