@@ -1,6 +1,7 @@
 """How games share out among devices: memory on each, bytes exchanged, and time.
 
-On a CPU it makes the devices, and times only as many as there are cores. The sizes need no run.
+On a CPU it makes the devices. With more devices than cores it gives only the sizes, since even idle
+devices slow the others.
 """
 
 import argparse
@@ -43,12 +44,12 @@ def sizes(game: jaxcfr.Game, count: int) -> tuple[float, float]:
     return held / placement.size / 1e6, received(step.jaxpr, turns) / 1e6
 
 
-def rows(specs: list[str], counts: list[int], most_timed: int) -> Iterator[list[str]]:
+def rows(specs: list[str], counts: list[int], is_timed: bool) -> Iterator[list[str]]:
     for spec in specs:
         game = jaxcfr.load(spec)
         for count in counts:
             pace = math.nan
-            if count <= most_timed:
+            if is_timed:
                 options: dict[str, Any] = {"time_limit": SECONDS, "check_every": 10**9}
                 run = jaxcfr.solve(game, "constant-dcfr", dtype="float32", devices=count, **options)
                 pace = 1e3 * run.seconds["iterate"] / run.iterations
@@ -59,12 +60,13 @@ def rows(specs: list[str], counts: list[int], most_timed: int) -> Iterator[list[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("games", nargs="+")
-    parser.add_argument("--devices", nargs="+", type=int, default=[1, 2, 8, 64])
+    parser.add_argument("--devices", nargs="+", type=int, default=[1, 2])
     options = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", max(options.devices))
     real = (os.cpu_count() or 1) if jax.default_backend() == "cpu" else jax.device_count()
     header = ["", "devices", "MB on each", "MB gathered", "ms"]
-    print_markdown("Per iteration, in float32", header, rows(options.games, options.devices, real))
+    found = rows(options.games, options.devices, max(options.devices) <= real)
+    print_markdown("Per iteration, in float32", header, found)
 
 
 if __name__ == "__main__":
