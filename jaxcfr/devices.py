@@ -74,20 +74,13 @@ def fetch(arrays: _T) -> _T:
     """The whole arrays in NumPy. If they span processes, every process must make this call."""
 
     def one(array: Any) -> Any:
-        if not isinstance(array, jax.Array) or array.is_fully_addressable:
-            return np.asarray(array)
-        return _fetch_in_turn(array)
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            assert isinstance(array.sharding, NamedSharding)
+            array = jax.device_put(array, NamedSharding(array.sharding.mesh, COPIED))
+        return np.asarray(array)
 
     fetched: _T = jax.tree.map(one, arrays)
     return fetched
-
-
-def _fetch_in_turn(array: jax.Array) -> Any:
-    if array.is_fully_replicated:
-        return np.asarray(array)
-    assert isinstance(array.sharding, NamedSharding)
-    everywhere = NamedSharding(array.sharding.mesh, COPIED)
-    return np.asarray(jax.device_put(array, everywhere))
 
 
 def sharded(

@@ -36,7 +36,7 @@ def measure_average(game: Game, state: SolverState) -> jax.Array:
 def compiler_options(game: Game, devices: int = 1) -> dict[str, Any]:
     """The settings of XLA's compiler that suit a game."""
     is_small = len(game.stages) > 1 or game.nbytes < _CACHE_BYTES or devices > 1
-    # A river's time is nearly all JIT. On a turn, the plain emitters can double the iterations'.
+    # A river's time is nearly all JIT. On a turn, these emitters can halve the speed.
     is_river = len(game.stages) == 1 and isinstance(game.stages[0].seats[0].payoff, CardPayoff)
     options = WIDE_VECTORS | NO_LIBRARIES | SAME_BITS
     return options | (ONE_CORE if is_small else {}) | (PLAIN_EMITTERS if is_river else {})

@@ -123,7 +123,7 @@ class Boards(Copies):
     def put_state(self, state: SolverState) -> Any:
         def part(device: int) -> SolverState:
             learners = tuple(
-                tuple(x if _is_empty(x) else self.split.own(x, index, device) for x in stage)
+                tuple(x if _has_no_boards(x) else self.split.own(x, index, device) for x in stage)
                 for index, stage in enumerate(state.learners)
             )
             return dataclasses.replace(state, learners=learners)
@@ -139,7 +139,9 @@ class Boards(Copies):
 
         later = (
             tuple(
-                self.read(x) if _is_empty(x) else jax.tree.map(functools.partial(whole, boards), x)
+                self.read(x)
+                if _has_no_boards(x)
+                else jax.tree.map(functools.partial(whole, boards), x)
                 for x in stage
             )
             for boards, stage in zip(self.split.boards[1:], state.learners[1:], strict=True)
@@ -188,7 +190,7 @@ def on_each_device(function: Callable[..., Any], mesh: Mesh | None) -> Callable[
         specs = jax.tree.map(lambda x: x.spec, shardings(arguments, mesh))
         results = [COPIED, PartitionSpec(mesh.axis_names)]
         copied, joined = sharded(on_one, mesh, specs, results)(*arguments)
-        return structures[-1].unflatten(x for _, x in sorted((copied | joined).items()))
+        return jax.tree.unflatten(structures[-1], [x for _, x in sorted((copied | joined).items())])
 
     return on_all
 
@@ -216,7 +218,7 @@ def _broadcaster(mesh: Mesh) -> Callable[..., Any]:
     return jax.jit(on_each_device(broadcast, mesh))
 
 
-def _is_empty(learner: Any) -> bool:
+def _has_no_boards(learner: Any) -> bool:
     return isinstance(learner, BucketLearner)
 
 
