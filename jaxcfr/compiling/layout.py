@@ -104,7 +104,7 @@ def action_table(decisions: Decisions, num_action_ids: int) -> Table:
 
 def bucketed(segment: Ints, items: Ints, num_segments: int) -> tuple[list[Ints], Segments]:
     """Arrange items in buckets of `[row, item]`, a row for each segment, padded with -1."""
-    items = np.append(items[stable_order(segment)], -1).astype(np.int32)
+    items = np.append(items[stable_order(segment)].astype(np.int32), np.int32(-1))
     lengths = np.bincount(segment, minlength=num_segments)
     first = np.cumsum(lengths) - lengths
 
