@@ -1,3 +1,6 @@
+import contextlib
+import signal
+
 import numpy as np
 import pytest
 from trees import Matrix
@@ -114,3 +117,13 @@ def test_a_callback_sees_each_check_and_can_stop(kuhn):
 def test_bad_options(kuhn, options, message):
     with pytest.raises(ValueError, match=message):
         jaxcfr.solve(kuhn, **options)
+
+
+def test_ctrl_c_that_python_drops_still_ends_the_run(kuhn):
+    def as_in_a_finaliser(result):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(jaxcfr.Interrupted) as stop:
+        jaxcfr.solve(kuhn, iterations=50, check_every=10, callback=as_in_a_finaliser)
+    assert stop.value.result.iterations == 10

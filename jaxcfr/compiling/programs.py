@@ -50,10 +50,11 @@ def programs(kind: Any, shapes: tuple[Any, ...]) -> tuple[Any, int, Any, Any]:
 
     states = [jax.ShapeDtypeStruct((chunk, *leaf.shape), leaf.dtype) for leaf in leaves]
     numbers = jax.ShapeDtypeStruct((chunk,), np.int32)
+    # Lowering can crash while another thread compiles, so it all comes first.
+    both = lowered(options, states), lowered(advance, states, numbers, numbers)
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(lowered(options, states).compile)
-        second = lowered(advance, states, numbers, numbers).compile()
-        return state, chunk, first.result(), second
+        first, second = pool.map(lambda program: program.compile(), both)
+    return state, chunk, first, second
 
 
 def _initial(rules: ArrayRules) -> Any:

@@ -41,13 +41,15 @@ class Team:
 
     @contextlib.contextmanager
     def in_step(self) -> Iterator[None]:
-        """Among several processes, hold Ctrl-C back until the next `answer_signals`."""
-        if self.is_alone:
-            yield
-            return
-        with signals_held() as self._pending:
-            yield
-            self._pending.clear()  # the run has ended anyway
+        """Note Ctrl-C for `answer_signals`. Among several processes, it waits until then.
+
+        Alone it is raised at once too, but Python drops what is raised in a finaliser.
+        """
+        with signals_held(also_raise=self.is_alone) as self._pending:
+            try:
+                yield
+            finally:
+                self._pending.clear()  # the run has ended anyway
 
     def answer_signals(self) -> None:
         if self.most(len(self._pending)):
@@ -65,18 +67,26 @@ def _from_each(numbers: Any) -> Any:
 
 
 @contextlib.contextmanager
-def signals_held() -> Iterator[list[int]]:
+def signals_held(also_raise: bool = False) -> Iterator[list[int]]:
     """Put Ctrl-C and requests to stop in a list, and raise the first that is left at the end."""
     pending: list[int] = []
-    handlers = {}
+    handlers: dict[int, Any] = {}
+
+    def note(number: int, frame: Any) -> None:
+        if not also_raise or handlers[number] is signal.default_int_handler:
+            pending.append(number)
+        if also_raise:
+            handlers[number](number, frame)
+
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
-            if callable(signal.getsignal(number)):
-                handlers[number] = signal.signal(number, lambda n, _: pending.append(n))
+            if callable(handler := signal.getsignal(number)):
+                handlers[number] = handler
+                signal.signal(number, note)
     try:
         yield pending
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        for held, earlier in handlers.items():
+            signal.signal(held, earlier)
         for caught in pending[:1]:
             signal.raise_signal(caught)
