@@ -22,13 +22,13 @@ def statement(game: Any) -> Statement:
         return game
     if isinstance(game, type):
         raise ValueError(f"pass the initial state, such as {game.__name__}(), not its class")
-    if isinstance(game, str) and game.strip().startswith("openspiel:"):
+    if _is_openspiel(game):
         from jaxcfr.compiling.openspiel import load_openspiel
 
         return Statement(game.strip(), load_openspiel(game.partition(":")[2].strip()))
-    if isinstance(game, os.PathLike) or (isinstance(game, str) and _is_path(game)):
+    if file := game_file(game):
         try:
-            return _read(Path(game).expanduser())
+            return _read(file)
         except OSError as error:
             raise ValueError(f"cannot read {game}: {error.strerror}") from None
     if isinstance(game, str):
@@ -40,6 +40,19 @@ def statement(game: Any) -> Statement:
         table = game if isinstance(game, NormalForm) else NormalForm.of(game)
         return Statement(table.name, table)
     return Statement(_name(game), game)
+
+
+def game_file(game: Any) -> Path | None:
+    """The file that a spec or a path names, whether or not it exists. None for any other game."""
+    if isinstance(game, os.PathLike):
+        return Path(game).expanduser()
+    if not isinstance(game, str) or _is_openspiel(game) or not _is_path(game):
+        return None
+    return Path(game).expanduser()
+
+
+def _is_openspiel(game: Any) -> bool:
+    return isinstance(game, str) and game.strip().startswith("openspiel:")
 
 
 def _name(rules: Any) -> str:
