@@ -1,10 +1,7 @@
 """Lay a spot out as one stage per street, with the card operator."""
 
-import contextlib
 import dataclasses
 import math
-import os
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -19,6 +16,7 @@ from jaxcfr.holdem.showdowns import lead, rankings
 from jaxcfr.holdem.spot import Spot
 from jaxcfr.kernels.cards import LANES, CardPayoff
 from jaxcfr.kernels.stages import Deal, Locks, Seat, Stage
+from jaxcfr.memory import host_bytes
 
 # Saving or reading a result takes copies of the state.
 _COPIES = 3
@@ -71,12 +69,7 @@ def _device_memory() -> int | None:
 
 def _memory() -> float:
     """The bytes of the machine or its container. Accelerators together must hold one copy."""
-    limits = [_COPIES * jax.device_count() * (_device_memory() or math.inf)]
-    if os.name == "posix":
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return float(min(limits))
+    return min(host_bytes(), _COPIES * jax.device_count() * (_device_memory() or math.inf))
 
 
 def check_memory(plan: Plan, max_bytes: float | None = None) -> float:
