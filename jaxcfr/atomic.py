@@ -1,27 +1,64 @@
-"""Writes that replace a file whole or not at all."""
+"""Writes that replace a file whole or not at all, spare the inputs, and lose no finished work."""
 
 import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
+import platformdirs
+
 PathLike: TypeAlias = str | os.PathLike[str]
+Writer: TypeAlias = Callable[[PathLike], Any]
 
 PICTURES = ("png", "svg", "pdf")
 
+# Windows replaces no file that is open, and a virus scanner opens each new one for a moment.
+_PAUSES = 0.01, 0.05, 0.25
+# One name for each process, so that repeated saves leave one file beside one that is held open.
+_MARK = secrets.token_hex(4)
+
+
+class OutputError(OSError):
+    """A file could not be written. The message names it, and any place that was used instead.
+
+    Attributes:
+        kept: the file that holds the contents instead, or None.
+        result: the finished work, if `solve` raised this.
+    """
+
+    kept: Path | None = None
+    result: Any = None
+
+    @classmethod
+    def of(cls, path: object, error: Exception) -> "OutputError":
+        """Any failure to write to this path, as an error that names it."""
+        if isinstance(error, cls):
+            return error
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        start = f"cannot write {path}: "
+        failure = cls(start + cause.removeprefix(start))
+        failure.errno, failure.__cause__ = getattr(error, "errno", None), error
+        return failure
+
+    def note_kept(self, kept: Path) -> None:
+        self.kept, self.args = kept, (f"{self}; saved as {kept} instead",)
+
 
 def check_writable(path: PathLike) -> Path:
-    """The real path of a file to write, after checks that can be made before the work is done."""
-    real = Path(path).expanduser().resolve()
-    if real.exists() and not real.is_file():
-        raise ValueError(f"cannot write {path}: it exists and is not a regular file")
-    if not real.parent.is_dir():
-        raise ValueError(f"cannot write {path}: the folder {real.parent} does not exist")
-    if not os.access(real.parent, os.W_OK) or (real.exists() and not os.access(real, os.W_OK)):
-        raise ValueError(f"cannot write {path}: permission denied")
+    """The real path of a file to write, after a trial write in its folder."""
+    with _refusing(path):
+        real = _destination(path)
+        trial = _partial(real)
+        try:
+            trial.write_bytes(b"\0")
+        finally:
+            _remove(trial)
     return real
 
 
@@ -30,33 +67,170 @@ def check_format(path: PathLike, formats: Sequence[str], verb: str) -> str:
     kind = Path(path).suffix.lower().removeprefix(".")
     if kind not in formats:
         *others, last = (f".{name}" for name in formats)
-        raise ValueError(
-            f"cannot {verb} to {path}: the name must end in {', '.join(others)} or {last}"
-        )
+        endings = f"{', '.join(others)} or {last}" if others else last
+        raise ValueError(f"cannot {verb} to {path}: the name must end in {endings}")
     check_writable(path)
     return kind
 
 
-def keep_previous(path: PathLike, unless: PathLike | None) -> None:
-    """Copy a file that is about to be replaced to `path.previous`, unless it is the other file."""
-    real = check_writable(path)
-    if real.exists() and (unless is None or Path(unless).expanduser().resolve() != real):
-        with real.open("rb") as old, replacing(f"{real}.previous", "xb") as copy:
+def check_outputs(
+    outputs: Mapping[str, PathLike | None], inputs: Mapping[str, PathLike | None]
+) -> None:
+    """Refuse an output that cannot be written, or that is an input or another output.
+
+    Args:
+        outputs, inputs: paths by what a message should call them. None stands for no file.
+    """
+    taken = {name: path for name, path in inputs.items() if path is not None}
+    for name, path in outputs.items():
+        if path is None:
+            continue
+        for other, other_path in taken.items():
+            if is_same_file(path, other_path):
+                raise ValueError(f"{name} would overwrite {other} {other_path}: use another name")
+        check_writable(path)
+        taken[name] = path
+
+
+def is_same_file(path: PathLike, other: PathLike) -> bool:
+    """Whether two paths lead to one file, which need not exist yet."""
+    try:
+        return _real(path).samefile(_real(other))
+    except OSError:
+        return _real(path) == _real(other)
+
+
+def previous_of(path: PathLike | None, resume: PathLike | None = None) -> Path | None:
+    """Where the file at `path` is to be kept: nowhere if there is none, or its run is resumed."""
+    if path is None or not os.path.isfile(_real(path)):  # noqa: PTH113
+        return None
+    return None if resume and is_same_file(path, resume) else Path(f"{_real(path)}.previous")
+
+
+def keep_previous(path: PathLike, resume: PathLike | None = None) -> None:
+    """Copy a file that is about to be replaced to `previous_of` it."""
+    if previous := previous_of(path, resume):
+        with replacing(previous, "xb") as copy, _real(path).open("rb") as old:
             shutil.copyfileobj(old, copy)
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike, mode: str, **options: Any) -> Iterator[IO[Any]]:
-    """Open a new file that takes the place of `path` once it is complete and on the disk."""
-    real = check_writable(path)
-    partial = real.with_name(f".jaxcfr-{secrets.token_hex(4)}.partial")
+    """Open a new file that takes the place of `path` once it is complete and on the disk.
+
+    Raises:
+        OutputError: if the write fails. A complete file that cannot take that place is kept.
+    """
+    with _refusing(path):
+        real = _destination(path)
+    partial = _partial(real)
     try:
         with partial.open(mode, **options) as file:
-            if real.exists():
+            with contextlib.suppress(OSError):  # there is no old file, or the disk has no modes
                 shutil.copymode(real, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(real)
-    finally:
-        partial.unlink(missing_ok=True)
+    except BaseException as error:
+        _remove(partial)
+        if isinstance(error, OSError):
+            raise OutputError.of(path, error) from error
+        raise
+    try:
+        _rename(partial, real)
+    except OSError as error:
+        failure = OutputError.of(path, error)
+        with contextlib.suppress(OSError):
+            partial = partial.replace(real.with_stem(f"{real.stem}-{_MARK}"))
+        if partial.exists():
+            failure.note_kept(partial)
+        raise failure from error
+
+
+class Saver:
+    """Saves work to its path, as often as asked, or to one spare file while that fails."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path, self._spare_name = path, spare_name(Path(path).suffix)
+        self._spare: Path | None = None
+
+    def save(self, write: Writer) -> OutputError | None:
+        """Call `write(path)`, and return its failure, if any."""
+        failure = attempt(write, self.path)
+        if failure and not failure.kept:
+            if not (spare := rescue(write, self._spare_name)):
+                return failure
+            failure.note_kept(spare)
+        older, self._spare = self._spare, failure.kept if failure else None
+        if older and older != self._spare:
+            _remove(older)
+        return failure
+
+
+def attempt(write: Writer, path: PathLike) -> OutputError | None:
+    """Call `write(path)`, and return any failure in place of raising it."""
+    try:
+        write(path)
+    except Exception as error:
+        return OutputError.of(path, error)
+    return None
+
+
+def spare_name(suffix: str) -> str:
+    """A name that no other file has."""
+    return f"jaxcfr-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}{suffix[:8]}"
+
+
+def rescue(write: Writer, name: str) -> Path | None:
+    """Save work in the user's state folder, or else the current or the temporary one."""
+    for folder in (platformdirs.user_state_path("jaxcfr"), Path(), None):
+        with contextlib.suppress(Exception):
+            path = Path(folder or tempfile.gettempdir(), name).absolute()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write(path)
+            return path
+    return None
+
+
+def _real(path: PathLike) -> Path:
+    # Unlike those of `Path`, these functions accept a loop of links and an unknown user.
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
+def _destination(path: PathLike) -> Path:
+    real = _real(path)
+    if not real.parent.is_dir():
+        raise OSError(f"the folder {real.parent} does not exist")
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISREG(real.stat().st_mode):
+            raise OSError("it exists and is not a regular file")
+        if not os.access(real, os.W_OK):  # a rename would ignore this
+            raise OSError("the file is read-only")
+    return real
+
+
+@contextlib.contextmanager
+def _refusing(path: PathLike) -> Iterator[None]:
+    """What is wrong with a path before anything is written is bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(str(OutputError.of(path, error))) from None
+
+
+def _partial(real: Path) -> Path:
+    return real.with_name(f".jaxcfr-{secrets.token_hex(4)}.partial")
+
+
+def _rename(partial: Path, real: Path) -> None:
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            partial.replace(real)
+            return
+        time.sleep(pause)
+    partial.replace(real)
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()

@@ -51,6 +51,19 @@ def _too_few(count: int, available: Sequence[Any]) -> str:
     return found + (advice if platform == "cpu" else "")
 
 
+def device_name(arrays: Any = None) -> str:
+    """The platform and kind of the device that holds these arrays, or else of JAX's default one.
+
+    Returns:
+        Such as `"gpu (NVIDIA H100 80GB HBM3)"`, or `"cpu"` where the kind says no more.
+    """
+    held = (leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array))
+    # A new array follows `jax.default_device`, which `jax.devices()` does not.
+    devices = next(held, jax.device_put(np.int32(0))).devices()
+    kinds = sorted({(device.platform, device.device_kind) for device in devices})
+    return ", ".join(name if kind == name else f"{name} ({kind})" for name, kind in kinds)
+
+
 def place(arrays: _T, mesh: Mesh, specs: Any) -> _T:
     """Give each device its part of host arrays that every process holds.
 

@@ -110,7 +110,7 @@ def resolve(
 
     found = jaxcfr.Resolution(built, result)
     if out is not None:
-        keep_previous(out, unless=None)
+        keep_previous(out)
         found.save(out)
     if export is not None:
         jaxcfr.export_policy(result.policy if resized else found.policy, export)

@@ -110,7 +110,7 @@ def solve(
 
     if checkpoint is not None and team.is_leader:
         is_held = isinstance(resume, Result | TreelessResult)
-        keep_previous(checkpoint, unless=None if is_held else cast(PathLike, resume))
+        keep_previous(checkpoint, None if is_held else cast(PathLike, resume))
 
     def check(reason: str = "") -> Result:
         def record(exploitability: float, nash_conv: float) -> dict[str, Any]:
