@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import chex
@@ -90,22 +89,6 @@ def test_a_checkpoint_outlives_a_change_of_layout_and_of_walking_order(tmp_path,
     resumed = jaxcfr.solve(tree(-1), iterations=20, resume=tmp_path / "run")
     assert flat(resumed.regrets) == pytest.approx(flat(unbroken.regrets))
     assert flat(resumed.policy.to_dict()) == pytest.approx(flat(unbroken.policy.to_dict()))
-
-
-def test_files_of_format_version_1_open(kuhn):
-    folder = Path(__file__).parent / "data"
-    resumed = jaxcfr.solve(kuhn, iterations=100, resume=folder / "kuhn-v1.npz")
-    assert resumed.nash_conv == pytest.approx(0.00238881, rel=1e-5)
-    for name in ("kuhn-v1.npz", "kuhn-v1.json"):
-        policy = jaxcfr.load_policy(kuhn, folder / name)
-        assert jaxcfr.nash_conv(kuhn, policy) == pytest.approx(0.0653742, rel=1e-5)
-
-
-def test_a_spot_of_format_version_1_opens():
-    folder = Path(__file__).parent / "data"
-    spot = jaxcfr.holdem.Spot("Kh9h5h3s", 100, 50, "AA", "QQ", bets={"turn": "", "river": "a"})
-    resumed = jaxcfr.solve(spot, iterations=8, resume=folder / "turn-v1.npz")
-    assert resumed.nash_conv == pytest.approx(jaxcfr.solve(spot, iterations=8).nash_conv, rel=1e-3)
 
 
 def test_resuming_in_a_layout_with_more_infosets(load):

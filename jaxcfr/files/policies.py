@@ -18,7 +18,7 @@ from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game
 from jaxcfr.labels import inert
 from jaxcfr.loading import load
-from jaxcfr.policy import Policy
+from jaxcfr.policy import Policy, uniform_policy
 from jaxcfr.sampling.policy import SampledPolicy
 from jaxcfr.sampling.tables import table_policy
 from jaxcfr.solvers.portable import portable_policy
@@ -80,7 +80,8 @@ def load_policy(game: Any, path: PathLike, *, current: bool = False) -> Policy |
             raise ValueError(
                 f"{path} has format version {record.get('version')!r}; jaxcfr reads {_VERSION}"
             )
-        record = record.get("policy")
+        is_sampled = "game" not in record and isinstance(game.tree.rules, ArrayRules)
+        record = _filled(game, record.get("policy")) if is_sampled else record.get("policy")
     try:
         return Policy.from_dict(game, record)
     except ValueError as error:
@@ -94,6 +95,14 @@ def is_checkpoint(path: PathLike) -> bool:
             return file.read(2) == b"PK"
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _filled(game: Game, named: Any) -> Any:
+    """A run with no tree lists only the infosets in its table, and plays the others uniformly."""
+    for player, uniform in uniform_policy(game).to_dict().items():
+        if isinstance(named, dict) and isinstance(rows := named.get(str(player)), dict):
+            named[str(player)] = uniform | rows
+    return named
 
 
 def _listings(policy: Policy | SampledPolicy) -> Iterator[_Listing]:
