@@ -1,7 +1,7 @@
 """Check the default device against the CPU, then time the whole benchmark on it. It needs no peer.
 
 Results go to the screen as Markdown, and to `results.json` and `chart.png` after every step.
-The exit status is 1 if a check or a case failed.
+The exit status is 1 if a check or a case failed, or if JAX finds no accelerator.
 """
 
 import argparse
@@ -151,6 +151,7 @@ def main() -> int:
     parser.add_argument("--subgame", type=Path, help="Libratus's subgame3.txt, as the river")
     parser.add_argument("--out", type=Path, default=Path("accelerator"), help="a folder")
     parser.add_argument("--quick", action="store_true", help="time briefly, and by default little")
+    parser.add_argument("--cpu", action="store_true", help="go on if the device is a CPU")
     options = parser.parse_args()
     if options.subgame and not options.subgame.is_file():
         parser.error(f"no such file: {options.subgame}")
@@ -162,6 +163,8 @@ def main() -> int:
     device = worker("device", length)
     if "error" in device:
         parser.exit(1, f"JAX could not use the device: {device['error']}\n")
+    if device["platform"] == "cpu" and not options.cpu:
+        parser.exit(1, "JAX found no accelerator: see docs/gpu.md, or pass --cpu to time the CPU\n")
     results: Record = {"device": device, "checks": {}, "cases": {}}
     print("{kind}, JAX {versions[jax]}: a copy moves {gb_per_second:,.0f} GB/s".format(**device))
 

@@ -24,6 +24,7 @@ from .algorithms import rbp as rbp
 from .algorithms import regret_matching as regret_matching
 from .algorithms import sapcfr_plus as sapcfr_plus
 from .algorithms import zero_reach as zero_reach
+from .atomic import OutputError as OutputError
 from .batching.driver import sweep as sweep
 from .batching.table import Sweep as Sweep
 from .catalogue import game_names as game_names

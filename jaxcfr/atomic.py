@@ -58,7 +58,7 @@ def check_writable(path: PathLike) -> Path:
         try:
             trial.write_bytes(b"\0")
         finally:
-            _remove(trial)
+            discard(trial)
     return real
 
 
@@ -132,7 +132,7 @@ def replacing(path: PathLike, mode: str, **options: Any) -> Iterator[IO[Any]]:
             file.flush()
             os.fsync(file.fileno())
     except BaseException as error:
-        _remove(partial)
+        discard(partial)
         if isinstance(error, OSError):
             raise OutputError.of(path, error) from error
         raise
@@ -163,7 +163,7 @@ class Saver:
             failure.note_kept(spare)
         older, self._spare = self._spare, failure.kept if failure else None
         if older and older != self._spare:
-            _remove(older)
+            discard(older)
         return failure
 
 
@@ -190,6 +190,12 @@ def rescue(write: Writer, name: str) -> Path | None:
             write(path)
             return path
     return None
+
+
+def discard(path: Path) -> None:
+    """Remove a file if that can be done."""
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _real(path: PathLike) -> Path:
@@ -229,8 +235,3 @@ def _rename(partial: Path, real: Path) -> None:
             return
         time.sleep(pause)
     partial.replace(real)
-
-
-def _remove(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        path.unlink()

@@ -57,9 +57,9 @@ def device_name(arrays: Any = None) -> str:
     Returns:
         Such as `"gpu (NVIDIA H100 80GB HBM3)"`, or `"cpu"` where the kind says no more.
     """
-    held = (leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array))
+    held = [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array)]
     # A new array follows `jax.default_device`, which `jax.devices()` does not.
-    devices = next(held, jax.device_put(np.int32(0))).devices()
+    devices = (held[0] if held else jax.device_put(np.int32(0))).devices()
     kinds = sorted({(device.platform, device.device_kind) for device in devices})
     return ", ".join(name if kind == name else f"{name} ({kind})" for name, kind in kinds)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -68,6 +69,11 @@ class Game:
     def buckets(self) -> "Buckets | None":
         """Which infosets share their play, in a game from `jaxcfr.abstract`."""
         return self.origin.source.buckets
+
+    @property
+    def file(self) -> Path | None:
+        """The file that `load` read it from, if any."""
+        return self.origin.source.file
 
     @property
     def name(self) -> str:

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import secrets
 import weakref
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -29,6 +30,7 @@ class Source:
     stamp: bytes = dataclasses.field(default_factory=lambda: secrets.token_bytes(6))
     aids: dict[str, Any] = dataclasses.field(default_factory=dict)  # see `Game.having`
     buckets: "Buckets | None" = None  # those that the layout's seats hold
+    file: Path | None = None  # that it was read from, which no output may replace
 
     @functools.cached_property
     def complete(self) -> Layout:

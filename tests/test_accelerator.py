@@ -46,7 +46,7 @@ def in_this_process(task, length, *game):
 def test_the_quick_mode_times_and_draws(is_whole, tmp_path, monkeypatch, capsys):
     import accelerator
 
-    arguments = ["accelerator.py", "--quick", "--out", str(tmp_path)]
+    arguments = ["accelerator.py", "--quick", "--cpu", "--out", str(tmp_path)]
     if not is_whole:  # each of five processes would import JAX and compile
         arguments += ["--only", "kuhn"]
         monkeypatch.setattr(accelerator, "worker", in_this_process)
@@ -59,6 +59,16 @@ def test_the_quick_mode_times_and_draws(is_whole, tmp_path, monkeypatch, capsys)
     assert kuhn["floor_ms"] == pytest.approx(1e3 * kuhn["bytes"] / (1e9 * bandwidth))
     assert min(kuhn[key] for key in ("kernels", "iteration_ms", "host_peak_mb")) > 0
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_cpu_is_no_accelerator(tmp_path, monkeypatch, capsys):
+    import accelerator
+
+    monkeypatch.setattr(accelerator, "worker", lambda *_: {"platform": "cpu"})
+    monkeypatch.setattr(sys, "argv", ["accelerator.py", "--quick", "--out", str(tmp_path)])
+    with pytest.raises(SystemExit, match="1"):
+        accelerator.main()
+    assert "no accelerator" in capsys.readouterr().err
 
 
 def test_a_check_fails_on_other_bits_a_difference_or_an_error():

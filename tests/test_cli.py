@@ -5,10 +5,12 @@ import signal
 import subprocess
 import sys
 import time
+import zlib
 
 import pytest
 
 import jaxcfr
+from jaxcfr.cli.cache import compilation_cache
 from jaxcfr.cli.terminal import printable
 
 COMMAND = [sys.executable, "-m", "jaxcfr"]
@@ -35,7 +37,7 @@ def cli_json(line):
 
 def test_solve_then_read_the_answer_back(tmp_path):
     solved = cli_json("solve kuhn --target 1e-5 --out run --export p.json --plot curve.png")
-    assert solved["converged"]
+    assert solved["converged"] and solved["device"] == "cpu"
     assert solved["exploitability"] == solved["nash_conv"] / 2 <= 1e-5
     assert solved["values"] == pytest.approx([-1 / 18, 1 / 18], abs=1e-4)
     assert solved["seconds"].keys() == {"build", "jit", "iterate", "evaluate"}
@@ -80,7 +82,7 @@ def test_info_games_and_exact():
         ("solve kuhn --algorithm best", "Valid: regret-matching"),
         ("solve kuhn --out missing/run", "does not exist"),
         ("solve kuhn --export policy.txt", ".json or .csv"),
-        ("solve kuhn --out a.json --export a.json", "overwrite the checkpoint"),
+        ("solve kuhn --out a.json --export a.json", "--export would overwrite --out"),
         ("solve kuhn --exact --iterations 5", "takes no --iterations"),
         ("evaluate kuhn missing", "No such file"),
     ],
@@ -92,7 +94,7 @@ def test_bad_input_gets_one_line_and_status_2(line, message):
     assert done.stderr.count("\n") == 1
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_the_run(tmp_path, kuhn, sent):
     line = "solve kuhn --algorithm cfr --time-limit 100 --out run --save-every 0.3 --json"
     with subprocess.Popen(COMMAND + line.split(), stdout=subprocess.PIPE) as process:
@@ -105,29 +107,81 @@ def test_a_signal_saves_the_run(tmp_path, kuhn, sent):
     assert resumed.history[-1]._asdict() == stopped["history"][-1]
 
 
-def test_a_terminal_shows_progress_and_ctrl_c_rescues_an_unsaved_run(tmp_path, kuhn, monkeypatch):
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_a_terminal_shows_progress_and_an_unsaved_run_is_rescued(
+    tmp_path, kuhn, monkeypatch, hangs_up
+):
     monkeypatch.setenv("TERM", "xterm")
     screen, terminal = pty.openpty()
-    line = "solve kuhn --algorithm cfr --time-limit 100"
-    with subprocess.Popen(COMMAND + line.split(), stderr=terminal) as process:
+    line = "solve kuhn --algorithm cfr --time-limit 100 --export p.json"
+    with subprocess.Popen(COMMAND + line.split(), stdout=terminal, stderr=terminal) as process:
         os.close(terminal)
         shown = b""
         while b"exploitability" not in shown:
             shown += os.read(screen, 4096)
-        process.send_signal(signal.SIGINT)
-        while b".npz" not in shown:
+        if hangs_up:
+            os.close(screen)
+        process.send_signal(signal.SIGHUP if hangs_up else signal.SIGINT)
+        while not hangs_up and b".npz" not in shown:
             shown += os.read(screen, 4096)
+    assert process.returncode == (2 if hangs_up else 130)
     (rescued,) = (tmp_path / "state" / "jaxcfr").iterdir()
-    assert jaxcfr.nash_conv(kuhn, jaxcfr.load_policy(kuhn, rescued)) < 1
+    saved, exported = (jaxcfr.load_policy(kuhn, path) for path in (rescued, "p.json"))
+    assert jaxcfr.nash_conv(kuhn, saved) == pytest.approx(jaxcfr.nash_conv(kuhn, exported))
 
 
-def test_the_compilation_cache_is_filled_once(tmp_path, monkeypatch):
+def test_a_hangup_stays_ignored_under_nohup():
+    script = """
+import atexit, signal
+from jaxcfr.cli.app import main
+atexit.register(lambda: print(signal.getsignal(signal.SIGHUP) == signal.SIG_IGN))
+main()
+"""
+    command = ["nohup", sys.executable, "-c", script, "--help"]
+    assert subprocess.check_output(command, text=True).endswith("True\n")
+
+
+def test_a_closed_pipe_is_status_2_with_one_line():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*COMMAND, "--help"], stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert done.returncode == 2
+    assert done.stderr == "error: cannot write standard output: Broken pipe\n"
+
+
+def test_the_compilation_cache_is_filled_once_and_heals(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    cli("solve kuhn --iterations 5")
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    first = cli_json("solve kuhn --iterations 5")
     filled = set((tmp_path / "cache/jaxcfr/compiled").iterdir())
-    assert any("advance" in path.name for path in filled)
-    cli_json("solve kuhn --iterations 9")
+    (cut,), (flipped,) = ([x for x in filled if word in x.name] for word in ("measure", "init"))
+    cut.write_bytes(cut.read_bytes()[:100])
+    flipped.write_bytes(flipped.read_bytes()[::-1])
+    others = {path: path.stat().st_mtime_ns for path in filled - {cut, flipped}}
+    assert any("advance" in path.name for path in others)
+
+    assert cli_json("solve kuhn --iterations 9")["history"][2]["nash_conv"] == first["nash_conv"]
     assert set((tmp_path / "cache/jaxcfr/compiled").iterdir()) == filled
+    assert {path: path.stat().st_mtime_ns for path in others} == others
+    assert all(zlib.decompress(path.read_bytes()) for path in filled)
+
+
+@pytest.mark.parametrize("folder", ["ours", "the user's", "unwritable"])
+def test_only_our_own_cache_is_trimmed(tmp_path, monkeypatch, folder):
+    home = "/proc/none" if folder == "unwritable" else str(tmp_path)
+    environment = {"XDG_CACHE_HOME": home, "JAX_COMPILATION_CACHE_MAX_SIZE": "250"}
+    (compiled := tmp_path / "jaxcfr" / "compiled").mkdir(parents=True)
+    if folder == "the user's":
+        environment["JAX_COMPILATION_CACHE_DIR"] = str(compiled)
+    monkeypatch.setattr(os, "environ", environment)
+    for name, used, written in (("a", 9, 1), ("b", 2, 2), ("c", 3, 3)):
+        (path := compiled / f"{name}-cache").write_bytes(bytes(100))
+        os.utime(path, (used, written))
+    with compilation_cache():
+        assert ("JAX_COMPILATION_CACHE_DIR" in environment) == (folder != "unwritable")
+    left = "".join(sorted(path.name[0] for path in compiled.iterdir()))
+    assert left == ("ac" if folder == "ours" else "abc")
 
 
 def test_help_needs_no_jax_and_the_catalogue_no_openspiel():

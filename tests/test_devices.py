@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+import types
 
 import jax
 import numpy as np
@@ -19,12 +20,13 @@ from trees import Hedge
 import jaxcfr
 from jaxcfr.cli import solving
 from jaxcfr.cli.devices import Cluster, start_devices
-from jaxcfr.devices import mesh_of
-from jaxcfr.files.checkpoint import describe, write_archive
+from jaxcfr.devices import device_name, mesh_of
+from jaxcfr.files.checkpoint import Checkpoint, describe, write_archive
 from jaxcfr.holdem import Spot, compiler
-from jaxcfr.running import programs
+from jaxcfr.running import agreement, programs
 from jaxcfr.sharding import boards
 from jaxcfr.sharding.placement import placed
+from jaxcfr.solvers.portable import PortableLearner
 
 slow = pytest.mark.slow
 # Merged suits give the turns different numbers of rivers.
@@ -174,6 +176,55 @@ def test_a_port_in_use_is_refused():
             start_devices(None, cluster)
 
 
+def test_a_scheduler_does_not_hide_gpus(monkeypatch):
+    class Called(Exception):
+        pass
+
+    def initialize(*_, **options):
+        raise Called(options)
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(os, "dup2", lambda *_: None)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(sys, "stdout", sys.stdout)
+    with pytest.raises(Called, match="'cluster_detection_method': 'deactivate'"):
+        start_devices(None, Cluster("127.0.0.1:9000", 2, 1))
+
+
+def test_a_device_is_named_by_platform_and_kind(monkeypatch):
+    array, card = jax.numpy.zeros(1), types.SimpleNamespace(platform="gpu", device_kind="NVIDIA L4")
+    assert device_name() == device_name([1, array]) == "cpu"
+    monkeypatch.setattr(type(array), "devices", lambda _: [card, card])
+    assert device_name(array) == "gpu (NVIDIA L4)"
+
+
+def test_processes_compare_every_bit_that_they_start_from(kuhn):
+    def facts(game=kuhn, solver=None, saved=None):
+        seen = []
+        team = types.SimpleNamespace(is_alone=False, check_same=seen.append)
+        agreement.check_same_run(team, game, solver or jaxcfr.cfr(), "float64", saved)
+        return repr(seen)
+
+    def warm(number):
+        arrays = [np.full(shape, 0.5) for shape in kuhn.shapes]
+        arrays[1].flat[-1] += number
+        learners = [PortableLearner(np.ones(3), None, [array]) for array in arrays]
+        return Checkpoint({}, "float64", 0, learners, np.zeros((0, 4)), {})
+
+    def locked(share):
+        locks = {"": {"AA": {"check": share, "allin": 1 - share}}}
+        river = dataclasses.replace(FLOP, board="Kh9h5h3s2d", bets="a", locks=locks)
+        return agreement.game_checksum(jaxcfr.load(river))
+
+    assert facts(saved=warm(0)) == facts(jaxcfr.load("kuhn"), saved=warm(0))
+    assert facts(saved=warm(0)) != facts(saved=warm(1e-15))
+    assert facts(solver=jaxcfr.dcfr(lambda _: 1.5)) != facts(solver=jaxcfr.dcfr(lambda _: 2.0))
+    near = (jaxcfr.load([[1 + gap, 0], [0, 1]]) for gap in (0, 1e-15))
+    assert len(set(map(agreement.game_checksum, near))) == 2
+    assert locked(0.5) == locked(0.5) != locked(0.5 + 1e-12)
+
+
 def two_processes(folder, *words, second=()):
     """Start `jaxcfr solve` twice. The second process has some words more."""
     with socket.socket() as probe:
@@ -237,11 +288,17 @@ def test_two_processes_of_two_devices_resume_a_sparse_game(load, tmp_path, algor
     [
         ("--algorithm=dcfr", "differ in algorithm"),
         ("--iterations=7", "differ in limits"),
-        ("--resume=absent", "another process has ended"),
+        ("--warm-start=late", "differ in starting point"),
+        ("--warm-iterations=2", "differ in starting point"),
+        ("--max-histories=1", "another process has ended"),
     ],
 )
-def test_processes_that_differ_are_refused(tmp_path, second, message):
-    processes = two_processes(tmp_path, "kuhn", second=[second])
+def test_processes_that_differ_are_refused(tmp_path, kuhn, second, message):
+    for name, count in (("early", 50), ("late", 500)):
+        jaxcfr.export_policy(jaxcfr.solve(kuhn, iterations=count).policy, tmp_path / "p.json")
+        (tmp_path / "p.json").rename(tmp_path / name)
+    first = ["--warm-start=early"] if "warm" in second else []
+    processes = two_processes(tmp_path, "kuhn", *first, second=[second])
     try:
         assert processes[0].wait(timeout=100) == 2
         assert processes[1].wait(timeout=100) != 0
@@ -250,3 +307,20 @@ def test_processes_that_differ_are_refused(tmp_path, second, message):
             process.kill()
             process.communicate()
     assert message in (tmp_path / "errors0").read_text()
+
+
+@slow
+def test_two_processes_report_a_run_whose_folder_has_gone(tmp_path, kuhn, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    (folder := tmp_path / "runs").mkdir()
+    options = "--algorithm=cfr", "--time-limit=100", "--save-every=0.5", "--out=runs/run"
+    processes = two_processes(tmp_path, "kuhn", *options)
+    while not (folder / "run").exists() and all(p.poll() is None for p in processes):
+        time.sleep(0.05)
+    folder.rename(tmp_path / "gone")
+    processes[1].send_signal(signal.SIGHUP)
+    report = outputs(processes, 2)
+    (spare,) = (tmp_path / "state" / "jaxcfr").iterdir()
+    assert str(spare) in (tmp_path / "errors0").read_text()
+    saved = jaxcfr.nash_conv(kuhn, jaxcfr.load_policy(kuhn, spare))
+    assert saved == pytest.approx(report["nash_conv"])

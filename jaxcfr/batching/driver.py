@@ -1,18 +1,21 @@
 """`sweep`: run every algorithm, setting and seed on every game, and lose nothing on the way."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
 
 from jaxcfr.batching.engine import BatchEngine
-from jaxcfr.batching.groups import Batch, batches
+from jaxcfr.batching.groups import Batch, Job, batches
 from jaxcfr.batching.jobs import listed, names_of
 from jaxcfr.batching.table import Run, Sweep
 from jaxcfr.checks import check_count, check_flag
 from jaxcfr.defaults import DEFAULT_ITERATIONS
-from jaxcfr.devices import Devices, mesh_of
-from jaxcfr.running.result import Interrupted
+from jaxcfr.devices import Devices, device_name, mesh_of
+from jaxcfr.files.checkpoint import describe
+from jaxcfr.running.agreement import check_same_step, game_checksum
+from jaxcfr.running.result import Interrupted, attach_result
 from jaxcfr.running.stopping import next_check
 from jaxcfr.running.team import Team, signals_held
 
@@ -49,7 +52,8 @@ def sweep(
         progress: called now and then with the share of all iterations that is done.
 
     Raises:
-        Interrupted: on Ctrl-C. Its `result` is the table so far.
+        Interrupted: on Ctrl-C. Its `result` is the table so far. Any other exception that ends
+            a sweep, from `progress` or from a run, gets that `result` too.
     """
     iterations = check_count("iterations", iterations, 0)
     every = None if check_every is None else check_count("check_every", check_every, 1)
@@ -57,22 +61,26 @@ def sweep(
     team = Team(mesh_of(devices))
     jobs, labels = listed(games, algorithms, settings, seeds, dtype)
     if not team.is_alone:
-        # The text of a schedule holds its address, which differs between processes.
-        numbers = [x for row in labels for x in row.values() if not isinstance(x, str)]
-        team.check_same({"runs": numbers, "options": (iterations, every, policies)})
+        team.check_same({**_facts(jobs), "options": (iterations, every, policies)})
     names = names_of(labels)
     runs: dict[int, Run] = {}
+    show_progress = (lambda share: None) if progress is None else progress
 
-    def keep(batch: Batch, engine: BatchEngine) -> None:
+    def keep(batch: Batch, engine: BatchEngine, has_failed: bool = False) -> None:
+        """Put the runs in the table. An engine that has failed has only its earlier checks."""
         with signals_held():
-            engine.check()
-            states = engine.averages() if policies else [None] * engine.runs
+            if not has_failed:
+                engine.check()
+            states = engine.averages() if policies and not has_failed else [None] * engine.runs
+            device = device_name(batch.own)
             for n, figures, state in zip(batch.numbers, engine.figures(), states, strict=True):
                 game, solver, _ = jobs[n]
-                runs[n] = Run(game, solver, labels[n], names[n], engine.checks, figures, state)
+                named = labels[n], names[n], device
+                runs[n] = Run(game, solver, *named, engine.checks, figures, state)
 
     def solve_batch(batch: Batch) -> None:
-        engine = BatchEngine(batch, team)
+        check_same_step(team, *jobs[batch.numbers[0]])
+        engine, in_progress = BatchEngine(batch, team), False
         try:
             while engine.iteration < iterations:
                 goal = min(next_check(engine.iteration, every), iterations)
@@ -80,18 +88,38 @@ def sweep(
                 engine.advance_towards(goal)
                 if engine.iteration == goal:
                     engine.check()
-                if progress is not None:
-                    progress((len(runs) + engine.runs * engine.iteration / iterations) / len(jobs))
-        except KeyboardInterrupt:
-            if engine.iteration:
-                keep(batch, engine)
+                share = (len(runs) + engine.runs * engine.iteration / iterations) / len(jobs)
+                in_progress = True
+                team.call("progress", functools.partial(show_progress, share))
+                in_progress = False
+        except BaseException as error:
+            has_failed = not (in_progress or isinstance(error, KeyboardInterrupt))
+            if engine.checks if has_failed else engine.iteration:
+                keep(batch, engine, has_failed)
             raise
         keep(batch, engine)
+
+    def table() -> Sweep:
+        return Sweep([runs[number] for number in sorted(runs)])
 
     try:
         with jax.enable_x64(True), team.in_step():
             for batch in batches(jobs, team.mesh):
                 solve_batch(batch)
     except KeyboardInterrupt:
-        raise Interrupted(Sweep([runs[number] for number in sorted(runs)])) from None
-    return Sweep([runs[number] for number in range(len(jobs))])
+        raise Interrupted(table()) from None
+    except BaseException as error:
+        if runs:
+            attach_result(error, table())
+        raise
+    return table()
+
+
+def _facts(jobs: list[Job]) -> dict[str, Any]:
+    """What the processes must have in common, since each makes some of the others' runs."""
+    games = {job.game.origin.source: job.game for job in jobs}
+    checksums = {source: game_checksum(game) for source, game in games.items()}
+    return {
+        "games": [checksums[job.game.origin.source] for job in jobs],
+        "runs": [(describe(job.solver), job.dtype) for job in jobs],
+    }

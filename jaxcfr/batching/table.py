@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 
 from jaxcfr import specs
-from jaxcfr.atomic import PathLike, check_writable, replacing
+from jaxcfr.atomic import PathLike, check_format, check_outputs, replacing
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.game import Game
 from jaxcfr.labels import inert, printable
@@ -35,12 +35,14 @@ class Run:
     Attributes:
         labels: its cells in the table: `run`, `game`, `algorithm`, each setting, and `seed`.
         name: those of its labels that differ among the runs.
+        device: the platform and kind of the device that ran it.
     """
 
     game: Game
     solver: Solver
     labels: Row
     name: str
+    device: str
     _checks: Sequence[tuple[int, float]]  # the iteration, and this run's share of the seconds
     _measured: Floats  # [check, (value, gain), player]
     _state: SolverState | None  # with only the average
@@ -80,7 +82,7 @@ class Run:
     def policy(self) -> Policy:
         """The average policy."""
         if self._state is None:
-            raise ValueError("this sweep kept no policies: leave out policies=False")
+            raise ValueError(f"{self.name} kept no policy: it failed, or had policies=False")
         if self.diverged:
             raise ValueError(f"{self.name} gave NaN or infinite numbers, so it has no policy")
         return portable_policy(self.game, to_portable(self.game, self._state), current=False)
@@ -113,6 +115,11 @@ class Sweep(Sequence[Row]):
     def iterations(self) -> int:
         """Those of the run that got least far, which after Ctrl-C may be fewer than were asked."""
         return min((run.iterations for run in self.runs), default=0)
+
+    @property
+    def device(self) -> str:
+        """The platform and kind of the device that ran the runs."""
+        return ", ".join(sorted({run.device for run in self.runs}))
 
     @functools.cached_property
     def final(self) -> "Sweep":
@@ -147,6 +154,8 @@ class Sweep(Sequence[Row]):
     def save(self, path: PathLike) -> None:
         """Write the table as CSV."""
         check_csv_path(path)
+        for file in {run.game.file for run in self.runs}:
+            check_outputs({"the table": path}, {"the game": file})
         # Excel needs the byte-order mark to read UTF-8.
         with replacing(path, "x", encoding="utf-8-sig", newline="") as file:
             csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(
@@ -196,8 +205,7 @@ class Sweep(Sequence[Row]):
 
 
 def check_csv_path(path: PathLike) -> None:
-    if check_writable(path).suffix.lower() != ".csv":
-        raise ValueError(f"cannot save the table to {path}: the name must end in .csv")
+    check_format(path, ("csv",), "save the table")
 
 
 def _shown(cell: Any) -> str:

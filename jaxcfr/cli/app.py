@@ -1,16 +1,17 @@
 """The commands and their options."""
 
-import os
+import contextlib
 import signal
+import sys
 import traceback
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import platformdirs
 import typer
 
 import jaxcfr
 from jaxcfr.catalogue import describe, game_names
+from jaxcfr.cli.cache import compilation_cache
 from jaxcfr.cli.devices import Cluster, fail, start_devices
 from jaxcfr.cli.match import match
 from jaxcfr.cli.nash import nash
@@ -19,7 +20,7 @@ from jaxcfr.cli.resolve import resolve
 from jaxcfr.cli.search import search
 from jaxcfr.cli.show import show
 from jaxcfr.cli.sweep import sweep
-from jaxcfr.cli.terminal import measurements, print_table, report, say
+from jaxcfr.cli.terminal import Guarded, measurements, print_table, report, say
 from jaxcfr.defaults import DEFAULT_ALGORITHM, DEFAULT_ITERATIONS, SAVE_EVERY
 from jaxcfr.statements import statement
 
@@ -127,7 +128,8 @@ def evaluate(
     compiled = load_game(game, max_histories, max_bytes)
     measured = jaxcfr.evaluate(compiled, read_policy(compiled, policy, current))
     gains = {"best_response_gains": measured.gains.tolist()}
-    report({"game": compiled.name, **gains, **measurements(compiled, measured)}, as_json)
+    record = {"game": compiled.name, **gains, **measurements(compiled, measured)}
+    report({**record, "device": measured.device}, as_json)
 
 
 @app.command()
@@ -180,17 +182,19 @@ app.command()(match)
 
 
 def main() -> None:
-    # JAX reads these when it is imported. A user's own settings win.
-    cache = platformdirs.user_cache_path("jaxcfr") / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # A job scheduler's request to stop saves the work just as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        app(prog_name="jaxcfr")
-    except (ValueError, OSError) as error:
-        say(f"error: {error}")
-        fail(2)
-    except Exception:
-        traceback.print_exc()
-        fail(1)
+    # A scheduler's request to stop, or a closed terminal, saves the work just as Ctrl-C does.
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    out: Any = sys.stdout and Guarded(sys.stdout, "standard output")
+    errors: Any = sys.stderr and Guarded(sys.stderr)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
+        try:
+            with compilation_cache():
+                app(prog_name="jaxcfr")
+        except (ValueError, OSError) as error:
+            say(f"error: {error}")
+            fail(2)
+        except Exception:
+            traceback.print_exc()
+            fail(1)

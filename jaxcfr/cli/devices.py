@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
 
+from jaxcfr.cli.terminal import Guarded
+
 # By default XLA aborts when a CPU device has waited 40 s for another, as it does after Ctrl-Z.
 _PATIENCE = (
     "--xla_cpu_collective_call_terminate_timeout_seconds=-1"
@@ -41,12 +43,15 @@ def start_devices(count: int | None, cluster: Cluster | None = None) -> int | No
     if cluster is None or processes == 1:
         return count
     # The CPU's transport prints to descriptor 1, where only the report belongs.
-    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    sys.stdout = Guarded(os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding), "standard output")
     os.dup2(2, 1)
     # JAX would otherwise listen on every interface, and keep SIGTERM to itself.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
-        *cluster, coordinator_bind_address=cluster.coordinator, shutdown_timeout_seconds=_DAY
+        *cluster,
+        cluster_detection_method="deactivate",  # Slurm and Open MPI would get one GPU a process
+        coordinator_bind_address=cluster.coordinator,
+        shutdown_timeout_seconds=_DAY,
     )
     # CPUs give up on their first exchange after 30 s, so it comes before any game is built.
     multihost_utils.sync_global_devices("start")

@@ -37,6 +37,7 @@ def match(
 ) -> None:
     """Play A against B in every seat: A's exact lead per hand, and a simulated match."""
     from jaxcfr.cli.loading import load_game
+    from jaxcfr.devices import device_name
     from jaxcfr.matches import driver
 
     options: dict[str, Any] = {
@@ -62,6 +63,7 @@ def match(
         "hands_needed": played.hands_needed,
         "deviation": played.deviation,
         "deviations": played.deviations,
+        "device": device_name(),
     }
     if not as_json:
         del record["deviation"]

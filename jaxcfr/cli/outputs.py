@@ -18,6 +18,7 @@ class Work(NamedTuple):
     write: Writer
     suffix: str
     path: Path | None = None  # where the user asked for it
+    words: str = "the work is saved as"  # said before the path of a spare file
 
 
 def check_outputs(
@@ -90,5 +91,5 @@ def _rescue(work: Work) -> None:
 
     with signals_held() as pending:
         path = atomic.rescue(work.write, atomic.spare_name(work.suffix))
-        say(f"the work is saved as {path}" if path else "the work could not be saved anywhere")
+        say(f"{work.words} {path}" if path else "the work could not be saved anywhere")
         pending.clear()  # the command is ending anyway

@@ -10,7 +10,7 @@ import typer
 
 from jaxcfr.cli.match import Side
 from jaxcfr.cli.options import Json, MaxBytes, MaxHistories, Spec
-from jaxcfr.cli.terminal import measurements, report, say
+from jaxcfr.cli.terminal import measurements, report
 from jaxcfr.defaults import DEFAULT_ITERATIONS
 
 if TYPE_CHECKING:
@@ -73,69 +73,68 @@ def resolve(
 ) -> None:
     """Solve one subgame again, without making a blueprint more exploitable."""
     import jaxcfr
-    from jaxcfr.atomic import keep_previous
+    from jaxcfr.atomic import PathLike, keep_previous
     from jaxcfr.cli.loading import refuse
-    from jaxcfr.cli.solving import Job
+    from jaxcfr.cli.solving import Job, check_nameable, run
     from jaxcfr.running.options import Options
+    from jaxcfr.running.saving import checkpoint_files
 
     by_text = None if containing is None else lambda name: containing in name
     given: list[Any] = [way for way in (line, infoset, by_text) if way is not None]
     if len(given) != 1:
         raise ValueError("name the subgame with one of --line, --infoset and --containing")
-    for name, path in (("out", out), ("export", export)):
-        if path and checkpoint and path.resolve() == checkpoint.resolve():
-            raise ValueError(f"--{name} and --checkpoint would both write {path}")
     if resized := (bets, raises) != (None, None):
         refuse({"out": out}, "cannot hold other bet sizes: use --show, --export or --checkpoint")
     sizes = {"bets": _sizes("bets", bets), "raises": _sizes("raises", raises)}
     Options(algorithm, iterations, target, time_limit, dtype).checked()
     job = Job(game, max_histories, max_bytes, out, resume, export, None, as_json)
-    compiled, _ = (dataclasses.replace(job, export=None) if resized else job).build()
+    outputs, inputs = checkpoint_files("--checkpoint", checkpoint, resume)
+    inputs["the blueprint"] = None if blueprint == "uniform" else blueprint
+    job.check(outputs | checkpoint_files("--out", out)[0], inputs)
+    compiled = (dataclasses.replace(job, export=None) if resized else job).compile(game)
     built = jaxcfr.gadget(compiled, blueprint, given[0], player, method.value, **sizes)
     # What could not be shown or listed is refused before the work is done.
     if show is not None:
         built.view(jaxcfr.uniform_policy(built.game), show)
-    if export is not None:
-        _ = [decisions.flat_position for decisions in built.game.tree.players]
+    if export is not None and resized:
+        check_nameable(built.game, export, "Use --show or --checkpoint")
 
-    limits: dict[str, Any] = {"target": target, "time_limit": time_limit, "dtype": dtype}
-    interrupted = False
-    try:
-        result = jaxcfr.solve(
-            built.game, algorithm, iterations, **limits, checkpoint=checkpoint, resume=resume
-        )
-    except jaxcfr.Interrupted as stop:
-        result, interrupted = stop.result, True
-        say("interrupted; the policy so far follows")
-
+    options = {"algorithm": algorithm, "iterations": iterations, "dtype": dtype, "resume": resume}
+    outcome = run(built.game, checkpoint, options | {"target": target, "time_limit": time_limit})
+    result = outcome.result
     found = jaxcfr.Resolution(built, result)
-    if out is not None:
-        keep_previous(out)
-        found.save(out)
-    if export is not None:
-        jaxcfr.export_policy(result.policy if resized else found.policy, export)
-    record: dict[str, Any] = {
-        "game": compiled.name,
-        "method": method.value,
-        "algorithm": result.solver.name,
-        "iterations": result.iterations,
-        "reason": result.reason,
-        "gadget_exploitability": result.exploitability,
-        "least_margin": found.margin,
-        "risk": found.risk,
-    }
-    if not resized:
-        record["blueprint_exploitability"] = jaxcfr.exploitability(compiled, built.blueprint)
-        record |= measurements(compiled, jaxcfr.evaluate(compiled, found.policy))
-    if as_json:
-        record |= {
-            "converged": result.converged,
-            "margins": found.margins,
-            "seconds": result.seconds,
+
+    def save(path: PathLike) -> None:
+        keep_previous(path)
+        found.save(path)
+
+    def write_policy(path: PathLike) -> None:
+        jaxcfr.export_policy(result.policy if resized else found.policy, path)
+
+    def print_report() -> None:
+        record: dict[str, Any] = {
+            "game": compiled.name,
+            "method": method.value,
+            "algorithm": result.solver.name,
+            "iterations": result.iterations,
+            "reason": result.reason,
+            "gadget_exploitability": result.exploitability,
+            "least_margin": found.margin,
+            "risk": found.risk,
         }
-    _report(record, None if show is None else found.view(show), as_json)
-    if interrupted:
-        raise typer.Exit(130)
+        if not resized:
+            record["blueprint_exploitability"] = jaxcfr.exploitability(compiled, built.blueprint)
+            record |= measurements(compiled, jaxcfr.evaluate(compiled, found.policy))
+        record["device"] = result.device
+        if as_json:
+            record |= {
+                "converged": result.converged,
+                "margins": found.margins,
+                "seconds": result.seconds,
+            }
+        _report(record, None if show is None else found.view(show), as_json)
+
+    outcome.deliver([(out, save), (export, write_policy)], print_report)
 
 
 def _sizes(name: str, text: str | None) -> Any:

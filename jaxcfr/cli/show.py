@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jaxcfr.cli.options import Current, Json, MaxBytes, MaxHistories, PolicyFile, Spec
+from jaxcfr.cli.outputs import check_outputs
 from jaxcfr.statements import statement
 
 _USUAL_LIMIT = 50
@@ -56,6 +57,7 @@ def show(
             {"player": player, "infoset": infoset, "limit": limit},
             "does not apply to a hold'em spot: choose with --line and --hands",
         )
+        check_outputs({"--export": export}, [game], {"the policy": policy})
         request = spots.Request(policy, current, line, metric, hands, export, as_json)
         spots.show_spot(load_game(stated, max_histories, max_bytes), request)
         return

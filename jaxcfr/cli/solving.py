@@ -2,38 +2,38 @@
 
 import dataclasses
 import math
-import os
 import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import platformdirs
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 import jaxcfr
 from jaxcfr.abstraction.methods import as_method
 from jaxcfr.algorithms import as_solver
-from jaxcfr.atomic import check_writable
+from jaxcfr.atomic import OutputError, Writer
 from jaxcfr.cli import treeless
 from jaxcfr.cli.devices import failing_on_ctrl_c, usable_cores
 from jaxcfr.cli.loading import load_game, refuse
+from jaxcfr.cli.outputs import Work, check_outputs, deliver
 from jaxcfr.cli.terminal import measurements, report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
-from jaxcfr.files.checkpoint import read_archive
+from jaxcfr.files.checkpoint import read_archive, write_policy
 from jaxcfr.files.plot import check_plot_path
 from jaxcfr.files.policies import check_export_path, is_checkpoint
+from jaxcfr.progress import progress
 from jaxcfr.running import starting
 from jaxcfr.running.options import Options
+from jaxcfr.running.saving import checkpoint_files
 from jaxcfr.running.stopping import in_payoff_units
 from jaxcfr.sampling.solver import MonteCarlo
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What to solve and where the answers go. Paths are checked before any work is done."""
+    """What to solve and where the answers go."""
 
     game: str
     max_histories: float | None
@@ -45,83 +45,108 @@ class Job:
     as_json: bool
     buckets: str | None = None
 
-    def __post_init__(self) -> None:
+    def check(self, outputs: dict[str, Any], inputs: dict[str, Any]) -> None:
+        """Refuse what is wrong before any work is done, given the command's other files."""
         if self.buckets is not None:
             as_method(self.buckets)
-        checks = (
-            (self.out, check_writable),
-            (self.export, check_export_path),
-            (self.plot, check_plot_path),
-        )
-        for path, check in checks:
+        check_outputs(outputs | {"--export": self.export, "--plot": self.plot}, [self.game], inputs)
+        for path, check in ((self.export, check_export_path), (self.plot, check_plot_path)):
             if path is not None:
                 check(path)
         if self.resume is not None and not is_checkpoint(self.resume):
             raise ValueError(f"{self.resume} is not a jaxcfr checkpoint")
-        others = [path.resolve() for path in (self.export, self.plot) if path]
-        for path in (self.out, self.resume):
-            if path and path.resolve() in others:
-                raise ValueError(f"--export or --plot would overwrite the checkpoint {path}")
-
-    def build(self) -> tuple[jaxcfr.Game, float]:
-        """The compiled game, and the seconds that it took."""
-        start = time.perf_counter()
-        return self.compile(self.game), time.perf_counter() - start
 
     def compile(self, stated: Any) -> jaxcfr.Game:
         game = load_game(stated, self.max_histories, self.max_bytes)
         if self.export is not None:
-            _check_nameable(game, self.export)
+            then = "" if game.tree.pot is None else ", then export one line with jaxcfr show"
+            check_nameable(game, self.export, f"Save a checkpoint with --out{then}")
         return game if self.buckets is None else jaxcfr.abstract(game, self.buckets)
+
+
+class Outcome(NamedTuple):
+    """How a call of `solve` ended."""
+
+    result: jaxcfr.Result
+    checkpoint: Path | None
+    failure: OutputError | None = None
+    interrupted: bool = False
+
+    def deliver(self, files: Iterable[tuple[Path | None, Writer]], show: Callable[[], Any]) -> None:
+        """Write the other files and the report. If anything is amiss, the run is in some file."""
+        if jax.process_index():  # the first process reports for all
+            raise typer.Exit(2 if self.failure else 130 if self.interrupted else 0)
+        saved = self.failure.kept if self.failure else self.checkpoint
+        words = f"{'interrupted' if self.interrupted else 'the run is saved'}; go on with --resume"
+        if saved and self.interrupted:
+            say(f"{words} {saved}")
+        work = None if saved else Work(self.result.save, ".npz", words=words)
+        deliver(files, show, work, failure=self.failure, interrupted=self.interrupted)
+
+
+def run(game: Any, checkpoint: Path | None, options: dict[str, Any]) -> Outcome:
+    """`solve` with a progress bar. The result outlives Ctrl-C and a failed save."""
+    if isinstance(game, jaxcfr.Game):
+        options = options | {"target": in_payoff_units(options["target"], game.tree)}
+    first: list[tuple[int, float]] = []
+
+    def update(now: Any) -> None:
+        first[:] = first or [(now.iterations, now.exploitability)]
+        figure = (
+            f"infosets {now.infosets:,}"
+            if now.exploitability is None
+            else f"exploitability {now.exploitability:.3e}"
+        )
+        show(f"iteration {now.iterations:,}  {figure}", _fraction(*first[0], now, options))
+
+    with progress("compiling") as show:
+        try:
+            result = jaxcfr.solve(game, **options, callback=update, checkpoint=checkpoint)
+        except jaxcfr.Interrupted as stop:
+            return Outcome(stop.result, checkpoint, stop.failure, interrupted=True)
+        except OutputError as failure:
+            if failure.result is None:
+                raise
+            return Outcome(failure.result, checkpoint, failure)
+    return Outcome(result, checkpoint)
 
 
 @failing_on_ctrl_c()
 def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
+    outputs, inputs = checkpoint_files("--out", job.out, job.resume)
+    job.check(outputs, inputs | {"the warm start": options["warm_start"]})
     Options(**options, resume=job.resume).checked()
-    interrupted = False
-    console = Console(stderr=True)
-    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("building the game", total=None)
-        start = time.perf_counter()
-        choices = options["algorithm"], job.resume, options["tree"]
-        game = starting.build(job.game, *choices, job.compile)
-        build_seconds = time.perf_counter() - start
-        bar.update(task, description="compiling")
-        options["tree"] = isinstance(game, jaxcfr.Game)
-        if isinstance(game, jaxcfr.Game):
-            options["target"] = in_payoff_units(options["target"], game.tree)
-            options["devices"] = options["devices"] or _usual_devices(game, *choices[:2])
-        else:
-            refuse({"plot": job.plot}, f"needs exploitability, and {game.name} has no tree")
-            refuse({"buckets": job.buckets}, f"needs a tree, and {game.name} has none")
-            refuse({"max-bytes": job.max_bytes}, "is for hold'em spots; a table takes max_infosets")
-        first: list[tuple[int, float]] = []
+    start = time.perf_counter()
+    choices = options["algorithm"], job.resume, options["tree"]
+    game = starting.build(job.game, *choices, job.compile)
+    build_seconds = time.perf_counter() - start
+    options["tree"] = isinstance(game, jaxcfr.Game)
+    if isinstance(game, jaxcfr.Game):
+        options["devices"] = options["devices"] or _usual_devices(game, *choices[:2])
+    else:
+        refuse({"plot": job.plot}, f"needs exploitability, and {game.name} has no tree")
+        refuse({"buckets": job.buckets}, f"needs a tree, and {game.name} has none")
+        advice = "limit the table with --algorithm 'mccfr-outcome(max_infosets=100000)'"
+        refuse({"max-bytes": job.max_bytes}, f"is for hold'em spots; {advice}")
+    outcome = run(game, job.out, options | {"resume": job.resume})
+    result = outcome.result
 
-        def update(now: Any) -> None:
-            first[:] = first or [(now.iterations, now.exploitability)]
-            text = f"iteration {now.iterations:,}  " + (
-                f"exploitability {now.exploitability:.3e}"
-                if options["tree"]
-                else f"infosets {now.infosets:,}"
-            )
-            bar.update(
-                task, description=text, total=1, completed=_fraction(*first[0], now, options)
-            )
+    def show() -> None:
+        record = _record(game, result, options, job.as_json)
+        record["seconds"] = {**result.seconds, "build": build_seconds}
+        report(record, job.as_json)
 
-        try:
-            result = jaxcfr.solve(
-                game, **options, callback=update, checkpoint=job.out, resume=job.resume
-            )
-        except jaxcfr.Interrupted as stop:
-            result, interrupted = stop.result, True
+    curves = {result.solver.name: result.history}
+    files: list[tuple[Path | None, Writer]] = [
+        (job.export, lambda path: jaxcfr.export_policy(result.policy, path)),
+        (job.plot, lambda path: jaxcfr.plot_convergence(curves, path, game.name)),
+    ]
+    outcome.deliver(files, show)
 
-    if jax.process_index():  # the first process reports for all
-        raise typer.Exit(130 if interrupted else 0)
-    if interrupted:
-        say(f"interrupted; go on with --resume {job.out or _rescue(result)}")
+
+def _record(
+    game: Any, result: jaxcfr.Result, options: dict[str, Any], as_json: bool
+) -> dict[str, Any]:
     record = {
         "game": game.name,
         "algorithm": result.solver.name,
@@ -129,26 +154,18 @@ def solve_by_cfr(job: Job, options: dict[str, Any]) -> None:
         **(measurements(game, result) if options["tree"] else treeless.estimates(result)),
         "converged": result.converged,
         "reason": result.reason,
-        "seconds": {**result.seconds, "build": build_seconds},
+        "device": result.device,
     }
-    if isinstance(game, jaxcfr.Game) and game.buckets is not None:
-        record |= {"buckets": game.buckets.name, "bucket_counts": list(game.buckets.counts)}
     if options["devices"] is not None:
         record["devices"] = result.devices
+    if isinstance(game, jaxcfr.Game) and game.buckets is not None:
+        record |= {"buckets": game.buckets.name, "bucket_counts": list(game.buckets.counts)}
     if "touched" in result._loan.tallied.tallies:
         record["nodes_touched"] = result.nodes_touched
-    if job.as_json:
-        record["history"] = [check._asdict() for check in result.history if options["tree"]]
-    else:
-        unsaid = ["converged"] if options["target"] is None else []
-        record = {key: x for key, x in record.items() if x is not None and key not in unsaid}
-    if job.export is not None:
-        jaxcfr.export_policy(result.policy, job.export)
-    if job.plot is not None:
-        jaxcfr.plot_convergence({result.solver.name: result.history}, job.plot, game.name)
-    report(record, job.as_json)
-    if interrupted:
-        raise typer.Exit(130)
+    if as_json:
+        return record | {"history": [x._asdict() for x in result.history if options["tree"]]}
+    unsaid = ["converged"] if options["target"] is None else []
+    return {key: x for key, x in record.items() if x is not None and key not in unsaid}
 
 
 def solve_exactly(job: Job, options: dict[str, Any]) -> None:
@@ -156,11 +173,16 @@ def solve_exactly(job: Job, options: dict[str, Any]) -> None:
     for name, value in (options | others).items():
         if value is not None:
             raise ValueError(f"--exact does not iterate, so it takes no --{name.replace('_', '-')}")
-    game, _ = job.build()
+    job.check({}, {})
+    game = job.compile(job.game)
     solution = jaxcfr.solve_exact(game)
-    if job.export is not None:
-        jaxcfr.export_policy(solution.policy, job.export)
-    report({"game": game.name, "algorithm": "exact", **measurements(game, solution)}, job.as_json)
+    record = {"game": game.name, "algorithm": "exact", **measurements(game, solution)}
+    record["device"] = "cpu"  # the linear program runs on the host
+    deliver(
+        [(job.export, lambda path: jaxcfr.export_policy(solution.policy, path))],
+        lambda: report(record, job.as_json),
+        Work(lambda path: write_policy(path, solution.policy), ".npz"),
+    )
 
 
 def _usual_devices(game: jaxcfr.Game, algorithm: str | None, resume: Path | None) -> int | None:
@@ -174,17 +196,14 @@ def _usual_devices(game: jaxcfr.Game, algorithm: str | None, resume: Path | None
     return None if samples else min(usable_cores(), jax.device_count())
 
 
-def _check_nameable(game: jaxcfr.Game, path: Path) -> None:
+def check_nameable(game: jaxcfr.Game, path: Path, advice: str) -> None:
     """Find out before solving whether the policy is too large to list by name."""
     try:
         for decisions in game.tree.players:
             _ = decisions.flat_position
     except ValueError as error:
         cause = str(error).partition(": ")[0]  # its advice is for Python
-        raise ValueError(
-            f"cannot export to {path}: {cause}. Save a checkpoint with --out, "
-            "then export one line with jaxcfr show"
-        ) from None
+        raise ValueError(f"cannot export to {path}: {cause}. {advice}") from None
 
 
 def _fraction(start: int, worst: float, now: jaxcfr.Result, options: dict[str, Any]) -> float:
@@ -201,11 +220,3 @@ def _fraction(start: int, worst: float, now: jaxcfr.Result, options: dict[str, A
         fallen = math.log(worst / now.exploitability)
         fractions.append(fallen / math.log(worst / target))
     return max(fractions, default=(now.iterations - start) / DEFAULT_ITERATIONS)
-
-
-def _rescue(result: jaxcfr.Result) -> Path:
-    """Save an interrupted run that has no checkpoint of its own."""
-    folder = platformdirs.user_state_path("jaxcfr", ensure_exists=True)
-    path = folder / f"interrupted-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.npz"
-    result.save(path)
-    return path

@@ -1,6 +1,7 @@
 """`jaxcfr show` for a hold'em spot: one line of play, by class or by hand."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import typer
 import jaxcfr
 from jaxcfr.cli.grid import print_frequencies, print_grid
 from jaxcfr.cli.loading import read_policy, refuse
+from jaxcfr.cli.outputs import deliver
 from jaxcfr.cli.terminal import print_table, report
 from jaxcfr.holdem.ranges import parse_range
 from jaxcfr.holdem.views import viewing
@@ -38,16 +40,17 @@ class Request:
             raise ValueError(f"--hands names no hand: {self.hands!r}")
         if self.export is not None:
             check_view_path(self.export)
-            if self.policy is not None and self.policy.resolve() == self.export.resolve():
-                raise ValueError(f"--export would overwrite the policy {self.policy}")
 
 
 def show_spot(game: jaxcfr.Game, request: Request) -> None:
     policy = read_policy(game, request.policy, request.current)
     view = viewing.view(game, policy, request.line or "")
     hands = _chosen(view, request.hands)
-    if request.export is not None:
-        export_view(view, request.export)
+    files = [(request.export, functools.partial(export_view, view))]
+    deliver(files, lambda: _print_view(view, hands, request))
+
+
+def _print_view(view: View, hands: list[int], request: Request) -> None:
     if request.as_json:
         report(view_record(view, hands), as_json=True)
         return

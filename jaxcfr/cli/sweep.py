@@ -9,9 +9,11 @@ import typer
 import jaxcfr
 from jaxcfr import specs
 from jaxcfr.cli.devices import start_devices
-from jaxcfr.cli.options import Devices, Json
+from jaxcfr.cli.options import Devices, Json, MaxBytes, MaxHistories
+from jaxcfr.cli.outputs import Work, check_outputs, deliver
 from jaxcfr.cli.terminal import report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
+from jaxcfr.progress import progress
 
 
 def sweep(
@@ -38,6 +40,8 @@ def sweep(
     plot: Annotated[
         Path | None, typer.Option(help="Draw each game's best runs: .png, .svg, .pdf.")
     ] = None,
+    max_histories: MaxHistories = None,
+    max_bytes: MaxBytes = None,
     devices: Devices = None,
     as_json: Json = False,
 ) -> None:
@@ -45,41 +49,45 @@ def sweep(
     grid = _grid(settings or [])
     devices = start_devices(devices)
 
-    from rich.console import Console
-    from rich.progress import Progress
-
     from jaxcfr.batching.table import check_csv_path
     from jaxcfr.files.plot import check_plot_path
 
+    check_outputs({"--out": out, "--plot": plot}, games)
     for path, check in ((out, check_csv_path), (plot, check_plot_path)):
         if path is not None:
             check(path)
-    if out is not None and any(
-        Path(game).expanduser().resolve() == out.resolve() for game in games
-    ):
-        raise ValueError(f"--out would overwrite the game {out}")
+    given: list[Any] = games
+    if (max_histories, max_bytes) != (None, None):
+        given = [jaxcfr.load(x, max_histories=max_histories, max_bytes=max_bytes) for x in games]
     options = {"seeds": seeds, "check_every": check_every, "dtype": dtype, "devices": devices}
-    console, interrupted = Console(stderr=True), False
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("solving", total=1)
+    failure, interrupted = None, False
+    with progress("compiling") as show:
         try:
             table = jaxcfr.sweep(
-                games,
+                given,
                 algorithm,
                 iterations,
                 settings=grid,
                 policies=False,
-                progress=lambda share: bar.update(task, completed=share),
+                progress=lambda share: show("solving", share),
                 **options,  # type: ignore[arg-type]
             )
         except jaxcfr.Interrupted as stop:
             table, interrupted = stop.result, True  # type: ignore[assignment]
             say(f"interrupted, with {len(table.runs):,} runs begun")
-    if table.runs:
-        _write(table, out, plot)
-        _report(table, as_json)
-    if interrupted:
+        except Exception as error:
+            if not hasattr(error, "result"):
+                raise
+            table, failure = error.result, error
+    if not table.runs:
         raise typer.Exit(130)
+    deliver(
+        [(plot, lambda path: jaxcfr.plot_convergence(table, path))],
+        lambda: _report(table, as_json),
+        Work(table.save, ".csv", out),
+        failure=failure,
+        interrupted=interrupted,
+    )
 
 
 def _grid(settings: list[str]) -> dict[str, Any]:
@@ -102,13 +110,6 @@ def _value(word: str) -> Any:
         return word
 
 
-def _write(table: "jaxcfr.Sweep", out: Path | None, plot: Path | None) -> None:
-    if out is not None:
-        table.save(out)
-    if plot is not None:
-        jaxcfr.plot_convergence(table, plot)
-
-
 def _report(table: "jaxcfr.Sweep", as_json: bool) -> None:
     best: dict[str, Any] = {}
     for run in sorted((x for x in table.runs if not x.diverged), key=lambda x: x.exploitability):
@@ -117,12 +118,15 @@ def _report(table: "jaxcfr.Sweep", as_json: bool) -> None:
         say(f"{diverged:,} of {len(table.runs):,} runs gave NaN or infinite numbers")
     if as_json:
         rows = [{key: _plain(cell) for key, cell in row.items()} for row in table]
-        report({"rows": rows, "best": {g: x.labels["run"] for g, x in best.items()}}, as_json)
+        numbers = {game: run.labels["run"] for game, run in best.items()}
+        report({"rows": rows, "best": numbers, "device": table.device}, as_json)
         return
     typer.echo(table.text())
     if len(best) < len(table.runs) - diverged:
         typer.echo("\nthe best in each game")
         typer.echo(jaxcfr.Sweep(sorted(best.values(), key=lambda run: run.labels["run"])).text())
+    typer.echo()
+    report({"device": table.device}, as_json)
 
 
 def _plain(cell: Any) -> Any:

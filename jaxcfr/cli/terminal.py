@@ -1,12 +1,40 @@
 """Printing that treats names as text: no markup, and no control characters."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TextIO
 
 import typer
 
+from jaxcfr.atomic import OutputError
 from jaxcfr.labels import printable
+
+
+class Guarded:
+    """A standard stream that may fail, as a closed pipe or terminal does.
+
+    From then on it drops all text, and if it has a `name` each write raises an `OutputError`.
+    """
+
+    def __init__(self, stream: TextIO, name: str | None = None) -> None:
+        self._stream, self._name, self._cause = stream, name, ""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            self._cause = error.strerror or str(error)
+            # Python flushes again when it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        if self._cause and self._name and text:
+            # It has no errno, since typer would answer that of a closed pipe with status 1.
+            raise OutputError(f"cannot write {self._name}: {self._cause}")
+        return len(text)
 
 
 def say(text: str) -> None:

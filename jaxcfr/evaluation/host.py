@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxcfr.compiling.decisions import Floats
+from jaxcfr.devices import device_name
 from jaxcfr.evaluation import pure
 from jaxcfr.evaluation.pure import BestResponse
 from jaxcfr.game import Game
@@ -13,11 +14,23 @@ from jaxcfr.loading import load
 from jaxcfr.policy import Policy, host_policy
 
 
-class Evaluation(NamedTuple):
-    """Each player's expected value, and what each would gain by a best response."""
-
+class _Figures(NamedTuple):
     values: Floats
     gains: Floats
+
+
+class Evaluation(_Figures):
+    """Each player's expected value, and what each would gain by a best response.
+
+    It unpacks as `values, gains`, each `[player]`.
+
+    Attributes:
+        note: what the figures do not promise in this game, or nothing.
+        device: the platform and kind of the device that measured them.
+    """
+
+    note = ""
+    device = ""
 
     @property
     def nash_conv(self) -> float:
@@ -27,12 +40,19 @@ class Evaluation(NamedTuple):
     def exploitability(self) -> float:
         return self.nash_conv / len(self.gains)
 
+    def __repr__(self) -> str:
+        remarks = "".join(f", {name}={text!r}" for name, text in vars(self).items() if text)
+        return f"{super().__repr__().removesuffix(')')}{remarks})"
+
 
 def evaluate(game: Game, policy: Any) -> Evaluation:
     """Measure a `Policy`, a dict or an OpenSpiel policy by exact best responses."""
     game, policy = on_host(game, policy)
     with jax.enable_x64(True):
-        return Evaluation(*np.array(pure.measure_policy(game, policy)))
+        figures = pure.measure_policy(game, policy)
+        measured = Evaluation(*np.array(figures))
+    measured.note, measured.device = game.tree.note, device_name(figures)
+    return measured
 
 
 def expected_values(game: Game, policy: Any) -> Floats:
@@ -62,5 +82,5 @@ def best_response(game: Game, policy: Any, player: int) -> BestResponse:
 
 def on_host(game: Any, policy: Any) -> tuple[Game, Policy]:
     """The float64 master of a game, and the checked policy for it."""
-    master: Game = load(game).master
-    return master, host_policy(master, policy)
+    checked = host_policy(load(game).master, policy)
+    return checked.game, checked

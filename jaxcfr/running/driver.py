@@ -1,21 +1,21 @@
 """`solve`: run a solver until a count, a target or a time limit, and lose nothing on the way."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
-import numpy as np
-
-from jaxcfr.atomic import PathLike, check_writable, keep_previous
+from jaxcfr.atomic import PathLike, keep_previous
 from jaxcfr.defaults import SAVE_EVERY
-from jaxcfr.devices import Devices, mesh_of
-from jaxcfr.files.checkpoint import Checkpoint, describe
+from jaxcfr.devices import Devices, device_name, mesh_of
 from jaxcfr.game import Game
 from jaxcfr.running import starting
+from jaxcfr.running.agreement import check_same_run
 from jaxcfr.running.engine import Engine, TreeEngine
 from jaxcfr.running.options import Options
-from jaxcfr.running.result import Check, Interrupted, Result
+from jaxcfr.running.result import Check, Interrupted, Result, attach_result
+from jaxcfr.running.saving import Saving
 from jaxcfr.running.stopping import (
     Stopping,
     in_payoff_units,
@@ -26,9 +26,7 @@ from jaxcfr.running.treeless import TreelessEngine, TreelessResult
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers.rules import Rule
 from jaxcfr.solvers.solver import Solver
-from jaxcfr.statements import Statement
-
-_FAILED = 2  # a callback's verdict, beside False and True
+from jaxcfr.statements import Statement, game_file
 
 
 class _Run(NamedTuple):
@@ -76,6 +74,8 @@ def solve(
         check_every: iterations between checks; by default a few percent of those done.
         checkpoint: a file to save to, every `save_every` seconds and at the end. A file that is
             there already, and is not being resumed, is kept with `.previous` added to its name.
+            It may not be the file of the game or the warm start. While it cannot be written, the
+            run goes on and saves to a spare file.
         resume: a checkpoint or an earlier result. Its algorithm and dtype carry on, but
             float32 may become float64.
         warm_start: a policy in any form, a result or a file, to start plain CFR from.
@@ -88,6 +88,7 @@ def solve(
 
     Raises:
         Interrupted: on Ctrl-C, after saving. It holds the result so far.
+        OutputError: if the last save failed. It holds the finished result.
     """
     limits = iterations, target, time_limit
     origins = resume, warm_start, warm_iterations
@@ -95,8 +96,9 @@ def solve(
     options = options.checked()
     team = Team(mesh_of(devices))
     team.check_same({"limits": limits, "checks": check_every, "saving": checkpoint is not None})
-    if checkpoint is not None and team.is_leader:
-        check_writable(checkpoint)
+    resumed, warm = (x if isinstance(x, str | os.PathLike) else None for x in origins[:2])
+    file = game.file if isinstance(game, Game) else game_file(game)
+    saving = Saving(team, checkpoint, resumed, {"the game": file, "the warm start": warm})
     start = time.perf_counter()
     built = starting.build(game, options.algorithm, resume, tree)
     build_seconds = time.perf_counter() - start
@@ -107,10 +109,11 @@ def solve(
         run = _treeless(built, options, team)
     engine, stopping, checks, _ = run
     earlier_seconds = checks[-1].seconds if checks else 0.0
-
-    if checkpoint is not None and team.is_leader:
-        is_held = isinstance(resume, Result | TreelessResult)
-        keep_previous(checkpoint, None if is_held else cast(PathLike, resume))
+    device = device_name((engine.solver, engine.game))
+    if checkpoint is not None:
+        team.call(
+            "the .previous copy", lambda: team.is_leader and keep_previous(checkpoint, resumed)
+        )
 
     def check(reason: str = "") -> Result:
         def record(exploitability: float, nash_conv: float) -> dict[str, Any]:
@@ -121,19 +124,20 @@ def solve(
                 "iterations": engine.iteration,
                 "reason": reason or stopping.reason(checks, engine.run_seconds),
                 "seconds": {"build": build_seconds, **engine.seconds},
+                "device": device,
                 "_loan": engine.lend_state(),
                 "_checks": checks,
             }
 
         return run.result(record)
 
-    def finish(result: Result) -> Result:
-        if not team.is_alone:
-            _ = result._loan.whole  # it takes every process, so that later any one can read it
-        if checkpoint is not None and team.is_leader:
-            result.save(checkpoint)
-        team.wait()  # no process goes on before the file is there
-        return result
+    def asks_to_stop(result: Result) -> bool:
+        """Whether any process's callback returns True. If one fails, the work is saved."""
+        try:
+            return team.call("the callback", lambda: callback is not None and callback(result))
+        except (Exception, SystemExit) as error:
+            attach_result(error, saving.save(result), saving.failure)
+            raise
 
     def advance(next_save: float) -> bool:
         """Go on to the next check, and say whether it is time to save."""
@@ -155,13 +159,18 @@ def solve(
                 save_due = advance(next_save)
                 result = check()
                 if save_due:
-                    finish(result)
+                    saving.save_and_go_on(result)
                     next_save = time.monotonic() + save_every
-                if _asks_to_stop(callback, result, finish, team):
+                if asks_to_stop(result):
                     result = check(result.reason or "the callback ended the run")
-            return finish(result)
+            saving.save(result)
         except KeyboardInterrupt:
-            raise Interrupted(finish(check("the run was interrupted"))) from None
+            result = saving.save(check("the run was interrupted"))
+            raise Interrupted(result, saving.failure) from None
+    if saving.failure:
+        attach_result(saving.failure, result)
+        raise saving.failure
+    return result
 
 
 def _with_tree(game: Game, options: Options, team: Team) -> _Run:
@@ -183,8 +192,7 @@ def _with_tree(game: Game, options: Options, team: Team) -> _Run:
             game, solver, precision, options.warm_start, options.warm_iterations
         )
         warming["warm_start"] = time.perf_counter() - start
-    if not team.is_alone:
-        team.check_same(_identity(game, solver, precision, saved))
+    check_same_run(team, game, solver, precision, saved)
     engine = TreeEngine(game, solver, precision, saved, team)
     engine.seconds |= warming
     checks = _checks(saved.history.tolist() if saved else [])
@@ -192,22 +200,11 @@ def _with_tree(game: Game, options: Options, team: Team) -> _Run:
     def result(record: Callable[[float, float], dict[str, Any]]) -> Result:
         measured = engine.evaluate()
         fields = record(measured.exploitability, measured.nash_conv)
+        measured.note, measured.device = game.tree.note, fields["device"]
         converged = stopping.converged(checks[-1])
         return Result(game=game, solver=solver, evaluation=measured, converged=converged, **fields)
 
     return _Run(engine, stopping, checks, result)
-
-
-def _identity(game: Game, solver: Solver, dtype: str, saved: Checkpoint | None) -> dict[str, Any]:
-    """What the processes of a run must have in common. Each has read its own files."""
-    tree = game.tree
-    return {
-        "game": (tree.names_digest, np.array(tree.payoff_checksums, "float32").tobytes()),
-        "buckets": game.buckets and game.buckets.name,
-        "algorithm": describe(solver),
-        "dtype": dtype,
-        "starting point": saved and (saved.iterations, saved.history[-1:, :3].tolist()),
-    }
 
 
 def _treeless(stated: Statement, options: Options, team: Team) -> _Run:
@@ -236,23 +233,3 @@ def _treeless(stated: Statement, options: Options, team: Team) -> _Run:
 
 def _checks(history: list[list[float]]) -> list[Check]:
     return [Check(int(row[0]), *row[1:]) for row in history]
-
-
-def _asks_to_stop(
-    callback: Callable[[Result], Any] | None,
-    result: Result,
-    save: Callable[[Result], Result],
-    team: Team,
-) -> bool:
-    """Whether any process's callback returns True. If one fails, the work is saved."""
-    try:
-        answer = None if callback is None else callback(result)
-    except (Exception, SystemExit):
-        team.most(_FAILED)
-        save(result)
-        raise
-    verdict = team.most(isinstance(answer, bool | np.bool_) and bool(answer))
-    if verdict == _FAILED:
-        save(result)
-        raise RuntimeError("the callback failed in another process")
-    return bool(verdict)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcfr.atomic import PathLike
+from jaxcfr.atomic import OutputError, PathLike, check_outputs
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.files.checkpoint import Checkpoint, describe, write_checkpoint
@@ -36,6 +36,7 @@ class Result:
         converged: whether a target was given and met.
         reason: why the run ended, in words; empty in a callback before the end.
         seconds: the time of this call, as `build`, `jit`, `iterate` and `evaluate`.
+        device: the platform and kind of the device that ran it, such as `"gpu (NVIDIA L4)"`.
     """
 
     game: Game
@@ -45,6 +46,7 @@ class Result:
     converged: bool
     reason: str
     seconds: dict[str, float]
+    device: str
     _loan: Loan
     _checks: list[Check]  # shared with the run, which may add to it
 
@@ -105,6 +107,7 @@ class Result:
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint, which `solve(resume=)` and `load_policy` read."""
+        check_outputs({"the checkpoint": path}, {"the game": self.game.file})
         write_checkpoint(path, self.game.tree, self.to_checkpoint())
 
     def to_checkpoint(self) -> Checkpoint:
@@ -119,16 +122,32 @@ class Result:
     def __repr__(self) -> str:
         return (
             f"Result({self.game.name!r}, {self.solver.name!r}, iterations={self.iterations}, "
-            f"exploitability={self.exploitability:.3g}, reason={self.reason!r})"
+            f"exploitability={self.exploitability:.3g}, reason={self.reason!r}, "
+            f"device={self.device!r})"
         )
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during `solve`. The work so far is in `result`, and in the checkpoint if any."""
+    """Ctrl-C during `solve` or `sweep`.
 
-    def __init__(self, result: Any) -> None:
-        super().__init__(
-            f"stopped at iteration {result.iterations:,}; the work so far is this exception's "
-            ".result (at a prompt: sys.last_value.result)"
-        )
-        self.result: Result = result  # or a `TreelessResult`
+    Attributes:
+        result: the work so far: a `Result`, a `TreelessResult` or a `Sweep`.
+        failure: why the checkpoint could not be written, or None.
+    """
+
+    result: Result
+
+    def __init__(self, result: Any, failure: OutputError | None = None) -> None:
+        super().__init__(f"stopped at iteration {result.iterations:,}")
+        self.failure = failure
+        attach_result(self, result, failure)
+
+
+def attach_result(error: BaseException, result: Any, failure: OutputError | None = None) -> None:
+    """Make the work so far the `result` of the exception that ends it."""
+    vars(error)["result"] = result
+    error.add_note(
+        "the work so far is this exception's .result (at a prompt: sys.last_value.result)"
+    )
+    if failure:
+        error.add_note(str(failure))

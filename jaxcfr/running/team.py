@@ -4,13 +4,20 @@ import contextlib
 import signal
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
+
+_STOPS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_FAILED = 2  # a function's answer, beside False and True
+
+
+class OtherFailed(RuntimeError):
+    """The run ends here because it has ended in another process."""
 
 
 class Team:
@@ -21,7 +28,8 @@ class Team:
         self.is_alone = mesh is None or not mesh.is_multi_process
         self.is_leader = self.is_alone or jax.process_index() == 0
         self._pending: list[int] = []
-        self.wait()  # CPUs give up on their first exchange after 30 s, so it precedes any long work
+        # CPUs give up on their first exchange after 30 s, so it precedes any long work.
+        self.check_same({"devices": mesh and [device.id for device in mesh.devices.flat]})
 
     def wait(self) -> None:
         """Go on once every process has come this far."""
@@ -30,6 +38,18 @@ class Team:
     def most(self, number: float) -> float:
         """The largest of the processes' numbers. It waits for them all."""
         return number if self.is_alone else float(_from_each(number).max())
+
+    def call(self, name: str, function: Callable[[], Any]) -> bool:
+        """Whether the function returns True in any process. If it raises in one, all raise."""
+        try:
+            answer = function()
+        except (Exception, SystemExit):
+            self.most(_FAILED)
+            raise
+        verdict = self.most(isinstance(answer, bool | np.bool_) and bool(answer))
+        if verdict == _FAILED:
+            raise OtherFailed(f"{name} failed in another process: see its output")
+        return bool(verdict)
 
     def check_same(self, facts: dict[str, Any]) -> None:
         """Refuse a run whose processes differ, since it would hang or mix their answers."""
@@ -43,7 +63,8 @@ class Team:
     def in_step(self) -> Iterator[None]:
         """Note Ctrl-C for `answer_signals`. Among several processes, it waits until then.
 
-        Alone it is raised at once too, but Python drops what is raised in a finaliser.
+        Alone it is raised at once too, but Python drops what is raised in a finaliser. Only the
+        first is raised, so that a second cannot spoil the save.
         """
         with signals_held(also_raise=self.is_alone) as self._pending:
             try:
@@ -53,7 +74,6 @@ class Team:
 
     def answer_signals(self) -> None:
         if self.most(len(self._pending)):
-            self._pending.clear()
             raise KeyboardInterrupt
 
 
@@ -73,13 +93,17 @@ def signals_held(also_raise: bool = False) -> Iterator[list[int]]:
     handlers: dict[int, Any] = {}
 
     def note(number: int, frame: Any) -> None:
-        if not also_raise or handlers[number] is signal.default_int_handler:
+        if pending or not also_raise:
             pending.append(number)
-        if also_raise:
+            return
+        try:
             handlers[number](number, frame)
+        except KeyboardInterrupt:
+            pending.append(number)
+            raise
 
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _STOPS:
             if callable(handler := signal.getsignal(number)):
                 handlers[number] = handler
                 signal.signal(number, note)

@@ -81,6 +81,7 @@ class TreelessResult:
     iterations: int
     reason: str
     seconds: dict[str, float]
+    device: str
     _fingerprint: str
     _loan: Loan
     _checks: list[Check]
@@ -157,5 +158,5 @@ class TreelessResult:
     def __repr__(self) -> str:
         return (
             f"TreelessResult({self.name!r}, {self.solver.name!r}, iterations={self.iterations}, "
-            f"infosets={self.infosets}, reason={self.reason!r})"
+            f"infosets={self.infosets}, reason={self.reason!r}, device={self.device!r})"
         )

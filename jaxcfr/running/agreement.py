@@ -1,0 +1,62 @@
+"""What the processes of a run must have in common. Each has read its own files."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcfr.files.checkpoint import Checkpoint, describe
+from jaxcfr.game import Game
+from jaxcfr.running.team import Team
+from jaxcfr.solvers.solver import Solver
+
+
+def check_same_run(
+    team: Team, game: Game, solver: Solver, dtype: str, saved: Checkpoint | None
+) -> None:
+    """Refuse a run unless every process has the same bits to start from, and the same step."""
+    if team.is_alone:
+        return
+    facts = {
+        "game": game_checksum(game),
+        "buckets": game.buckets and (game.buckets.name, game.buckets.counts),
+        "algorithm": describe(solver),
+        "dtype": dtype,
+        "starting point": saved and _checksum(_saved_arrays(saved)),
+    }
+    team.check_same(facts)
+    check_same_step(team, game, solver, dtype)
+
+
+def check_same_step(team: Team, game: Game, solver: Solver, dtype: str) -> None:
+    """Compare the programs, since a description leaves out the code of a rule or a schedule."""
+    if team.is_alone:
+        return
+    game = solver.prepare(game)
+    with jax.enable_x64(True):
+        state = jax.eval_shape(lambda game: solver.init(game, dtype), game)
+        text = jax.jit(lambda game, state: solver.step(game, state)).lower(game, state).as_text()
+    team.check_same({"game": _checksum(jax.tree.leaves(game.aids)), "rule or schedule": text})
+
+
+def game_checksum(game: Game) -> tuple[str, int]:
+    """It changes with any name, and any bit of a payoff, a lock or a bucket."""
+    return game.tree.names_digest, _checksum(jax.tree.leaves((game.stages, game.numberings)))
+
+
+def _saved_arrays(saved: Checkpoint) -> Iterator[Any]:
+    """One at a time, since a state may fill much of the memory. The seconds may differ."""
+    yield from (saved.iterations, saved.history[:, :3], *jax.tree.leaves(saved.tallies))
+    for learner in saved.learners:
+        yield learner.average
+        yield from jax.tree.leaves(learner.strategy)
+        yield from learner.memory
+
+
+def _checksum(arrays: Iterable[Any]) -> int:
+    total = 0
+    for array in arrays:
+        total = zlib.crc32(np.ravel(array).view(np.uint8).data, total)
+    return total

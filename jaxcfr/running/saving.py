@@ -1,0 +1,62 @@
+"""A run's checkpoint file: checked before the work, and never the cause of losing it."""
+
+import logging
+from typing import Any
+
+from jaxcfr.atomic import (
+    OutputError,
+    PathLike,
+    Saver,
+    check_outputs,
+    is_same_file,
+    previous_of,
+)
+from jaxcfr.labels import printable
+from jaxcfr.running.result import Result
+from jaxcfr.running.team import Team
+
+_LOG = logging.getLogger("jaxcfr")  # a filter can turn a warning into an error, but not a log
+
+
+def checkpoint_files(
+    name: str, path: PathLike | None, resume: PathLike | None = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For `check_outputs`, the files that a checkpoint writes and the one that it must spare."""
+    outputs = {name: path, f"the .previous copy of {name}": previous_of(path, resume)}
+    goes_on = path is not None and resume is not None and is_same_file(path, resume)
+    return outputs, {"the checkpoint": None if goes_on else resume}
+
+
+class Saving:
+    """The first process writes the file, and every process learns whether that worked.
+
+    Attributes:
+        failure: that of the latest save, or None.
+    """
+
+    def __init__(
+        self, team: Team, path: PathLike | None, resume: PathLike | None, inputs: dict[str, Any]
+    ) -> None:
+        self.failure: OutputError | None = None
+        self._team, self._path, self._said = team, path, ""
+        self._saver = Saver(path) if path is not None and team.is_leader else None
+        outputs, resumed = checkpoint_files("checkpoint=", self._saver and path, resume)
+        team.call("the check of the file", lambda: check_outputs(outputs, inputs | resumed))
+
+    def save(self, result: Result) -> Result:
+        """Save the result if there is a path, and return it."""
+        if not self._team.is_alone:
+            _ = result._loan.whole  # it takes every process, so that later any one can read it
+        self.failure = self._saver and self._saver.save(result.save)
+        if self._team.most(self.failure is not None) and not self._team.is_leader:
+            self.failure = OutputError(f"cannot write {self._path}: see the first process's error")
+        return result
+
+    def save_and_go_on(self, result: Result) -> None:
+        """Save in mid-run, and say a failure once."""
+        self.save(result)
+        # Its traceback holds the result, and the engine could then not work in place.
+        said, self.failure = printable(str(self.failure or "")), None
+        if said and said != self._said and self._team.is_leader:
+            _LOG.warning("%s; the run goes on", said)
+        self._said = said
