@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hasty import hasty_compiles  # noqa: F401
 from jaxcfr.games.pig import PigState
+from tabled import Tables
 
 from jaxcfr import CHANCE, TERMINAL, ArrayRules
 from jaxcfr.search import expectimax, search, search_batch, search_hidden
@@ -23,46 +24,6 @@ ROOTS = np.arange(WIDTH)
 PRUNINGS = ["alpha-beta", "star1", "star2"]
 # Room for chunks of only a few nodes, so that small games take many, both aligned and compacted.
 FEW = {"max_bytes": 60_000}
-
-
-class Tables(ArrayRules):
-    """A game whose states are rows of tables."""
-
-    movers: np.ndarray  # [state]
-    allowed: np.ndarray  # [state, action]
-    odds: np.ndarray  # [state, outcome]
-    after: np.ndarray  # [state, action or outcome]
-    paid: np.ndarray  # [state, action, player]
-    worth: np.ndarray  # [state, player]: the payoffs, or twice the evaluation
-
-    num_players = property(lambda self: self.worth.shape[1])
-    bounds = property(lambda self: (-4, 4))
-
-    def initial(self):
-        return jnp.int32(0)
-
-    def player(self, state):
-        return self.movers[state]
-
-    def legal(self, state):
-        return self.allowed[state]
-
-    def child(self, state, action):
-        return self.after[state, action]
-
-    def rewards(self, state, action):
-        return self.paid[state, action]
-
-    def chance(self, state):
-        return self.odds[state]
-
-    chance_child = child
-
-    def payoffs(self, state):
-        return self.worth[state]
-
-    def evaluate(self, state):
-        return self.worth[state] / 2
 
 
 def random_game(seed, players=2, actions=3, outcomes=3):

@@ -66,7 +66,7 @@ def test_pruning_is_one_kernel_and_a_constant_in_a_loss():
 
     slope = jax.jit(jax.grad(loss)).lower(0.5).compile()
     assert float(slope(0.5)) == pytest.approx(0.5 * 20 / 6 / GOAL)
-    assert "xla_cpu_small_call" in slope.as_text() or jax.__version_info__ >= (0, 11)
+    assert "xla_cpu_small_call" in slope.as_text() or jax.__version_info__ >= (0, 12)
 
 
 def test_a_search_too_large_is_refused_with_its_size():

@@ -9,7 +9,6 @@ from jax.custom_batching import sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxcfr.kernels.options import IS_OLD_XLA
 from jaxcfr.kernels.sums import materialise
 
 _T = TypeVar("_T")
@@ -19,8 +18,8 @@ _PLAIN = """
     abs add and broadcast_in_dim bitcast_convert_type ceil clamp clz concatenate cond copy cos
     convert_element_type custom_jvp_call div dynamic_slice dynamic_update_slice eq erf exp exp2
     expm1 floor gather ge gt integer_pow iota is_finite jit le log log1p logistic lt max min mul ne
-    neg not or pad population_count pow random_bits random_fold_in random_seed random_split
-    random_unwrap random_wrap rem reshape rev round rsqrt scan select_n shift_left
+    neg not optimization_barrier or pad population_count pow random_bits random_fold_in random_seed
+    random_split random_unwrap random_wrap rem reshape rev round rsqrt scan select_n shift_left
     shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack
     stop_gradient sub tanh tile transpose unstack while xor
 """
@@ -33,7 +32,7 @@ _LIBRARY_SIZE = 4096  # a library takes reductions of so many elements
 
 def as_one_kernel(function: Callable[[], _T]) -> _T:
     """`function()`. JAX 0.12 merges such a loop by itself, and older versions only a tiny one."""
-    if not IS_OLD_XLA:
+    if jax.__version_info__ >= (0, 12):
         return function()
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
 

@@ -90,7 +90,10 @@ def search_dense(
     (nodes, fault), found = lax.scan(search_group, start, jnp.arange(0, count, group, "int32"))
     values, action_values = (x.reshape(-1, *x.shape[2:])[:count] for x in found)
     table = jnp.moveaxis(action_values, 0, -1)
-    _, action = choose(jax.vmap(view.player)(roots), table, ~jnp.isnan(table[:, 0]))
+    chosen, action = choose(jax.vmap(view.player)(roots), table, ~jnp.isnan(table[:, 0]))
+    # The walk chose among its own copies of these sums, and may have broken a tie another way.
+    # A NaN stays, to be reported.
+    values = jnp.where((action >= 0) & ~jnp.isnan(values.T), chosen, values.T).T
     return Findings(values, jnp.asarray(action, "int32"), action_values, nodes, fault)
 
 

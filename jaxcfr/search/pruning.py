@@ -1,4 +1,9 @@
-"""The search with pruning: a loop over a stack, which visits one node at a time."""
+"""The search with pruning: a loop over a stack, which visits one node at a time.
+
+XLA copies a sum into each of its readers, and the copies can round differently. Two loops that each
+compared it with a window could disagree at a tie. So a node's interval, and whether it is done, are
+worked out once when the node changes, and the loops read them from their state.
+"""
 
 from typing import Any, NamedTuple
 
@@ -27,6 +32,8 @@ from jaxcfr.search.windows import (
 
 class _Walk(NamedTuple):
     top: Node
+    interval: jax.Array  # [2]: what is known of its value
+    is_done: jax.Array  # whether it needs no more search
     stack: Node  # [ply, ...]
     ply: jax.Array
     actions: jax.Array  # [action, 2]: the intervals of the root's moves
@@ -56,7 +63,7 @@ def search_pruned(
         table = jnp.where(mover == 1, high, low)[:, None] * signs
         _, action = choose(mover, table, ~jnp.isnan(low))
         is_exact = (low == high) | (jnp.arange(len(low)) == action) | pruning.every_action
-        value = interval_of(walk.top, pruning)[jnp.where(mover == 1, HIGH, LOW)]
+        value = walk.interval[jnp.where(mover == 1, HIGH, LOW)]
         found = value * signs, jnp.int32(action), jnp.where(is_exact[:, None], table, jnp.nan)
         return select(is_used, (totals[0] + walk.nodes, walk.fault), totals), found
 
@@ -77,11 +84,14 @@ def _walk(
     fault: jax.Array,
     plies: int,
 ) -> _Walk:
-    def is_done(node: Node, ply: jax.Array) -> Any:
-        (low, high), (alpha, beta) = interval_of(node, pruning), node.window
+    def judged(node: Node, ply: jax.Array) -> tuple[Node, jax.Array, jax.Array]:
+        """The node, its interval, and whether it is done."""
+        interval = interval_of(node, pruning)
+        (low, high), (alpha, beta) = interval, node.window
         is_cut = (low >= beta) | (high <= alpha) | (low >= high)
         has_probed = node.is_probe & ((node.mover == CHANCE) | jnp.isfinite(node.searched[LOW]))
-        return (node.child < 0) | has_probed | (is_cut & ~((ply == 0) & pruning.every_action))
+        is_done = (node.child < 0) | has_probed | (is_cut & ~((ply == 0) & pruning.every_action))
+        return node, interval, is_done
 
     def descend(walk: _Walk) -> _Walk:
         top, ply = walk.top, walk.ply
@@ -90,30 +100,27 @@ def _walk(
         is_again = (top.mover == CHANCE) & pruning.probes & ~top.is_probing
         nodes = walk.nodes + ~is_again
         faults = [fault, Fault.NODES.where(nodes > max_nodes), Fault.PLIES.where(ply >= plies)]
-        stack = put_row(walk.stack, top, ply)
-        walk = _Walk(child, stack, ply + 1, walk.actions, nodes, jnp.stack(faults).max())
-        return lax.while_loop(
-            lambda walk: (walk.ply > 0) & is_done(walk.top, walk.ply), climb, walk
-        )
+        stack, fault = put_row(walk.stack, top, ply), jnp.stack(faults).max()
+        walk = _Walk(*judged(child, ply + 1), stack, ply + 1, walk.actions, nodes, fault)
+        return lax.while_loop(lambda walk: (walk.ply > 0) & walk.is_done, climb, walk)
 
     def climb(walk: _Walk) -> _Walk:
-        ply, child = walk.ply - 1, walk.top
+        ply, child, interval = walk.ply - 1, walk.top, walk.interval
         parent = row(walk.stack, ply)
-        interval = interval_of(child, pruning)
         at_root = (ply == 0) & (parent.mover >= 0)
         entry = jnp.where(at_root, interval + child.reward, walk.actions[parent.child])
-        return walk._replace(
-            top=absorb_child(parent, child, interval),
+        return _Walk(
+            *judged(absorb_child(parent, child, interval), ply),
+            stack=walk.stack,
             ply=ply,
             actions=put(walk.actions, entry, parent.child),
+            nodes=walk.nodes,
             fault=jnp.maximum(walk.fault, check_bounds(interval, pruning)),
         )
 
     top, at_root = open_node(view, sizes, pruning, root, depth)
-    stack = blank_rows(top, plies)
+    stack, ply, fault = blank_rows(top, plies), jnp.int32(0), jnp.maximum(fault, at_root)
     actions = jnp.full((sizes.actions, 2), jnp.nan, float)
-    walk = _Walk(top, stack, jnp.int32(0), actions, jnp.ones((), int), jnp.maximum(fault, at_root))
-    walk = lax.while_loop(lambda w: (w.fault == 0) & ~is_done(w.top, w.ply), descend, walk)
-    return walk._replace(
-        fault=jnp.maximum(walk.fault, check_bounds(interval_of(walk.top, pruning), pruning))
-    )
+    walk = _Walk(*judged(top, ply), stack, ply, actions, jnp.ones((), int), fault)
+    walk = lax.while_loop(lambda walk: (walk.fault == 0) & ~walk.is_done, descend, walk)
+    return walk._replace(fault=jnp.maximum(walk.fault, check_bounds(walk.interval, pruning)))

@@ -3,23 +3,28 @@
 Values are player 0's. Every node returns an interval that holds its value. The interval is a
 point, unless it lies wholly outside the node's window or the node was only probed. Alpha-beta is
 Star1 with infinite bounds, and Star2 is Star1 after a round of probes.
+
+A window only decides where to stop, and never enters an interval. So a window that rounds the wrong
+way leaves an interval too wide by that rounding, and cannot pass a bound off as a value.
 """
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcfr.compiling.conforming import is_bad_mover
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
-from jaxcfr.kernels.sums import put
+from jaxcfr.kernels.sums import materialise, put
 from jaxcfr.search.backup import average
 from jaxcfr.search.findings import TOLERANCE, Fault, is_bad_chance
 from jaxcfr.search.lanes import Sizes
 from jaxcfr.search.views import View
 
 LOW, HIGH = 0, 1
+_ULPS = 32  # that means of values at a bound may stray past it
 
 
 class Pruning(NamedTuple):
@@ -50,7 +55,8 @@ def open_node(
     view: View, sizes: Sizes, pruning: Pruning, state: Any, depth: jax.Array
 ) -> tuple[Node, jax.Array]:
     """A node with a full window and nothing searched, and any fault."""
-    mover = view.player(state)
+    # The rules may compare floats, and each of their answers steers several things.
+    mover = materialise(view.player(state))
     blank = Node(
         state,
         mover=jnp.where(depth == 0, TERMINAL, mover),
@@ -72,12 +78,12 @@ def open_node(
         return blank._replace(searched=jnp.full(2, value)), fault
 
     def chance() -> tuple[Node, jax.Array]:
-        probabilities = view.chance(state)
+        probabilities = materialise(view.chance(state))
         node = blank._replace(probabilities=probabilities, child=_after(probabilities > 0, -1))
         return node, Fault.CHANCE.where(is_bad_chance(probabilities))
 
     def decision() -> tuple[Node, jax.Array]:
-        legal = view.legal(state)
+        legal = materialise(view.legal(state))
         node = blank._replace(legal=legal, child=_after(legal, -1))
         return node, Fault.NO_ACTION.where(node.child < 0)
 
@@ -171,7 +177,7 @@ def _own(values: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def check_bounds(interval: jax.Array, pruning: Pruning) -> jax.Array:
     least, most = pruning.bounds
-    slack = TOLERANCE * abs(pruning.bounds)
-    return Fault.BOUNDS.where(
-        (interval[LOW] > most + slack.max()) | (interval[HIGH] < least - slack.max())
-    )
+    # A value within the slack can be taken for the bound, so a shift of both must not widen it.
+    rounding = _ULPS * np.finfo(interval.dtype).eps * jnp.maximum(most, -least)
+    slack = TOLERANCE * (most - least) + rounding
+    return Fault.BOUNDS.where((interval[LOW] > most + slack) | (interval[HIGH] < least - slack))
