@@ -8,14 +8,18 @@ import jax
 import numpy as np
 
 from jaxcfr import policy_forms
-from jaxcfr.compiling.decisions import evenly
+from jaxcfr.compiling.decisions import Floats, Ints, evenly
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.game import Game
+from jaxcfr.holdem import transfer
+from jaxcfr.holdem.compiler import compile_unmerged
+from jaxcfr.holdem.outline import SpotOutline, is_spot
+from jaxcfr.holdem.plan import Plan
 from jaxcfr.kernels.masters import register_masters
 from jaxcfr.kernels.numbering import Table
 from jaxcfr.kernels.sums import Data
 from jaxcfr.loading import load
-from jaxcfr.origin import Origin
+from jaxcfr.origin import Origin, Source
 
 
 @register_masters
@@ -36,8 +40,15 @@ class Policy:
         """Read player -> infoset -> action -> probability.
 
         An action that is left out has probability 0. An infoset with one action may be left out.
+        For a hold'em spot, it may list the boards of any merging of suits, and more hands.
         """
-        return cls(policy_forms.from_dict(game.tree, policy), game.origin)
+        parts = policy_forms.by_player(tree := game.tree, policy)
+        if not is_spot(tree):
+            tree.check_policy(probabilities := policy_forms.from_dicts(tree, parts))
+            return cls(probabilities, game.origin)
+        plans = transfer.named_plans(tree.plan, parts)
+        stated = tree if plans[0] is tree.plan else tree.with_plan(plans[0], [{}, {}])
+        return spot_policy(game, plans, policy_forms.from_dicts(stated, parts))
 
     @classmethod
     def from_openspiel(cls, game: Game, policy: Any) -> "Policy":
@@ -76,11 +87,15 @@ class Policy:
         Args:
             game: needed only under `jit`.
         """
-        if game is None:
-            source = self.origin.source
-            game = Game(*(source.layout or source.complete), self.origin)
+        game = self.game if game is None else game
         table, probabilities = game.table(player), self.probabilities[player]
         return table.spread(probabilities), table.spread(np.ones(probabilities.shape, bool))
+
+    @property
+    def game(self) -> Game:
+        """The game that the arrays fit. A spot has fewer merged suits here if the play needs it."""
+        source = self.origin.source
+        return Game(*(source.layout or source.complete), self.origin)
 
     @property
     def tree(self) -> Outline:
@@ -99,7 +114,10 @@ def uniform_policy(game: Game) -> Policy:
 
 
 def host_policy(game: Game, policy: Any) -> Policy:
-    """A `Policy`, dict or OpenSpiel policy as checked float64 NumPy arrays for this game."""
+    """A `Policy`, dict or OpenSpiel policy as checked float64 NumPy arrays for this game.
+
+    If it tells apart suits that a hold'em spot merges, its `game` is the spot with those apart.
+    """
     if isinstance(policy, Mapping):
         return Policy.from_dict(game, policy)
     if hasattr(policy, "action_probabilities"):
@@ -113,11 +131,59 @@ def host_policy(game: Game, policy: Any) -> Policy:
         raise ValueError("this function runs on the host: under jit, vmap or grad use jaxcfr.pure")
 
     tree, other = game.tree, policy.origin.find()
-    if other and not tree.same_decisions(other.tree):
+    stated = other.tree if other else tree
+    if is_spot(tree) and is_spot(stated) and transfer.has_same_tree(tree.plan, stated.plan):
+        return spot_policy(game, [stated.plan], policy_forms.checked(stated, policy.probabilities))
+    if not tree.same_decisions(stated):
         try:
             return Policy.from_dict(game, policy.to_dict())
         except ValueError as error:
-            raise ValueError(
-                f"the policy is for another game, {other.tree.name}: {error}"
-            ) from None
-    return Policy(policy_forms.checked(tree, policy.probabilities), game.origin)
+            raise ValueError(f"the policy is for another game, {stated.name}: {error}") from None
+    probabilities = policy_forms.checked(tree, policy.probabilities)
+    if is_spot(tree):
+        return spot_policy(game, [tree.plan], probabilities)
+    tree.check_policy(probabilities)
+    return Policy(probabilities, game.origin)
+
+
+def spot_policy(game: Game, plans: Sequence[Plan], probabilities: Sequence[Floats]) -> Policy:
+    """The policy for a hold'em spot that plays as arrays stated on one of `plans` do.
+
+    Its `game` is the spot itself, unless the play tells apart suits that the spot merges.
+    """
+    outline, arrays = transfer.fitted(_outline(game), plans, probabilities)
+    return Policy(arrays, _compiled(game, outline).origin)
+
+
+def unmerged(game: Game, symmetries: Ints) -> Game:
+    """A hold'em spot that merges by no relabelling of suits but these, which must be a group."""
+    tree = _outline(game)
+    common = np.intersect1d(symmetries, tree.plan.symmetries)
+    if len(common) == tree.plan.num_symmetries:
+        return game
+    return _compiled(game, tree.with_plan(tree.plan.merging(common)))
+
+
+def in_one_game(game: Game, policies: Sequence[Policy]) -> tuple[Game, list[Policy]]:
+    """Policies from `host_policy` for a game, and the form of that game that they all fit."""
+    if not is_spot(game.tree):
+        return game, list(policies)
+    for policy in policies:
+        game = unmerged(game, _outline(policy.game).plan.symmetries)
+    return game, [host_policy(game, policy) for policy in policies]
+
+
+def _outline(game: Game) -> SpotOutline:
+    tree = game.tree
+    assert is_spot(tree)
+    return tree
+
+
+def _compiled(game: Game, outline: SpotOutline) -> Game:
+    """The spot, or a form of it with fewer merged suits, which it keeps for the next time."""
+    if outline is game.tree:
+        return game
+    made, name = game.origin.source.aids, f"suits merged by {outline.plan.symmetries}"
+    if name not in made:
+        made[name] = Source(*compile_unmerged(outline), file=game.file)
+    return Game(*made[name].layout, Origin.of(made[name]))

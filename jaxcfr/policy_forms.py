@@ -1,6 +1,7 @@
 """Check probabilities from outside, and translate them from dicts and to and from OpenSpiel."""
 
 import functools
+import reprlib
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,7 +27,8 @@ def checked(tree: Outline, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
             f"but {tree.name} needs {expected}"
         )
     for player, (decisions, vector) in enumerate(zip(tree.players, vectors, strict=True)):
-        error = np.abs(decisions.infoset_sums(vector) - 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            error = np.abs(decisions.infoset_sums(vector) - 1)
         if error.max(initial=0) <= _ROUNDING and vector.min() >= 0 and np.all(vector[0] == 1):
             continue
         wrong = ~(error <= _TOLERANCE) | (decisions.infoset_sums(vector < -1e-12) > 0)
@@ -38,22 +40,26 @@ def checked(tree: Outline, probabilities: Sequence[Any]) -> tuple[Floats, ...]:
                 "they must be at least 0 and sum to 1"
             )
         vectors[player] = decisions.normalise(vector.clip(0))
-    tree.check_policy(vectors)
     return tuple(vectors)
 
 
-def from_dict(tree: Outline, policy: Any) -> tuple[Floats, ...]:
-    """Read player -> infoset -> action -> probability, matching keys by their `str`."""
-    by_player = _by_name(policy, "the policy")
+def by_player(tree: Outline, policy: Any) -> list[Mapping[str, Any]]:
+    """Each player's part of player -> infoset -> action -> probability, with keys as `str`."""
+    parts = _by_name(policy, "the policy")
     players = [str(player) for player in range(len(tree.players))]
-    for key in by_player.keys() - players:
+    for key in parts.keys() - players:
         raise ValueError(
-            f"a policy's first keys are the players {', '.join(players)}, not {key!r}; "
+            f"a policy's first keys are the players {', '.join(players)}, not {_brief(key)}; "
             "pass an OpenSpiel policy itself, and not its dict"
         )
+    return [_by_name(parts.get(player, {}), f"player {player}") for player in players]
+
+
+def from_dicts(tree: Outline, parts: Sequence[Mapping[str, Any]]) -> tuple[Floats, ...]:
+    """Read each player's infoset -> action -> probability."""
     vectors = []
-    for player, decisions in zip(players, tree.players, strict=True):
-        numbers = _read_player(decisions.flat, by_player.get(player, {}), f"player {player}", tree)
+    for player, (decisions, rows) in enumerate(zip(tree.players, parts, strict=True)):
+        numbers = _read_player(decisions.flat, rows, f"player {player}", tree)
         vectors.append(decisions.uniform())
         vectors[-1].flat[decisions.flat_position] = numbers
     return checked(tree, vectors)
@@ -111,10 +117,11 @@ def to_openspiel(tree: Outline, probabilities: Sequence[Floats]) -> Any:
     return policy
 
 
-def _read_player(decisions: Decisions, given: Any, label: str, tree: Outline) -> list[float]:
-    rows = _by_name(given, label)
+def _read_player(
+    decisions: Decisions, rows: Mapping[str, Any], label: str, tree: Outline
+) -> list[float]:
     for name in rows.keys() - decisions.infosets:
-        raise ValueError(f"{label} has no infoset {name!r} in {tree.name}")
+        raise ValueError(f"{label} has no infoset {_brief(name)} in {tree.name}")
     vector = [1.0]
     for name, actions in zip(decisions.infosets, decisions.actions, strict=True):
         row = rows.get(name)
@@ -131,15 +138,29 @@ def _read_player(decisions: Decisions, given: Any, label: str, tree: Outline) ->
             row = {by_id.get(action, action): value for action, value in row.items()}
         row = _by_name(row, where)
         for action in row.keys() - actions:
-            raise ValueError(f"{where} has no action {action!r}; it has {list(actions)}")
+            raise ValueError(f"{where} has no action {_brief(action)}; it has {list(actions)}")
         vector += [row.get(action, 0.0) for action in actions]
     for sequence, value in enumerate(vector):
-        if type(value) is not float and (not hasattr(value, "__float__") or np.ndim(value)):
+        if type(value) is not float and not _is_number(value):
             name, action = decisions.describe(sequence)
             raise ValueError(
-                f"{action!r} at {label}'s infoset {name!r} has {value!r}, which is not a number"
+                f"{action!r} at {label}'s infoset {name!r} has {_brief(value)}, "
+                "which is not a number from 0 to 1"
             )
     return vector
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, int):  # one of any size may not fit a float
+        return not isinstance(value, bool) and 0 <= value <= 1
+    return hasattr(value, "__float__") and not np.ndim(value) and not isinstance(value, str)
+
+
+def _brief(value: Any) -> str:
+    """A value for a message, however long or deeply nested."""
+    short = reprlib.Repr()
+    short.maxstring, short.maxlevel = 200, 2
+    return short.repr(value)
 
 
 def _by_name(mapping: Any, label: str) -> Mapping[str, Any]:

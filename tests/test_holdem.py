@@ -226,14 +226,6 @@ def test_merging_suits_changes_nothing(board, changes, classes):
         np.testing.assert_allclose(getattr(found, field), getattr(expected, field), atol=1e-8)
 
 
-def test_a_merged_game_refuses_a_policy_that_tells_its_suits_apart():
-    game = jaxcfr.load(small())
-    policy = jaxcfr.uniform_policy(game).to_dict()
-    policy[0]["KdQd"] = {"check": 1}
-    with pytest.raises(ValueError, match="tells apart suits"):
-        jaxcfr.evaluate(game, policy)
-
-
 LOCKS = {
     "": {"check": 0.25, "bet50": 0.75},
     "bet50": {"QQ": {"fold": 1}, "76s": {"call": 0.5, "allin": 0.5}},
@@ -291,12 +283,18 @@ def test_locks_bind_the_solver_and_best_responses():
         ({"check": {"call": 1}}, "lock at 'check': unknown action: 'call'"),
         ({"check check": {"check": 1}}, "name the next card"),
         ({"check check 9s": {"check": 1}}, "not '9s'"),
+        ({"": {"QQ": {"check": 1}}}, "lock at '': 'QQ' matches no hand that oop, who acts there"),
+        ({"check": {"QQ": {"check": 1}, "AA": {"check": 1}}}, "'AA' matches no hand that ip"),
+        ({"": {"9s9h": {"check": 1}}}, "'9s9h' matches no hand .* on 9s8s4h2s"),
+        ({"check check Ah": {"AsAh": {"check": 1}}}, "'AsAh' matches no hand .* on 9s8s4h2sAh"),
+        ({"": {"AA": {"check": 1}, "KK+": {"bet50": 1}}}, r"'KK\+' has no effect"),
+        ({"": {"AA": {"check": 1}, "aa": {"bet50": 1}}}, "'aa' has no effect"),
         ({"bet50 fold": {"check": 1}}, "the hand is over"),
     ],
 )
 def test_a_lock_must_fit_the_tree(locks, message):
     with pytest.raises(ValueError, match=message):
-        jaxcfr.load(small(locks=locks))
+        Plan(small(locks=locks))
 
 
 @pytest.fixture(scope="module")
@@ -400,7 +398,7 @@ def test_a_checkpoint_knows_where_a_lock_is(tmp_path):
     jaxcfr.solve(locked("2c"), iterations=1, checkpoint=tmp_path / "run")
     for card in ("2d", "4h", "4d", "4c", "5s", "5h", "5d", "6s"):
         with pytest.raises(ValueError, match="another game"):
-            jaxcfr.load_policy(jaxcfr.load(locked(card)), tmp_path / "run")
+            jaxcfr.solve(locked(card), resume=tmp_path / "run")
 
 
 def test_a_finer_target_moves_a_resumed_run_to_float64():

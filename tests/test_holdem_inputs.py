@@ -12,8 +12,9 @@ import pytest
 from jaxcfr.holdem.betting import betting_tree
 from jaxcfr.holdem.cards import HANDS, hand_index, hand_name, parse_cards
 from jaxcfr.holdem.files import read_spot
+from jaxcfr.holdem.locks import parse_line
 from jaxcfr.holdem.ranges import parse_range
-from jaxcfr.holdem.spot import Spot, parse_line
+from jaxcfr.holdem.spot import Spot
 
 DATA = Path(__file__).parent / "data" / "holdem"
 LIBRATUS = Path(__file__).parents[2] / "shared" / "data" / "libratus"
@@ -155,8 +156,8 @@ def test_lines():
 def test_locks():
     some = {"QQ+": {"call": 1}, "AA": {"call": 0.25, "raise 250": 0.75}}
     locks = spot(locks={"": {"check": 1}, "Check bet 50": some}).parsed_locks
-    assert (locks[()]["check"] == 1).all()
-    lock, hands = locks["check", "bet50"], [hand(text) for text in ("AsAh", "QsQh", "JsJh")]
+    assert (locks[()].actions["check"] == 1).all()
+    lock, hands = locks["check", "bet50"].actions, [hand(text) for text in ("AsAh", "QsQh", "JsJh")]
     np.testing.assert_array_equal(lock["call"][hands], [0.25, 1, np.nan])
     np.testing.assert_array_equal(lock["raise250"][hands], [0.75, 0, np.nan])
 

@@ -19,10 +19,9 @@ from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.compiling.tree import Outline
 from jaxcfr.evaluation.host import exploitability
-from jaxcfr.holdem.outline import SpotOutline
+from jaxcfr.holdem.outline import SpotOutline, is_spot
 from jaxcfr.loading import load
-from jaxcfr.policy import Policy
-from jaxcfr.policy_forms import checked
+from jaxcfr.policy import Policy, host_policy, unmerged
 
 
 class _Weight(NamedTuple):
@@ -45,6 +44,13 @@ def lift(game: Any, policy: Policy, *, deterministic: bool = False) -> Policy:
     check_flag("deterministic", deterministic)
     abstract, probabilities = abstract_policy(policy)
     game = load(game)
+    if is_spot(tree := game.tree) and is_spot(abstract):
+        # Both must list the same boards, so each keeps only the merging that the other has too.
+        common = np.intersect1d(tree.plan.symmetries, abstract.plan.symmetries)
+        game = unmerged(game, common)
+        abstract, probabilities = abstract_policy(
+            host_policy(unmerged(policy.game, common), policy)
+        )
     real, seen = compiled_nodes(game.tree), compiled_nodes(abstract)
     try:
         _check_same_game(game.tree, real, abstract, seen)
@@ -72,7 +78,8 @@ def abstract_policy(policy: Any) -> tuple[Outline, tuple[Floats, ...]]:
             f"expected a Policy, which knows its abstraction, not a {type(policy).__name__}: "
             "pass a result's .policy, or use Policy.from_dict"
         )
-    return policy.tree, checked(policy.tree, policy.probabilities)
+    checked = host_policy(policy.game, policy)
+    return checked.tree, tuple(map(np.asarray, checked.probabilities))
 
 
 def _fill(
@@ -178,9 +185,6 @@ def _traits(tree: Outline, root: Node) -> dict[str, Any]:
             "pot": spot.pot,
             "stack": spot.stack,
             "ranges": spot.weights,
-            "merged suits (set isomorphism to false in both)": [
-                board.cards[-1] for street in tree.plan.streets[1:] for board in street.boards
-            ],
         }
     node, movers = root, []
     while node.children:

@@ -1,31 +1,44 @@
-"""Checkpoints: a NumPy archive of arrays and one JSON record. docs/files.md gives the format."""
+"""The checkpoints of runs with a tree, and the record of a solver. docs/files.md has the format."""
 
 import dataclasses
-import itertools
-import json
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcfr.atomic import PathLike, replacing
-from jaxcfr.compiling.decisions import Floats
+from jaxcfr.atomic import PathLike
+from jaxcfr.compiling.decisions import Floats, RangeDecisions
 from jaxcfr.compiling.tree import Outline
-from jaxcfr.policy import Policy
+from jaxcfr.files import spots
+from jaxcfr.files.archive import (
+    TABLE_FORMAT,
+    TREE_FORMAT,
+    Archive,
+    is_count,
+    is_number,
+    is_text,
+    list_of,
+    open_archive,
+    write_archive,
+)
+from jaxcfr.game import Game
+from jaxcfr.holdem.outline import is_spot
+from jaxcfr.origin import Origin, Source
+from jaxcfr.policy import Policy, spot_policy, unmerged
+from jaxcfr.policy_forms import checked
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers import rules
 from jaxcfr.solvers.ledger import Drowsy
-from jaxcfr.solvers.portable import Portable, PortableLearner
+from jaxcfr.solvers.portable import Portable, PortableLearner, portable_policy
 from jaxcfr.solvers.pruning import Pruning
 from jaxcfr.solvers.responding import BestResponding, ZeroReach
 from jaxcfr.solvers.solver import Solver
 
-_FORMAT, TABLE_FORMAT = "jaxcfr-checkpoint", "jaxcfr-treeless-checkpoint"
-_VERSION = 1
 _FUNCTION = "<function>"
+# More than any built-in method keeps for a player.
+_MOST_ARRAYS = 20
 
 # These keys are part of the format, whatever the classes come to be called.
 _METHODS: dict[str, type[Solver]] = {
@@ -71,8 +84,11 @@ def continuing(saved: dict[str, Any], given: Solver | None) -> Solver:
             f"the run to resume used {saved['name']} with a rule or schedule of your own, "
             "which a file cannot hold: pass the same solver as algorithm="
         )
-    rule = _RULES[saved["rule"]](**_read(saved["settings"]))
-    return _METHODS[saved["method"]](rule, name=saved["name"], **_read(saved["options"]))
+    try:
+        rule = _RULES[saved["rule"]](**_read(saved["settings"]))
+        return _METHODS[saved["method"]](rule, name=saved["name"], **_read(saved["options"]))
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"the run to resume has a damaged record of its solver: {error}") from None
 
 
 def describe(solver: Solver) -> dict[str, Any]:
@@ -100,10 +116,13 @@ def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> N
         "memory": [len(learner.memory) for learner in checkpoint.learners],
         "strategy": checkpoint.learners[0].keeps_strategy,
     }
+    if is_spot(tree):
+        record["spot"] = spots.spot_record(tree)
 
     def arrays() -> Iterator[tuple[str, Any]]:
         yield "history", checkpoint.history
         yield from ((f"tallies/{name}", tally) for name, tally in checkpoint.tallies.items())
+        yield from spots.lock_arrays(tree) if is_spot(tree) else ()
         for player, decisions in enumerate(tree.players):
             learner = checkpoint.learners[player]
             yield f"player{player}/average", decisions.to_file(learner.average)
@@ -112,7 +131,7 @@ def write_checkpoint(path: PathLike, tree: Outline, checkpoint: Checkpoint) -> N
             for index, memory in enumerate(learner.memory):
                 yield f"player{player}/memory{index}", decisions.to_file(memory)
 
-    write_archive(path, _FORMAT, record, arrays())
+    write_archive(path, TREE_FORMAT, record, arrays())
 
 
 def write_policy(path: PathLike, policy: Policy) -> None:
@@ -122,85 +141,132 @@ def write_policy(path: PathLike, policy: Policy) -> None:
     write_checkpoint(path, policy.tree, alone)
 
 
-def write_archive(
-    path: PathLike, kind: str, record: dict[str, Any], arrays: Iterable[tuple[str, Any]]
-) -> None:
-    text = json.dumps({"format": kind, "version": _VERSION, **record})
-    # One array at a time, since a state may fill much of the memory.
-    with replacing(path, "xb") as file, zipfile.ZipFile(file, "w") as archive:
-        for key, array in itertools.chain([("record", np.frombuffer(text.encode(), "u1"))], arrays):
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, array, allow_pickle=False)
-
-
 def read_checkpoint(path: PathLike, tree: Outline) -> Checkpoint:
-    """Read a checkpoint, and check that it is whole and belongs to this game."""
-    record, arrays = read_archive(path, _FORMAT)
+    """Read a checkpoint, and check that it is whole and belongs to this very game."""
+    with open_archive(path, TREE_FORMAT) as archive:
+        if difference := _difference(archive, tree):
+            raise ValueError(difference)
+        return _unpack(archive, tree)
+
+
+def read_policy(path: PathLike, game: Game, current: bool) -> Policy:
+    """A checkpoint's average or current policy. In hold'em, any spot with its tree can take it."""
+    with open_archive(path, TREE_FORMAT) as archive:
+        if not (difference := _difference(archive, tree := game.tree)):
+            return portable_policy(game, _unpack(archive, tree).learners, current)
+        if not (found := is_spot(tree) and spots.saved_spot(archive, tree, current)):
+            raise ValueError(difference)
+        outline, plans = found
+        named = dataclasses.replace(game, origin=Origin.of(Source(outline, None)))
+        saved = portable_policy(named, _unpack(archive, outline).learners, current)
     try:
-        _check_game(path, record, tree)
-        return _unpack(record, arrays, tree)
-    except (KeyError, IndexError, TypeError) as error:
-        raise damaged(path) from error
+        return spot_policy(game, plans, checked(outline, saved.probabilities))
+    except ValueError as error:
+        raise ValueError(f"{path} is no policy for {game.name}: {error}") from None
+
+
+def game_to_resume(path: PathLike, game: Game) -> Game:
+    """The game, or its form with fewer merged suits if a warm start made the run take that."""
+    with open_archive(path, TREE_FORMAT) as archive:
+        if not is_spot(tree := game.tree) or not tree.has_checksums(_checksums(archive)):
+            return game
+        group = spots.saved_symmetries(archive, tree)
+        merges = group is not None and archive.entry("spot.isomorphism", _is_flag)
+        return unmerged(game, group) if group is not None and merges else game
 
 
 def is_treeless(path: PathLike) -> bool:
     """Whether a checkpoint is from a run that built no tree."""
-    return bool(read_archive(path, None)[0]["format"] == TABLE_FORMAT)
+    with open_archive(path) as archive:
+        return bool(archive.kind == TABLE_FORMAT)
 
 
-def read_archive(path: PathLike, kind: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The record of a checkpoint, and its arrays if it has this format."""
-    try:
-        file = Path(path).expanduser().open("rb")
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    try:
-        with file, np.load(file, allow_pickle=False) as archive:
-            record = json.loads(archive["record"].tobytes())
-            arrays = dict(archive) if record["format"] == kind else {}
-        had = {_FORMAT: "a tree", TABLE_FORMAT: "no tree"}[record["format"]]
-        version = record["version"]
-    except Exception as error:  # zipfile, zlib and NumPy raise many kinds on damaged bytes
-        raise damaged(path) from error
-    if version != _VERSION:
-        raise ValueError(f"{path} has format version {version}, and this jaxcfr reads {_VERSION}")
-    if kind not in (None, record["format"]):
-        raise ValueError(f"{path} is from a run that built {had}, and cannot be used here")
-    return record, arrays
+def read_archive(path: PathLike, kind: None) -> tuple[dict[str, Any], None]:
+    with open_archive(path) as archive:
+        return {"solver": saved_solver(archive)}, kind
 
 
-def damaged(path: PathLike) -> ValueError:
-    return ValueError(f"{path} is truncated, damaged or not a jaxcfr checkpoint")
+def saved_solver(archive: Archive) -> dict[str, Any]:
+    """The record from `describe`, or {} if no run is behind the policy."""
+    solver: dict[str, Any] = archive.entry("solver", lambda x: isinstance(x, dict))
+    if solver:
+        for key in ("name", "method", "rule"):
+            archive.entry(f"solver.{key}", is_text)
+        for key in ("options", "settings"):
+            archive.entry(
+                f"solver.{key}", lambda x: isinstance(x, dict) and all(map(_is_plain, x.values()))
+            )
+    return solver
 
 
-def tallies_in(arrays: dict[str, Any]) -> dict[str, Any]:
-    return {k.partition("/")[2]: x for k, x in arrays.items() if k.startswith("tallies/")}
+def check_numbers(archive: Archive, memory: Sequence[Any], tallies: dict[str, Any]) -> None:
+    """Raise if the state of a built-in solver is not numbers. One of your own may hold anything."""
+    solver = archive.record["solver"]
+    if solver.get("rule") in _RULES:
+        fits = all(x.dtype.kind == "f" and np.isfinite(x).all() for x in memory[:1])
+        archive.require(fits, "its regrets are not finite numbers")
+        fits = all(x.dtype.kind in "bf" and not np.isnan(x).any() for x in memory[1:])
+        archive.require(fits, "the state of its rule is not numbers")
+    for name, tally in tallies.items() if solver.get("method") in _METHODS else ():
+        fits = tally.dtype.kind in "biuf" and np.isfinite(tally).all()
+        archive.require(fits, f"tallies/{name} is not finite numbers")
 
 
-def _check_game(path: PathLike, record: dict[str, Any], tree: Outline) -> None:
-    saved = record["fingerprint"]
-    if saved["names"] != tree.names_digest:
-        difference = "infosets or actions"
-    elif not tree.has_checksums(saved["payoffs"]):
-        difference = "payoffs or chance"
+def _checksums(archive: Archive) -> list[float]:
+    return list(map(float, archive.entry("fingerprint.payoffs", list_of(_is_checksum))))
+
+
+def _difference(archive: Archive, tree: Outline) -> str:
+    """Why the checkpoint is not from this very game, or nothing."""
+    name, checksums = archive.entry("game", is_text), _checksums(archive)
+    if archive.entry("fingerprint.names", is_text) != tree.names_digest:
+        part = "infosets or actions"
+    elif not tree.has_checksums(checksums):
+        part = "board, pot, stack, ranges or locks" if is_spot(tree) else "payoffs or chance"
     else:
-        return
-    raise ValueError(
-        f"{path} is from another game: {record['game']} and {tree.name} differ in {difference}"
-    )
+        return ""
+    return f"{archive.path} is from another game: {name[:200]} and {tree.name} differ in {part}"
 
 
-def _unpack(record: dict[str, Any], arrays: dict[str, Any], tree: Outline) -> Checkpoint:
+def _unpack(archive: Archive, tree: Outline) -> Checkpoint:
+    solver, tallies = saved_solver(archive), archive.tallies()
+    dtype = archive.entry("dtype", lambda x: x in ("float32", "float64"))
+    history = archive.history(iterations := archive.entry("iterations", is_count))
+    archive.require(np.isfinite(history).all(), "its history is not finite")
+    has_strategy = archive.entry("strategy", _is_flag)
+    counts = archive.entry("memory", list_of(is_count, len(tree.players)))
     learners = []
-    for player, decisions in enumerate(tree.players):
-        names = ["average", *(f"memory{index}" for index in range(record["memory"][player]))]
-        average, *memory = (decisions.from_file(arrays.pop(f"player{player}/{n}")) for n in names)
+    for player, (decisions, count) in enumerate(zip(tree.players, counts, strict=True)):
+        hands = (len(decisions.hands),) if isinstance(decisions, RangeDecisions) else ()
+        shape, prefix = (decisions.num_sequences, *hands), f"player{player}/"
+        archive.room += _MOST_ARRAYS * 8 * math.prod(shape)
+        average = decisions.from_file(archive.weights(f"{prefix}average", shape))
         strategy = None
-        if record["strategy"]:
-            strategy = decisions.from_file(arrays.pop(f"player{player}/strategy"))
+        if has_strategy:
+            strategy = decisions.from_file(archive.weights(f"{prefix}strategy", shape))
+        # A player with no choice to make has no state.
+        memory = [
+            decisions.from_file(archive.array(f"{prefix}memory{index}", shape, None))
+            for index in range(count)
+        ]
+        check_numbers(archive, memory, tallies)
         learners.append(PortableLearner(average, strategy, memory))
-    progress = record["iterations"], learners, arrays["history"], tallies_in(arrays)
-    return Checkpoint(record["solver"], record["dtype"], *progress)
+    return Checkpoint(solver, dtype, iterations, learners, history, tallies)
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool)
+
+
+def _is_checksum(value: Any) -> bool:
+    """Those of vast payoffs may have overflowed."""
+    return isinstance(value, float) or is_number(value)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether `_plain` can have given it."""
+    is_simple = value is None or isinstance(value, bool | str) or is_number(value)
+    return is_simple or value in (["inf"], ["-inf"], ["nan"])
 
 
 def _spec(solver: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import reprlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
@@ -11,9 +12,9 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from jaxcfr.atomic import PathLike, check_format, replacing
+from jaxcfr.atomic import PathLike, check_format, check_outputs, replacing
 from jaxcfr.compiling.array_rules import ArrayRules
-from jaxcfr.files.checkpoint import is_treeless, read_checkpoint
+from jaxcfr.files.checkpoint import is_treeless, read_policy
 from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game
 from jaxcfr.labels import inert
@@ -21,7 +22,6 @@ from jaxcfr.loading import load
 from jaxcfr.policy import Policy, uniform_policy
 from jaxcfr.sampling.policy import SampledPolicy
 from jaxcfr.sampling.tables import table_policy
-from jaxcfr.solvers.portable import portable_policy
 from jaxcfr.statements import statement
 
 _FORMAT = "jaxcfr-policy"
@@ -42,6 +42,8 @@ def check_export_path(path: PathLike) -> str:
 def export_policy(policy: Policy | SampledPolicy, path: PathLike) -> None:
     """Write a policy as JSON or CSV, by the path's suffix."""
     write = _write_json if check_export_path(path) == "json" else _write_csv
+    if isinstance(policy, Policy):
+        check_outputs({"the policy": path}, {"the game": policy.origin.source.file})
     write(policy, path)
 
 
@@ -53,6 +55,7 @@ def load_policy(game: Any, path: PathLike, *, current: bool = False) -> Policy |
     """Read a policy from a checkpoint or a JSON file.
 
     The checkpoint of a run with no tree gives a `SampledPolicy`, unless the game is compiled.
+    A hold'em spot reads the file of any spot with its tree, whatever that locked or merged.
 
     Args:
         current: take a checkpoint's current policy instead of its average.
@@ -65,20 +68,20 @@ def load_policy(game: Any, path: PathLike, *, current: bool = False) -> Policy |
         return sampled.to_policy(game) if isinstance(game, Game) else sampled
     game = load(game)
     if is_checkpoint(path):
-        return portable_policy(game, read_checkpoint(path, game.tree).learners, current)
+        return read_policy(path, game, current)
     if current:
         raise ValueError(f"only a checkpoint holds a current policy, and {path} is not one")
     try:
         record = json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_unique_keys)
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         csv_note = " (CSV is for export only)" if Path(path).suffix.lower() == ".csv" else ""
         raise ValueError(
             f"{path} is neither a checkpoint nor valid JSON{csv_note}: {error}"
         ) from None
     if isinstance(record, dict) and record.get("format") == _FORMAT:
-        if record.get("version") != _VERSION:
+        if (version := record.get("version")) != _VERSION or version is True:
             raise ValueError(
-                f"{path} has format version {record.get('version')!r}; jaxcfr reads {_VERSION}"
+                f"{path} has format version {reprlib.repr(version)}; jaxcfr reads {_VERSION}"
             )
         is_sampled = "game" not in record and isinstance(game.tree.rules, ArrayRules)
         record = _filled(game, record.get("policy")) if is_sampled else record.get("policy")
@@ -157,5 +160,5 @@ def _write_csv(policy: Policy | SampledPolicy, path: PathLike) -> None:
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(record := dict(pairs)) < len(pairs):
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        raise ValueError(f"the policy file has the key {key!r} twice in one place")
+        raise ValueError(f"it has the key {key[:200]!r} twice in one place")
     return record

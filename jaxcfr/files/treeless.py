@@ -4,18 +4,30 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcfr.atomic import PathLike
 from jaxcfr.compiling.array_rules import ArrayRules
-from jaxcfr.files.checkpoint import TABLE_FORMAT, damaged, read_archive, tallies_in, write_archive
+from jaxcfr.files.archive import (
+    TABLE_FORMAT,
+    Archive,
+    is_count,
+    is_text,
+    open_archive,
+    write_archive,
+)
+from jaxcfr.files.checkpoint import check_numbers, saved_solver
 from jaxcfr.sampling.chunks import Scheme
+from jaxcfr.sampling.directory import keys_of
 from jaxcfr.sampling.settings import MAX_INFOSETS
 from jaxcfr.sampling.survey import MAX_DEPTH, survey
 from jaxcfr.sampling.tables import Table
 from jaxcfr.sampling.treeless import Rows
 
 _COLUMNS = Rows._fields[:-1]
+# A table starts with under this many bytes, and grows to under so many times the rows in use.
+_FIRST_BYTES, _MOST_SPARE = 2**27, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +46,7 @@ class TreelessCheckpoint:
 
     def check_game(self, source: object, name: str, fingerprint: str) -> None:
         if fingerprint != self.fingerprint:
-            raise ValueError(f"{source} is from another game: {self.game} and {name} differ")
+            raise _another_game(source, self.game, name)
 
 
 def write_treeless(path: PathLike, checkpoint: TreelessCheckpoint) -> None:
@@ -62,19 +74,50 @@ def write_treeless(path: PathLike, checkpoint: TreelessCheckpoint) -> None:
 
 def read_treeless(path: PathLike, rules: ArrayRules, name: str) -> TreelessCheckpoint:
     """Read a checkpoint, and check that it is whole and belongs to these rules."""
-    record, arrays = read_archive(path, TABLE_FORMAT)
-    try:
-        memory = [arrays[f"memory{index}"] for index in range(record["memory"])]
-        rows = Rows._make([*(arrays[column] for column in _COLUMNS), memory])
-        progress = np.int64(record["iterations"]), tallies_in(arrays)
-        table = Table(arrays["keys"], rows, *progress, record["capacity"], record["depth"])
-        origin = record["game"], record["fingerprint"]["lines"]
-        saved = TreelessCheckpoint(record["solver"], table, arrays["history"], *origin)
-        is_whole = 0 < table.depth <= MAX_DEPTH and table.capacity <= MAX_INFOSETS + 1
-        is_whole &= all(len(x) == len(table.keys) <= table.capacity for x in jax.tree.leaves(rows))
-    except (KeyError, TypeError) as error:
-        raise damaged(path) from error
-    if not is_whole:
-        raise damaged(path)
-    saved.check_game(path, name, survey(rules, name, Scheme(0, 0)).fingerprint)
-    return saved
+    with open_archive(path, TABLE_FORMAT) as archive:
+        found, solver = survey(rules, name, Scheme(0, 0)), saved_solver(archive)
+        archive.require(solver, "its record has no solver")
+        game, fingerprint = (archive.entry(key, is_text) for key in ("game", "fingerprint.lines"))
+        if fingerprint != found.fingerprint:
+            raise _another_game(path, game, name)
+        table = _read_table(archive, rules, found.actions)
+        return TreelessCheckpoint(
+            solver, table, archive.history(int(table.iteration)), game, fingerprint
+        )
+
+
+def _another_game(source: object, saved: str, name: str) -> ValueError:
+    return ValueError(f"{source} is from another game: {saved[:200]} and {name} differ")
+
+
+def _read_table(archive: Archive, rules: ArrayRules, actions: int) -> Table:
+    with jax.enable_x64(True):
+        states = jax.tree.map(lambda x: jnp.asarray(x)[..., None], rules.initial())
+        words = len(jax.eval_shape(keys_of, rules, states, np.zeros(1, np.int32)))
+    keys = archive.array("keys", (None, words), ["u4"])
+    count, shape = len(keys), (len(keys), actions)
+    archive.require(count and keys[:, 0].max() < rules.num_players, "its keys name no player")
+    rows = Rows(
+        legal=archive.array("legal", shape, ["b1"]),
+        strategy=archive.weights("strategy", shape),
+        average=archive.weights("average", shape),
+        reach=archive.weights("reach", (count,)),
+        visits=archive.array("visits", (count,), ["i4"]),
+        memory=[
+            archive.array(f"memory{index}", None, None)
+            for index in range(archive.entry("memory", is_count))
+        ],
+    )
+    archive.require(all(x.shape[:1] == (count,) for x in rows.memory), "its memory has other rows")
+    archive.require(rows.visits.min() >= 0, "its visits are negative")
+    played = (rows.strategy + rows.average) > 0
+    is_legal = rows.legal[1:].any(axis=1).all() and not (played & ~rows.legal).any()
+    archive.require(is_legal, "it plays actions that are not legal")
+    check_numbers(archive, rows.memory, tallies := archive.tallies())
+
+    row_bytes = sum(x.nbytes for x in (keys, *jax.tree.leaves(rows))) // count
+    most = min(max(_FIRST_BYTES // row_bytes, _MOST_SPARE * count), MAX_INFOSETS + 1)
+    capacity = archive.entry("capacity", lambda x: is_count(x) and count <= x <= most)
+    depth = archive.entry("depth", lambda x: is_count(x) and 0 < x <= MAX_DEPTH)
+    iteration = np.int64(archive.entry("iterations", is_count))
+    return Table(keys, rows, iteration, tallies, capacity, depth)

@@ -26,7 +26,19 @@ _COPIES_AT_ONCE = 10
 
 def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[SpotOutline, Layout]:
     plan = Plan(spot)
-    outline = SpotOutline.of(plan, fits_float64=check_memory(plan, max_bytes) >= 2)
+    outline = SpotOutline.of(plan, check_memory(plan, max_bytes) >= 2, max_bytes)
+    return outline, spot_layout(outline)
+
+
+def compile_unmerged(outline: SpotOutline) -> tuple[SpotOutline, Layout]:
+    """Lay out a spot that merges fewer suits than it did when it was loaded."""
+    try:
+        room = check_memory(outline.plan, outline.max_bytes)
+    except ValueError as error:
+        raise ValueError(
+            f"the policy tells apart suits that {outline.name} merges, and with those apart {error}"
+        ) from None
+    outline = dataclasses.replace(outline, fits_float64=room >= 2)
     return outline, spot_layout(outline)
 
 

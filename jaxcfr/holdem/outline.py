@@ -5,7 +5,7 @@ import functools
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -17,10 +17,14 @@ from jaxcfr.holdem.cards import card_name, compatible, hand_name
 from jaxcfr.holdem.histories import public_histories
 from jaxcfr.holdem.plan import Plan
 from jaxcfr.holdem.showdowns import lead
-from jaxcfr.specs import unknown
 
 # float32 levels off near 1e-6 of the pot.
 _FLOAT32_TARGET = 2e-5
+# The most that two probabilities may differ by float32's rounding alone.
+ASYMMETRY = 1e-6
+
+# One player's locked sequences: the probability by hand, or -1 where the hand is free.
+Locks: TypeAlias = dict[int, Floats]
 
 
 class Stakes(NamedTuple):
@@ -51,19 +55,21 @@ def stakes(plan: Plan) -> list[Stakes]:
 class SpotOutline(Outline):
     plan: Plan
     fits_float64: bool
+    max_bytes: float | None = None  # the user's limit on memory
 
     @classmethod
-    def of(cls, plan: Plan, fits_float64: bool) -> "SpotOutline":
-        locks = _locks(plan)
+    def of(cls, plan: Plan, fits_float64: bool, max_bytes: float | None) -> "SpotOutline":
         return cls(
             name=plan.spot.name or f"hold'em on {''.join(map(card_name, plan.spot.cards))}",
-            players=tuple(spot_decisions(plan, player, locks[player]) for player in (0, 1)),
-            histories=plan.num_nodes,
             num_action_ids=len(plan.action_ids),
-            list_histories=functools.partial(public_histories, plan),
-            plan=plan,
             fits_float64=fits_float64,
+            max_bytes=max_bytes,
+            **_planned(plan, _locks(plan)),
         )
+
+    def with_plan(self, plan: Plan, locks: Sequence[Locks] | None = None) -> "SpotOutline":
+        """The spot on other boards or hands, with its own locks unless others are given."""
+        return dataclasses.replace(self, **_planned(plan, locks or _locks(plan)))
 
     @functools.cached_property
     def expanded(self) -> Tree:
@@ -111,7 +117,7 @@ class SpotOutline(Outline):
             * float((row + 1) @ factors)
             / 1326
             for line, lock in spot.parsed_locks.items()
-            for action, row in ((a, np.nan_to_num(row, nan=-1)) for a, row in lock.items())
+            for action, row in ((a, np.nan_to_num(row, nan=-1)) for a, row in lock.actions.items())
         )
         ranges = [float(weights @ factors / weights.sum()) for weights in spot.weights]
         return [*sorted(spot.cards), spot.pot, spot.stack, *ranges, locks, 100.0]
@@ -137,32 +143,46 @@ class SpotOutline(Outline):
             )
 
     def check_policy(self, probabilities: Sequence[Floats]) -> None:
-        plan = self.plan
-        for player, hands in enumerate(plan.ranges if plan.num_symmetries > 1 else []):
-            for street, sequences in zip(plan.streets, plan.sequences[player], strict=True):
-                stand_ins = hands.orbits(street.boards, plan.num_symmetries)[:, 0]
-                for live, rows, stand_in in zip(
-                    hands.live(street.boards), sequences, stand_ins, strict=True
-                ):
-                    played = probabilities[player][rows]
-                    if np.abs(played - played[:, stand_in])[:, live].max(initial=0) > 1e-6:
-                        raise ValueError(
-                            f"player {player}'s policy tells apart suits that this game merges: "
-                            "state the policy for a spot with isomorphism set to false"
-                        )
+        if any(gaps.max() > ASYMMETRY for gaps in asymmetries(self.plan, probabilities)):
+            raise ValueError(
+                f"the policy tells apart suits that {self.name} merges: "
+                "state the policy for a spot with isomorphism set to false"
+            )
 
 
-def _locks(plan: Plan) -> list[dict[int, Floats]]:
-    """Per player, each locked sequence's probability by hand, or -1 where the hand is free."""
-    locks: list[dict[int, Floats]] = [{}, {}]
-    for words, lock in plan.spot.parsed_locks.items():
-        try:
-            end = plan.locate(words).end
-            node = plan.node(end)
-            for action in lock.keys() - node.actions:
-                raise unknown("action", action, node.actions)
-        except ValueError as error:
-            raise ValueError(f"lock at {' '.join(words)!r}: {error}") from None
+def is_spot(tree: Outline) -> TypeGuard[SpotOutline]:
+    """Whether it is a whole spot, and not a re-solving gadget."""
+    return type(tree) is SpotOutline
+
+
+def asymmetries(plan: Plan, probabilities: Sequence[Floats]) -> Iterator[Floats]:
+    """Per street `[board]`: the largest gap between the play of two hands that are merged there."""
+    for index, street in enumerate(plan.streets):
+        gaps = np.zeros(len(street.boards))
+        for number, board in enumerate(street.boards):
+            for player, hands in enumerate(plan.ranges if len(board.symmetries) > 1 else []):
+                rows = plan.sequences[player][index][number, street.players[player].num_entries :]
+                played = probabilities[player][rows]
+                stand_in = hands.orbits([board], plan.num_symmetries)[0, 0]
+                gap = np.abs(played - played[:, stand_in])[:, hands.live([board])[0]]
+                gaps[number] = gap.max(initial=gaps[number])
+        yield gaps
+
+
+def _planned(plan: Plan, locks: Sequence[Locks]) -> dict[str, Any]:
+    """The fields of an outline that follow from its boards and hands."""
+    return {
+        "players": tuple(spot_decisions(plan, player, locks[player]) for player in (0, 1)),
+        "histories": plan.num_nodes,
+        "list_histories": functools.partial(public_histories, plan),
+        "plan": plan,
+    }
+
+
+def _locks(plan: Plan) -> list[Locks]:
+    locks: list[Locks] = [{}, {}]
+    for words, (lock, _, _) in plan.spot.parsed_locks.items():
+        node = plan.node(end := plan.locate(words).end)
         hands = plan.ranges[node.player]
         unnamed = 0 * next(iter(lock.values()))
         for action, sequence in zip(node.actions, plan.rows(end).tolist(), strict=True):
@@ -171,7 +191,7 @@ def _locks(plan: Plan) -> list[dict[int, Floats]]:
     return locks
 
 
-def spot_decisions(plan: Plan, player: int, locks: dict[int, Floats]) -> RangeDecisions:
+def spot_decisions(plan: Plan, player: int, locks: Locks) -> RangeDecisions:
     """The player's decisions on every board, each named by its line of play."""
     hands = plan.ranges[player]
     infosets, actions, parents, ids, possible = [], [], [], [np.array([-1])], []

@@ -9,9 +9,12 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Bools, Decisions, Floats, Ints
 from jaxcfr.holdem.betting import Node, Street, betting_tree
-from jaxcfr.holdem.boards import HAND_IMAGES, RELABELLINGS, Board, list_boards
+from jaxcfr.holdem.boards import HAND_IMAGES, RELABELLINGS, Board, list_boards, spot_symmetries
 from jaxcfr.holdem.cards import HANDS, card_name, find_card
+from jaxcfr.holdem.locks import ParsedLock
+from jaxcfr.holdem.sizes import PLAYERS
 from jaxcfr.holdem.spot import Spot
+from jaxcfr.specs import unknown
 
 
 class Range(NamedTuple):
@@ -86,6 +89,10 @@ class StreetPlan:
     def nodes(self) -> list[Node]:
         return self.street.nodes
 
+    @functools.cached_property
+    def board_numbers(self) -> dict[tuple[int, ...], int]:
+        return {board.cards: number for number, board in enumerate(self.boards)}
+
     def where(self, kind: str) -> list[int]:
         return [index for index, node in enumerate(self.nodes) if node.kind == kind]
 
@@ -108,9 +115,44 @@ class Plan:
         self.spot, self.mass = spot, mass
         self.ranges = ranges or [Range.of(weights) for weights in spot.weights]
         self.action_ids: dict[str, int] = {}
-        pairs = streets or zip(betting_tree(spot), list_boards(spot), strict=True)
+        pairs = streets or zip(
+            betting_tree(spot), list_boards(spot, spot_symmetries(spot)), strict=True
+        )
         self.streets = [self._street(street, boards) for street, boards in pairs]
-        self.num_symmetries = len(self.streets[0].boards[0].symmetries)
+        self.symmetries = self.streets[0].boards[0].symmetries
+        self.num_symmetries = len(self.symmetries)
+        for words, lock in () if streets else spot.parsed_locks.items():
+            try:
+                self._check_lock(words, lock)
+            except ValueError as error:
+                raise ValueError(f"lock at {' '.join(words)!r}: {error}") from None
+
+    def merging(self, symmetries: Ints, ranges: list[Range] | None = None) -> "Plan":
+        """The whole spot, with its boards merged by another group of relabellings."""
+        betting = (street.street for street in self.streets)
+        streets = list(zip(betting, list_boards(self.spot, symmetries), strict=True))
+        return Plan(self.spot, ranges or self.ranges, streets)
+
+    def _check_lock(self, words: Sequence[str], lock: ParsedLock) -> None:
+        """Raise unless the lock fits the tree, and each of its ranges fixes some hand's play."""
+        line = self.locate(words)
+        node = self.node(line.end)
+        for action in lock.actions:
+            if action not in node.actions:
+                raise unknown("action", action, node.actions)
+        held = self.ranges[node.player].hands
+        held = held[~np.isin(HANDS[held], line.cards).any(axis=1)]
+        player, board = PLAYERS[node.player], "".join(map(card_name, line.cards))
+        for text, named in lock.named.items():
+            if not named[held].any():
+                raise ValueError(
+                    f"{text!r} matches no hand that {player}, who acts there, can hold on {board}"
+                )
+            if not lock.governed[text][held].any():
+                raise ValueError(
+                    f"{text!r} has no effect: the lock's other ranges take all of its hands that "
+                    f"{player} can hold on {board}"
+                )
 
     def _street(self, street: Street, boards: list[Board]) -> StreetPlan:
         entries = len(street.entries)
@@ -183,7 +225,10 @@ class Plan:
                 if card is None or card in cards:
                     found = f", not {word!r}" if word else ""
                     raise ValueError(f"name the next card {where}: one not on the board{found}")
-                at, relabel = self._deal(at, relabel, card)
+                board, relabel = self.deal(at.street, at.board, relabel, card)
+                street, following = self.streets[at.street : at.street + 2]
+                entry = following.street.entries[street.where("deal").index(at.node)]
+                at = Step(at.street + 1, board, entry)
                 cards += (card,)
             elif word in node.actions:
                 steps.append((at, action := node.actions.index(word)))
@@ -192,14 +237,12 @@ class Plan:
                 raise ValueError(f"{word!r} is not an action {where}: {', '.join(node.actions)}")
         return Line(steps, at, cards, relabel)
 
-    def _deal(self, at: Step, relabel: Ints, card: int) -> tuple[Step, Ints]:
-        street, following = self.streets[at.street : at.street + 2]
-        board = street.boards[at.board]
-        images = RELABELLINGS[board.symmetries]
+    def deal(self, street: int, board: int, relabel: Ints, card: int) -> tuple[int, Ints]:
+        """The merged board that a card leads to, and each card's name there."""
+        cards, _, _, symmetries = self.streets[street].boards[board]
+        images = RELABELLINGS[symmetries]
         relabel = images[images[:, relabel[card]].argmin()][relabel]
-        index = [b.cards for b in following.boards].index((*board.cards, relabel[card]))
-        entry = following.street.entries[street.where("deal").index(at.node)]
-        return Step(at.street + 1, index, entry), relabel
+        return self.streets[street + 1].board_numbers[(*cards, relabel[card])], relabel
 
     def info(self) -> dict[str, Any]:
         """The size of the spot. `bytes` is what a float32 solve keeps in memory."""

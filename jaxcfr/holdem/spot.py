@@ -1,24 +1,21 @@
 """A hold'em spot as its user states it, checked on construction."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxcfr.checks import check_count, check_flag
-from jaxcfr.holdem.cards import HANDS, card_name, compatible, find_card, parse_cards
-from jaxcfr.holdem.ranges import Members, Weights, items, merge, proportion
+from jaxcfr.holdem.cards import HANDS, compatible, parse_cards
+from jaxcfr.holdem.locks import Lock, ParsedLock, parse_locks
+from jaxcfr.holdem.ranges import Weights, items, merge, proportion
 from jaxcfr.holdem.sizes import STREETS, Sizes, SizeTable, size_table
 
 RangeLike = str | Mapping[str, float] | ArrayLike
-Lock = Mapping[str, float] | Mapping[str, Mapping[str, float]]
 
 _MOST = 10**9
 _NEGLIGIBLE = 1e-12
-_LOCK_FORMS = "{action: probability} or {range: {action: probability}}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +45,7 @@ class Spot:
     weights: tuple[Weights, Weights] = field(init=False, repr=False)
     bet_sizes: SizeTable = field(init=False, repr=False)
     raise_sizes: SizeTable = field(init=False, repr=False)
-    # Line -> action -> each hand's probability, NaN where the hand is free.
-    parsed_locks: dict[tuple[str, ...], dict[str, Weights]] = field(init=False, repr=False)
+    parsed_locks: dict[tuple[str, ...], ParsedLock] = field(init=False, repr=False)  # by line
 
     def __post_init__(self) -> None:
         cards = _board(self.board)
@@ -67,7 +63,7 @@ class Spot:
             "weights": (_weights("oop", self.oop, cards), _weights("ip", self.ip, cards)),
             "bet_sizes": size_table("bets", self.bets, streets),
             "raise_sizes": size_table("raises", self.raises, streets),
-            "parsed_locks": _locks(self.locks),
+            "parsed_locks": parse_locks(self.locks),
         }
         for key, value in checked.items():
             object.__setattr__(self, key, value)
@@ -76,15 +72,6 @@ class Spot:
                 "the ranges block each other entirely: "
                 "every hand of oop shares a card with every hand of ip"
             )
-
-
-def parse_line(text: str) -> tuple[str, ...]:
-    """Split a line of play such as `Check, bet 100, call / 7D` into actions and cards."""
-    if not isinstance(text, str):
-        raise ValueError(f"a line of play is text, such as 'check bet100', not {text!r}")
-    text = re.sub(r"\b(bet|raise)\s+(?=\d+\b)", r"\1", text.lower())
-    words = re.findall(r"[^\s,/]+", re.sub(r"\ball[- ]in\b", "allin", text))
-    return tuple(word if (card := find_card(word)) is None else card_name(card) for word in words)
 
 
 def _board(text: object) -> tuple[int, ...]:
@@ -126,47 +113,3 @@ def _range(given: RangeLike) -> Weights:
     if (bad := np.flatnonzero(~((array >= 0) & (array <= 1)))).size:
         raise ValueError(f"weights must be from 0 to 1, not {array[bad[0]]} at index {bad[0]}")
     return array.astype(np.float64)
-
-
-def _locks(locks: object) -> dict[tuple[str, ...], dict[str, Weights]]:
-    if not isinstance(locks, Mapping):
-        raise ValueError(f"locks must map each line of play to {_LOCK_FORMS}")
-    parsed = {}
-    for text, lock in locks.items():
-        line = parse_line(text)
-        if line in parsed:
-            raise ValueError(f"the line {text!r} is locked twice")
-        try:
-            parsed[line] = _lock(lock)
-        except ValueError as error:
-            raise ValueError(f"lock at {text!r}: {error}") from None
-    return parsed
-
-
-def _lock(lock: object) -> dict[str, Weights]:
-    if not isinstance(lock, Mapping) or len({isinstance(v, Mapping) for v in lock.values()}) != 1:
-        raise ValueError(f"write either {_LOCK_FORMS}")
-    parts: list[tuple[Members, dict[str, float]]] = []
-    if not isinstance(next(iter(lock.values())), Mapping):
-        parts.append((np.ones(len(HANDS), bool), _strategy(lock)))
-    else:
-        for text, strategy in lock.items():
-            named = items(str(text))
-            if not named or any(weight != 1 for _, weight in named):
-                raise ValueError(f"{text!r} must name some hands, without weights")
-            parts += [(members, _strategy(strategy)) for members, _ in named]
-    actions = dict.fromkeys(action for _, strategy in parts for action in strategy)
-    return {a: merge(((m, s.get(a, 0.0)) for m, s in parts), rest=np.nan) for a in actions}
-
-
-def _strategy(given: Mapping[Any, object]) -> dict[str, float]:
-    strategy = {}
-    for text, value in given.items():
-        action = " ".join(parse_line(str(text)))
-        if action in strategy:
-            raise ValueError(f"{action} is given twice")
-        strategy[action] = proportion(f"the probability of {action}", value)
-    total = sum(strategy.values())
-    if abs(total - 1) > 1e-6:
-        raise ValueError(f"the probabilities of {dict(given)} sum to {total:.7g}, not 1")
-    return {action: probability / total for action, probability in strategy.items()}

@@ -101,8 +101,8 @@ def gadget(
     """Build the gadget that `resolve` would solve. The arguments are as there."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    game = load(game).master
-    blueprint = given_policy(game, blueprint)
+    blueprint = given_policy(load(game).master, blueprint)
+    game = blueprint.game
     require_constant_sum("re-solving", game)
     sizes = {key: given for key, given in (("bets", bets), ("raises", raises)) if given is not None}
     if sizes and not isinstance(game.tree, SpotOutline):

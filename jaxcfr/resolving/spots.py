@@ -15,9 +15,9 @@ from jaxcfr.holdem.boards import Board
 from jaxcfr.holdem.cards import HANDS, compatible, hand_index, hand_name
 from jaxcfr.holdem.compiler import check_memory
 from jaxcfr.holdem.histories import board_copies
+from jaxcfr.holdem.locks import parse_line
 from jaxcfr.holdem.outline import SpotOutline, spot_decisions, stakes
 from jaxcfr.holdem.plan import Plan, Range, Step
-from jaxcfr.holdem.spot import parse_line
 from jaxcfr.resolving.cuts import Cut
 from jaxcfr.resolving.designs import ENTER, Design
 from jaxcfr.resolving.naming import SubgameName

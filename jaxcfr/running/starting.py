@@ -14,6 +14,7 @@ from jaxcfr.compiling.size import TooLarge
 from jaxcfr.files.checkpoint import Checkpoint, continuing, describe, is_treeless, read_checkpoint
 from jaxcfr.files.treeless import read_treeless
 from jaxcfr.game import Game
+from jaxcfr.holdem.outline import is_spot
 from jaxcfr.loading import load
 from jaxcfr.policy import Policy
 from jaxcfr.running.policies import given_policy
@@ -105,7 +106,7 @@ def with_tree(
 
 def warmed(game: Game, solver: Solver, dtype: str, start: Any, count: int | None) -> Checkpoint:
     """The progress that a policy, a result or a file stands for."""
-    if isinstance(start, Result):
+    if isinstance(start, Result) and not is_spot(game.tree):
         _check_same_game(game, start)
     arrays = tuple(x.astype(dtype) for x in given_policy(game, start).probabilities)
     with jax.enable_x64(True):

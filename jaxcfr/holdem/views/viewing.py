@@ -12,10 +12,10 @@ from jaxcfr.evaluation.host import on_host
 from jaxcfr.evaluation.pure import action_values
 from jaxcfr.game import Game
 from jaxcfr.holdem.cards import HANDS, card_name, compatible, hand_index, hand_name, parse_cards
+from jaxcfr.holdem.locks import parse_line
 from jaxcfr.holdem.outline import SpotOutline, stakes
 from jaxcfr.holdem.ranges import parse_range
 from jaxcfr.holdem.showdowns import lead
-from jaxcfr.holdem.spot import parse_line
 
 PLAYERS = "OOP", "IP"
 

@@ -1,0 +1,155 @@
+"""Carry a policy between spots with one board and betting tree, whatever suits each merges.
+
+A policy is stated on a `Plan`: its arrays have that plan's boards and hands, and a board that the
+plan merged away plays as the one that stands for it, with the suits swapped.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from jaxcfr.compiling.decisions import Floats, Ints
+from jaxcfr.holdem.boards import HAND_IMAGES, RELABELLINGS, list_boards, symmetry_groups
+from jaxcfr.holdem.cards import HANDS, card_name, hand_index, hand_name
+from jaxcfr.holdem.histories import board_copies
+from jaxcfr.holdem.outline import ASYMMETRY, SpotOutline, asymmetries
+from jaxcfr.holdem.plan import Plan, Range
+from jaxcfr.holdem.sizes import PLAYERS
+
+_ROUNDING = 1e-14
+_NO_MERGING = np.zeros(1, int)
+
+
+def has_same_tree(ours: Plan, theirs: Plan) -> bool:
+    """Whether two spots have the same board, and the same actions everywhere."""
+
+    def tree(plan: Plan) -> list[list[tuple[str, tuple[str, ...]]]]:
+        return [[(node.kind, node.actions) for node in street.nodes] for street in plan.streets]
+
+    same_board = set(ours.spot.cards) == set(theirs.spot.cards)
+    return ours is theirs or (same_board and tree(ours) == tree(theirs))
+
+
+def fitted(
+    target: SpotOutline, sources: Sequence[Plan], probabilities: Sequence[Floats]
+) -> tuple[SpotOutline, tuple[Floats, ...]]:
+    """A policy's very play in the target, with the target's locks in it.
+
+    Args:
+        sources: the plans that it may be stated on. They differ only in how they swap suits.
+
+    Returns:
+        The target, or its copy with fewer merged suits if the policy tells those apart, and each
+        player's `[sequence, hand]` probabilities there.
+    """
+    # Play before any card is dealt shows which swaps the policy's own spot had.
+    fitting = (plan for plan in sources if next(asymmetries(plan, probabilities))[0] <= ASYMMETRY)
+    source = next(fitting, sources[0])
+    kept = source.symmetries
+    if not _is_symmetric(source, probabilities):
+        _check_meaning(source, probabilities)
+        kept = _NO_MERGING
+    common = np.intersect1d(kept, target.plan.symmetries)
+    if len(common) == target.plan.num_symmetries:
+        return target, _carried(source, probabilities, target)
+    finer = target.with_plan(target.plan.merging(common))
+    spread = _carried(source, probabilities, finer)
+    merged = _carried(finer.plan, spread, target)
+    if _is_symmetric(target.plan, merged):
+        again = _carried(target.plan, merged, finer)
+        if all(np.abs(x - y).max() <= _ROUNDING for x, y in zip(again, spread, strict=True)):
+            return target, merged
+    return finer, spread
+
+
+def mergings(plan: Plan, hands: Sequence[Iterable[str]] = ((), ())) -> list[list[Plan]]:
+    """The spot with its suits merged in every way, from the fewest boards up.
+
+    Ways that list the same boards are in one list, with the plan's own first.
+
+    Args:
+        hands: for each player, the names of other hands than the plan's, or none for its own.
+    """
+    dealt = np.flatnonzero(~np.isin(HANDS, plan.spot.cards).any(axis=1))
+    numbers = {hand_name(hand): hand for hand in dealt.tolist()}
+    held = np.zeros((2, len(HANDS)))
+    for row, own, names in zip(held, plan.ranges, hands, strict=True):
+        row[[numbers[name] for name in names if name in numbers] or own.hands] = 1
+    same_hands = np.array_equal(held, np.sign(plan.spot.weights))
+    ranges = None if same_hands else list(map(Range.of, held))
+
+    ways: dict[tuple[tuple[int, ...], ...], list[Plan]] = {}
+    for group in symmetry_groups(plan.spot):
+        if (held[:, HAND_IMAGES[group]] == held[:, None]).all():
+            is_own = np.array_equal(group, plan.symmetries)
+            alike = ways.setdefault(tuple(b.cards for b in list_boards(plan.spot, group)[-1]), [])
+            way = plan if is_own and same_hands else plan.merging(group, ranges)
+            alike.insert(0 if is_own else len(alike), way)
+    return [ways[boards] for boards in sorted(ways, key=len)]
+
+
+def named_plans(plan: Plan, infosets: Sequence[Collection[str]]) -> list[Plan]:
+    """The plans that a policy is stated on, judging by the names of each player's infosets."""
+    lines = {name[4:] for names in infosets for name in names}
+    named = {tuple(re.findall(r" / (\S+)", line)) for line in lines}
+    ways = mergings(plan, [{name[:4] for name in names} for names in infosets])
+    # A name that fits no way is reported against the way that fits the most.
+    return max(ways, key=lambda way: len(named.intersection(_dealt_cards(way[0]))))
+
+
+def _dealt_cards(plan: Plan) -> Iterator[tuple[str, ...]]:
+    for street in plan.streets:
+        for board in street.boards:
+            yield tuple(map(card_name, board.cards[len(plan.spot.cards) :]))
+
+
+def _is_symmetric(plan: Plan, probabilities: Sequence[Floats]) -> bool:
+    return all(gaps.max() <= _ROUNDING for gaps in asymmetries(plan, probabilities))
+
+
+def _check_meaning(plan: Plan, probabilities: Sequence[Floats]) -> None:
+    """Several swaps may lead to one board, and the policy must not tell them apart."""
+    found = zip(plan.streets, asymmetries(plan, probabilities), board_copies(plan), strict=True)
+    for street, gaps, copies in found:
+        for board in np.flatnonzero((gaps > ASYMMETRY) & (copies > 1))[:1]:
+            cards = "".join(map(card_name, street.boards[board].cards))
+            raise ValueError(
+                f"the policy tells apart suits on {cards}, so it does not say how to play the "
+                "boards that are merged with that one: list every board, as a policy for the spot "
+                "with isomorphism set to false does"
+            )
+
+
+def _carried(
+    source: Plan, probabilities: Sequence[Floats], target: SpotOutline
+) -> tuple[Floats, ...]:
+    """The play on the target's own boards, by the target's own hands."""
+    plan, arrays = target.plan, []
+    for player, (decisions, array) in enumerate(zip(target.players, probabilities, strict=True)):
+        ours, theirs = plan.ranges[player], source.ranges[player]
+        for hand in np.setdiff1d(ours.hands, theirs.hands)[:1].tolist():
+            raise ValueError(
+                f"the policy has no play for {hand_name(hand)}, "
+                f"which {PLAYERS[player]} holds in {target.name}"
+            )
+        if len(ours.hands) < len(theirs.hands) or set(plan.symmetries) != set(source.symmetries):
+            array = _moved(source, array, plan, player, decisions.uniform())
+        arrays.append(decisions.normalise(array) if plan.spot.locks else array)
+    return tuple(arrays)
+
+
+def _moved(source: Plan, array: Floats, plan: Plan, player: int, moved: Floats) -> Floats:
+    """Fill `moved` with one player's array. Hands that a board blocks are left as they are."""
+    ours, theirs = plan.ranges[player], source.ranges[player]
+    places: list[tuple[int, Ints]] = [(0, RELABELLINGS[0])]  # the source's board, and the swap
+    for index, street in enumerate(plan.streets):
+        if index:
+            places = [source.deal(index - 1, *places[b.parent], b.cards[-1]) for b in street.boards]
+        own = slice(street.players[player].num_entries, None)
+        rows, source_rows = (p.sequences[player][index][:, own] for p in (plan, source))
+        for row, live, (board, relabel) in zip(rows, ours.live(street.boards), places, strict=True):
+            columns = np.flatnonzero(live)
+            images = theirs.column(hand_index(*relabel[HANDS[ours.hands[columns]]].T))
+            moved[np.ix_(row, columns)] = array[np.ix_(source_rows[board], images)]
+    return moved
