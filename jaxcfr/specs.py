@@ -4,6 +4,7 @@ import ast
 import difflib
 import inspect
 import math
+import re
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -37,6 +38,13 @@ def parse(spec: str) -> tuple[str, dict[str, Any]]:
             "with numbers, words or [lists] as values"
         ) from None
     return name.strip(), arguments
+
+
+def parse_path(spec: str) -> tuple[str, dict[str, Any]]:
+    """Split `table (1).csv(labels=both)` into the path and its arguments, if it has any."""
+    if match := re.fullmatch(r"(.+\.\w+) *(\([^()]*=[^()]*\))\s*", spec, re.DOTALL):
+        return match[1], parse(f"file{match[2]}")[1]
+    return spec, {}
 
 
 def call(name: str, factory: Callable[..., _T], arguments: dict[str, Any]) -> _T:

@@ -28,7 +28,7 @@ def statement(game: Any) -> Statement:
         return Statement(game.strip(), load_openspiel(game.partition(":")[2].strip()))
     if file := game_file(game):
         try:
-            return _read(file)
+            return _read(file, os.fspath(game))
         except OSError as error:
             raise ValueError(f"cannot read {game}: {error.strerror}") from None
     if isinstance(game, str):
@@ -44,11 +44,12 @@ def statement(game: Any) -> Statement:
 
 def game_file(game: Any) -> Path | None:
     """The file that a spec or a path names, whether or not it exists. None for any other game."""
-    if isinstance(game, os.PathLike):
-        return Path(game).expanduser()
-    if not isinstance(game, str) or _is_openspiel(game) or not _is_path(game):
-        return None
-    return Path(game).expanduser()
+    if _is_openspiel(game):
+        named = re.search(r"[(,]filename=([^,)]+)", game)
+        return Path(named[1]) if named else None
+    if isinstance(game, os.PathLike) or (isinstance(game, str) and _is_path(game)):
+        return Path(specs.parse_path(os.fspath(game))[0]).expanduser()
+    return None
 
 
 def _is_openspiel(game: Any) -> bool:
@@ -62,16 +63,18 @@ def _name(rules: Any) -> str:
 
 def _is_path(text: str) -> bool:
     head = text.partition("(")[0]
-    if re.search(r"[./\\]", head):
+    if re.search(r"[./\\]", head) or specs.parse_path(text)[0].lower().endswith(GAME_SUFFIXES):
         return True
     return head.strip() not in game_names() and os.path.isfile(text)  # noqa: PTH113
 
 
-def _read(path: Path) -> Statement:
+def _read(path: Path, spec: str) -> Statement:
     if path.suffix.lower() in GAME_SUFFIXES:
         from jaxcfr.formats.reading import read_game
 
-        return statement(read_game(path))
+        return statement(read_game(spec))
+    if specs.parse_path(spec)[1]:
+        raise ValueError(f"{path}: only .csv and .tsv files take options")
     from jaxcfr.holdem.files import read_spot
 
     try:

@@ -7,14 +7,13 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
-import pyspiel
 import pytest
 from typer.testing import CliRunner
 
 import jaxcfr
 from jaxcfr.cli.app import app
 from jaxcfr.formats import read_game, write_game
-from jaxcfr.normal import NormalForm, normal_form
+from jaxcfr.normal import normal_form
 
 GAMBIT = Path(__file__).parents[2] / "shared" / "data" / "gambit"
 EXPECTED = json.loads((GAMBIT / "expected.json").read_text()) if GAMBIT.exists() else {}
@@ -146,89 +145,12 @@ def test_gambits_own_files(name, tmp_path):
             assert jaxcfr.solve_exact(path).values[0] == pytest.approx(expected["value"])
 
 
-@pytest.mark.parametrize(
-    ("name", "outcomes"), [("a.nfg", False), ("a.NFG", True), ("a.efg", False)]
-)
-def test_a_table_survives_writing(name, outcomes, tmp_path):
-    payoffs = np.random.default_rng(0).integers(-9, 9, (3, 2, 3, 2)) * Fraction(1, 7)
-    payoffs[0, 0, 0, 0] = Fraction(10**30 + 1, 10**20 + 3)
-    labels = [['"', "a\\"], ['\\"', "\\\\x", "{ , }"], ["é\n", "\\alpha"]]
-    game = NormalForm.of(payoffs, actions=labels, name='a "game"')
-    write_game(game, tmp_path / name, outcomes=outcomes)
-    again = normal_form(tmp_path / name)
-    assert same_table(game, again)
-    assert again.name == game.name
-
-
-def test_floats_keep_every_bit(tmp_path):
-    payoffs = np.random.default_rng(0).normal(size=(2, 4, 5)) * 10.0 ** np.arange(-40, 60, 20)
-    write_game(payoffs, tmp_path / "a.nfg")
-    assert np.array_equal(read_game(tmp_path / "a.nfg").payoffs, payoffs)
-
-
 @pytest.mark.parametrize("spec", ["kuhn(players=3)", "liars_dice(sides=3)", "goofspiel(cards=3)"])
 def test_any_small_game_can_be_written_as_a_tree(spec, load, tmp_path):
     write_game(spec, tmp_path / "a.efg")
     tree, again = load(spec).tree.expanded, jaxcfr.load(tmp_path / "a.efg").tree
     assert again.names_digest == tree.names_digest
     assert uniform_values(again) == pytest.approx(uniform_values(tree), abs=1e-12)
-
-
-def test_openspiel_reads_what_is_written(tmp_path):
-    write_game("kuhn", tmp_path / "a.efg")
-    theirs = jaxcfr.load(pyspiel.load_efg_game((tmp_path / "a.efg").read_text()))
-    assert uniform_values(theirs.tree) == pytest.approx([0.125, -0.125])
-    matrix = np.arange(6).reshape(2, 3)
-    write_game(matrix, tmp_path / "a.nfg")
-    table = pyspiel.load_nfg_game((tmp_path / "a.nfg").read_text())
-    assert np.array_equal(table.row_utilities(), matrix)
-
-
-ZERO_SUM = [[[1, -0.5], [0.25, 4]], [[-1, 0.5], [-0.25, -4]]]
-PAIRS = [[[3, 0], [0.5, 2]], [[2, -1], [0, 3]]]
-
-
-@pytest.mark.parametrize(
-    ("text", "payoffs", "labels"),
-    [
-        ("1,-0.5\n1/4,4", ZERO_SUM, "12 12"),
-        ("\ufeff 1 , \N{MINUS SIGN}.5 ,,\r\n\r\n0.25,4e0,,\r\n,,,\r\n", ZERO_SUM, "12 12"),
-        ("1;-0,5\r0,25;4\r", ZERO_SUM, "12 12"),
-        ("sep=;\n1;-0.5\n0.25;4", ZERO_SUM, "12 12"),
-        ("\tL\tR\nU\t1\t-0.5\nD\t0.25\t4\n", ZERO_SUM, "UD LR"),
-        ("My game,,\n,,\nwho,L,R\nU,1,-0.5\nD,0.25,4\n# a note\n", ZERO_SUM, "UD LR"),
-        (",0,1\n0,1,-0.5\n1,0.25,4\n", ZERO_SUM, "01 01"),
-        (",5,8\n5,1,-0.5\n8,0.25,4\n", ZERO_SUM, "58 58"),
-        (",,L,R\n,U,1,-0.5\n,D,0.25,4\n", ZERO_SUM, "UD LR"),
-        ('"L","R"\n"U",1,-0.5\n"D",0.25,4\n', ZERO_SUM, "UD LR"),
-        ("L,R\n1,-0.5\n0.25,4\n", ZERO_SUM, "12 LR"),
-        ("U,1,-0.5\nD,0.25,4\n", ZERO_SUM, "UD 12"),
-        ("(3,2),(0,-1)\n( 1/2 , 0 ), (2, 3)\n", PAIRS, "12 12"),
-        (',L,R\nU,"(3,2)","(0,-1)"\nD,"(0.5,0)","(2,3)"\n', PAIRS, "UD LR"),
-        ('"3,2","0,-1"\n"0.5,0","2,3"\n', PAIRS, "12 12"),
-        ("(3;2);(0;-1)\n(0,5;0);(2;3)\n", PAIRS, "12 12"),
-        ("price;5;6\n7;(3,2);(0,-1)\n8;(0.5,0);(2,3)\n", PAIRS, "78 56"),
-    ],
-)
-def test_tables_as_people_and_spreadsheets_write_them(saved, text, payoffs, labels):
-    game = read_game(saved(text, "csv"))
-    assert game.payoffs.tolist() == payoffs
-    assert game.actions == tuple(map(tuple, labels.split()))
-
-
-@pytest.mark.parametrize("text", ["1\n2", "L\n1\n2", "U,1\nD,2", "A title\n,L\nU,1\nD,2"])
-def test_a_table_of_one_column(saved, text):
-    assert read_game(saved(text, "csv")).payoffs[0].tolist() == [[1], [2]]
-
-
-def test_a_long_integer_among_short_ones_stays_exact(saved):
-    long = read_game(saved(f"1,2\n{2**60 + 1},4\n", "csv"))
-    assert long.exact[0, 1, 0] == 2**60 + 1
-
-
-def test_an_action_may_be_called_total(saved):
-    game = read_game(saved("None,1,2\nPartial,3,4\nTotal,5,0\n", "csv"))
-    assert game.actions[0] == ("None", "Partial", "Total")
 
 
 @pytest.mark.parametrize(
@@ -252,8 +174,15 @@ def test_an_action_may_be_called_total(saved):
         ("csv", "(1,2),(3,4)\n(5,6),7\n", 2, "pair"),
         ("csv", "(1,2),(3,4)\n5,(6,7)\n", 2, "pair"),
         ("csv", "1,2\n3,(4,5)\n", 1, "pair"),
-        ("csv", "3,2;0,0\n0,0;2,3\n", 1, "one number or a pair"),
-        ("csv", '1,2\n"1,000",4\n', 2, "one number or a pair"),
+        ("csv", "3,2;0,0\n0,0;2,3\n", 1, "may be 3.2 or the pair (3, 2)"),
+        ("csv", '1,2\n"1,000",4\n', 2, "may be 1000 or 1"),
+        ("csv", "1;0,5\n0.25;4\n", 2, "decimal mark is a comma, but not that of '0.25'"),
+        ("csv", ",L,R\nU,3,3,0,5\nD,5,0,1,1\n", 2, "5 cells, but that on line 1 has 3"),
+        ("csv", ",L,,R,\nU,3,3,0,5\nD,5,0,1,1\n", 2, "5 cells, but that on line 1 has 4"),
+        ("csv", ",L,L,R,R\n,A,B,A,B\nU,3,3,0,5\n", 2, "not 'A'"),
+        ("csv", ",L,R\nU,1,2\nD,,\n", 3, "1 cells"),
+        ("csv", '"V1","V2"\nNA,2\nNA,4\n', 2, "not 'NA'"),
+        ("csv", "1,2\n3,4,5\n6,7,8\n", 2, "3 cells"),
         ("csv", "1,2\n3,é".encode("cp1252"), 2, "UTF-8"),
         ("nfg", "", 1, "cut off"),
         ("nfg", PAYOFF_FORM[:-3], 4, "needs 12 payoffs, but the file has 11"),

@@ -9,7 +9,8 @@ Spec = Annotated[
     str,
     typer.Argument(
         metavar="GAME",
-        help="Such as 'leduc(ranks=5)', openspiel:liars_dice, or a file: .toml, .efg, .nfg, .csv.",
+        help="Such as 'leduc(ranks=5)', openspiel:liars_dice, or a file: .toml, .efg, .nfg, .csv. "
+        "A table may take options, as in 'table.csv(labels=both, decimal=comma)'.",
     ),
 ]
 PolicyFile = Annotated[

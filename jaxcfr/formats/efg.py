@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from fractions import Fraction
 
 from jaxcfr.compiling.rules import CHANCE
-from jaxcfr.formats.gambit import Tokens, braced, heading, quoted
-from jaxcfr.formats.words import shown, spell
-from jaxcfr.normal.records.names import distinct
+from jaxcfr.formats.gambit import Tokens, braced, heading
+from jaxcfr.formats.spelling import escaped, names, quoted, spell, spell_chances, unescaped
+from jaxcfr.formats.words import shown
 from jaxcfr.normal.records.nodes import Move, Node
 from jaxcfr.normal.records.rationals import Number, exactly, meant
 
@@ -20,7 +19,7 @@ def read_efg(tokens: Tokens, name: str) -> Node:
     title, players = tokens.heading("EFG", _MAX_PLAYERS)
     tokens.skip_comment()
     reader = _Reader(tokens, len(players))
-    root = Node(title or name, players, won=(0,) * len(players))
+    root = Node(unescaped(title) or name, players, won=(0,) * len(players))
     stack = [root]  # of nodes that are still to be read
     while stack:
         node = stack.pop()
@@ -97,7 +96,7 @@ class _Reader:
                 raise ValueError(f"infoset {number} needs a list of actions where it first appears")
             return known
         labels, probabilities = self._chances() if kind == "c" else (tokens.labels("an action"), ())
-        move = Move(player, label, distinct(labels), probabilities)
+        move = Move(player, label, names(labels), probabilities)
         if known and (known.actions, known.probabilities) != (move.actions, probabilities):
             what = "actions" if known.actions != move.actions else "probabilities"
             raise ValueError(f"infoset {number} has other {what} than where it first appears")
@@ -137,8 +136,8 @@ class _Reader:
 
     def name_infosets(self) -> None:
         for moves in self.moves.values():
-            names = distinct([move.name for move in moves.values()], moves)
-            for move, name in zip(moves.values(), names, strict=True):
+            labels = [move.name for move in moves.values()]
+            for move, name in zip(moves.values(), names(labels, moves), strict=True):
                 move.name = name
 
 
@@ -150,7 +149,7 @@ def _added(won: tuple[Number, ...], outcome: tuple[Number, ...]) -> tuple[Number
 
 def efg_lines(root: Node) -> Iterator[str]:
     """The tree, with every payoff at a terminal."""
-    yield heading("EFG", root.name, root.players)
+    yield heading("EFG", escaped(root.name), root.players)
     yield '""\n'
     counts = dict.fromkeys((CHANCE, *range(root.num_players)), 0)
     moves: dict[Move, str] = {}
@@ -172,11 +171,5 @@ def _move_line(move: Move, number: int) -> str:
     actions = list(map(quoted, move.actions))
     if move.player != CHANCE:
         return f'p "" {move.player + 1} {number} {quoted(move.name)} {braced(actions)} 0'
-    # Gambit wants a sum of exactly 1, so the likeliest outcome takes up the rounding.
-    chances = [
-        (meant(p, slack=4) or Fraction(repr(p))) if isinstance(p, float) else p
-        for p in move.probabilities
-    ]
-    chances[chances.index(max(chances))] += 1 - sum(chances)
-    pairs = (f"{action} {p}" for action, p in zip(actions, chances, strict=True))
-    return f'c "" {number} {quoted(move.name)} {braced(pairs)} 0'
+    pairs = map(" ".join, zip(actions, spell_chances(move.probabilities), strict=True))
+    return f'c "" {number} "{escaped(move.name)}" {braced(pairs)} 0'

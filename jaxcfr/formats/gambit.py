@@ -2,10 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from jaxcfr.formats.words import plain_numbers, read_number, shown
-from jaxcfr.normal.records.names import distinct
+from jaxcfr.formats.spelling import LONG_DECIMAL, names, quoted_in_turn, read_spelled
+from jaxcfr.formats.words import plain_numbers, shown
 from jaxcfr.normal.records.rationals import Number
 
 _TEXT = r'"(?:[^"\\]++|\\.)*+"'
@@ -55,11 +55,12 @@ class Tokens:
         return re.sub(r'\\(["\\])', r"\1", token[1:-1]) if "\\" in token else token[1:-1]
 
     def number(self, what: str) -> Number:
-        return read_number(self.take(what), what)
+        return read_spelled(self.take(what), what)
 
     def last_payoffs(self) -> list[Number]:
         """All the rest of the file."""
-        if (payoffs := plain_numbers(self._tokens[self.taken :])) is None:
+        words = self._tokens[self.taken :]
+        if max(map(len, words), default=0) > LONG_DECIMAL or not (payoffs := plain_numbers(words)):
             return [self.number("a payoff") for _ in range(self.remaining)]
         self.taken += len(payoffs)
         return payoffs
@@ -100,28 +101,26 @@ class Tokens:
         return tuple(payoffs)
 
     def heading(self, kind: str, max_players: int) -> tuple[str, tuple[str, ...]]:
-        """The title and the players."""
+        """The title, still escaped, and the players."""
         self.expect(kind, kind)
         self.expect(f"version {_VERSIONS[kind]}", _VERSIONS[kind])
         self.expect("R or D", "R", "D")
         title, players = self.text("the title"), self.labels("a player")
         if len(players) > max_players:
             raise ValueError(f"there are {len(players):,} players, and the limit is {max_players}")
-        return title, distinct(players)
+        return title, names(players)
 
     def skip_comment(self) -> None:
         if self.at('"'):
             self.text("a comment")
 
 
-def quoted(text: str) -> str:
-    # Gambit keeps a lone backslash, so only those are doubled that could be misread.
-    return '"' + re.sub(r'"|\\(?=["\\]|\Z)', r"\\\g<0>", text) + '"'
-
-
 def braced(words: Iterable[str], separator: str = " ") -> str:
     return f"{{ {separator.join(words)} }}"
 
 
-def heading(kind: str, title: str, players: Iterable[str]) -> str:
-    return f"{kind} {_VERSIONS[kind]} R {quoted(title)} {braced(map(quoted, players))}"
+def heading(kind: str, title: str, players: Sequence[str]) -> str:
+    """The first line, given a title that is already escaped."""
+    # OpenSpiel takes a player named } for the end of the list, and Gambit keeps Chance for itself.
+    labels = quoted_in_turn(players, ("}", "Chance"))
+    return f'{kind} {_VERSIONS[kind]} R "{title}" {braced(labels)}'

@@ -1,15 +1,19 @@
 """Gambit's tables of payoffs. Cells are listed with the first player's action changing fastest."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from jaxcfr.formats.gambit import Tokens, braced, heading, quoted
-from jaxcfr.formats.words import spell
+from jaxcfr.formats.gambit import Tokens, braced, heading
+from jaxcfr.formats.spelling import EMPTY, escaped, names, quoted_in_turn, spell, unescaped
+from jaxcfr.formats.words import as_array
 from jaxcfr.normal.records.game import MAX_PLAYERS, NormalForm
 from jaxcfr.normal.records.names import distinct
 from jaxcfr.normal.records.rationals import Number, distinct_values
+
+# OpenSpiel reads no list of strategies and no comment, so the title carries each player's list.
+_STRATEGIES = " | strategies: "
 
 
 def read_nfg(tokens: Tokens, name: str) -> NormalForm:
@@ -34,12 +38,21 @@ def read_nfg(tokens: Tokens, name: str) -> NormalForm:
         count = range(tokens.remaining)
         chosen = [tokens.whole("an outcome's number", 0, len(outcomes) - 1) for _ in count]
         _check_count(len(chosen), cells, f"{needs} {cells:,} outcome numbers")
-        table = np.array(outcomes)[chosen]
+        table = as_array([x for payoffs in outcomes for x in payoffs])
+        table = table.reshape(len(outcomes), -1)[chosen]
     else:
-        table = np.array(tokens.last_payoffs())
+        table = as_array(tokens.last_payoffs())
         _check_count(len(table), cells * len(players), f"{needs} {cells * len(players):,} payoffs")
-    actions = tuple(map(distinct, labels or [[""] * count for count in shape]))
-    return NormalForm(table.reshape(*shape[::-1], -1).T, players, actions, title or name)
+    actions = tuple(map(names, labels)) or _numbered(shape)
+    head, *lists = title.split(_STRATEGIES)
+    listed = tuple(names(own.split(", ")) for own in lists)
+    if actions == _numbered(shape) and list(map(len, listed)) == shape:
+        title, actions = head, listed
+    return NormalForm(table.reshape(*shape[::-1], -1).T, players, actions, unescaped(title) or name)
+
+
+def _numbered(shape: Iterable[int]) -> tuple[tuple[str, ...], ...]:
+    return tuple(distinct([""] * count) for count in shape)
 
 
 def _outcomes(tokens: Tokens, players: int) -> list[tuple[Number, ...]]:
@@ -59,12 +72,16 @@ def _check_count(found: int, needed: int, needs: str) -> None:
 
 
 def nfg_lines(game: NormalForm, outcomes: bool) -> Iterator[str]:
-    yield heading("NFG", game.name, game.players)
-    # Some programs read only the plainest form, which counts the strategies.
-    if not outcomes and game.actions == tuple(distinct([""] * count) for count in game.shape):
-        yield braced(map(str, game.shape))
+    """The payoff form, or the outcome form, which OpenSpiel cannot read."""
+    title = escaped(game.name, also="|")
+    if not outcomes and game.actions != _numbered(game.shape):
+        for own in game.actions:
+            title += _STRATEGIES + ", ".join(escaped(name, also="|,") or EMPTY for name in own)
+    yield heading("NFG", title, game.players)
+    if outcomes:
+        yield braced(braced(quoted_in_turn(own)) for own in game.actions)
     else:
-        yield braced(braced(map(quoted, own)) for own in game.actions)
+        yield braced(map(str, game.shape))
     yield ""
     values, places = distinct_values(game.stated.T.reshape(-1, game.num_players))
     words = np.array([spell(value, game.exact is not None) for value in values], object)

@@ -1,7 +1,9 @@
 """From a file to a game."""
 
+import os
 from pathlib import Path
 
+from jaxcfr import specs
 from jaxcfr.atomic import PathLike
 from jaxcfr.formats.efg import read_efg
 from jaxcfr.formats.gambit import Tokens
@@ -13,19 +15,40 @@ from jaxcfr.normal.records.nodes import Node
 _MAX_CHARACTERS = 200_000_000
 
 
-def read_game(path: PathLike) -> NormalForm | Node:
+def read_game(
+    path: PathLike,
+    *,
+    labels: str | None = None,
+    decimal: str | None = None,
+    payoffs: str | None = None,
+    comments: bool | None = None,
+) -> NormalForm | Node:
     """Read a table from a .csv, .tsv or .nfg file, or the initial state from an .efg file.
 
+    The options settle how a .csv or .tsv file is read. They may also follow the path, as in
+    `"table.csv(labels=both)"`.
+
+    Args:
+        labels: which actions have labels: "none", "rows", "columns" or "both".
+        decimal: the decimal mark, "point" or "comma".
+        payoffs: "single" for a number a cell, "pairs", or "matrices" for a matrix a player.
+        comments: False if lines that start with # and are as wide as the table are its rows.
+
     Raises:
-        ValueError: with the line and the cause, if the file is not a valid game.
+        ValueError: with the line and the cause, if the file is not a valid game or is ambiguous.
     """
+    path, options = specs.parse_path(os.fspath(path))
+    given = {"labels": labels, "decimal": decimal, "payoffs": payoffs, "comments": comments}
+    options |= {key: value for key, value in given.items() if value is not None}
     file = Path(path).expanduser()
     try:
         if file.stat().st_size > _MAX_CHARACTERS:
             raise ValueError(f"a game's file may have {_MAX_CHARACTERS // 10**6} MB at most")
         text = file.read_text(encoding="utf-8-sig")
         if file.suffix.lower() in (".csv", ".tsv"):
-            return read_table(text, file.stem)
+            return read_table(text, file.stem, path, options)
+        if options:
+            raise ValueError(f"only .csv and .tsv files take options, such as {min(options)}")
         return _read_gambit(Tokens(text), file)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None

@@ -1,50 +1,166 @@
-"""A two-player table of payoffs as CSV: a number a cell for zero sum, or a pair such as (3,2)."""
+"""A two-player table of payoffs as CSV: a number a cell for zero sum, or a pair such as (3,2).
 
-import csv
-import io
+Each step of the reading takes an option. Without it the step decides, or raises `AmbiguityError`.
+Then every choice is followed to its end, and the file is refused if they give different games.
+"""
+
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.formats.words import is_number, plain_numbers, read_number, shown
+from jaxcfr.formats.table_cells import is_pair
+from jaxcfr.formats.table_labels import LABELS, find_labels, lacks_corner
+from jaxcfr.formats.table_payoffs import read_payoffs
+from jaxcfr.formats.table_rows import (
+    AmbiguityError,
+    Row,
+    find_delimiter,
+    read_rows,
+    split_lines,
+    table_rows,
+    two_matrices,
+)
+from jaxcfr.formats.words import as_array, shown
 from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.records.names import distinct
-from jaxcfr.normal.records.rationals import Number
+from jaxcfr.specs import unknown
 
-# What a program leaves where a number failed. It must not pass for a label.
-_FAILED = re.compile(r"[+-]?(nan|inf|infinity)|#[a-z/0]+[!?]|#?n/a", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"[+-]?\d++,\d++([eE][+-]?\d++)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})++(\.\d++)?")
-_PLAIN_PAIR = re.compile(r"\(([^,]++), ?([^)]++)\)")
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|all", re.IGNORECASE)
+OPTIONS: dict[str, tuple[object, ...]] = {
+    "labels": tuple(LABELS),
+    "decimal": ("point", "comma"),
+    "payoffs": ("single", "pairs", "matrices"),
+    "comments": (True, False),
+}
+_TOTAL = re.compile(
+    r"(?i)((grand )?totaa?l[es]?|s[uo]m(m?[ae])?|gesamt\w*|all|итого|合計|[合总]计):?"
+)
 _TOTAL_ROUNDING = 0.01
-_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-"})
+_Options = Mapping[str, Any]
 
 
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
+class _Table(NamedTuple):
+    payoffs: npt.NDArray[Any]  # [row, column, 1 or 2]
+    row_labels: list[str]
+    column_labels: list[str]
 
 
-def read_table(text: str, name: str) -> NormalForm:
-    """Rows, columns or both may have labels. Every error starts with its line."""
-    delimiter = _delimiter(text)
-    rows, row_labels, column_labels = _without_labels(_rows(text, delimiter))
-    pairs = _holds_pairs(rows, delimiter)
-    plain = [_plain_payoffs(row.cells, pairs) for row in rows]
-    # Floats in some rows would round the long integers in others.
-    table = np.array(plain if all(plain) else [_payoffs(row, pairs) for row in rows])
-    table = table.reshape(len(rows), -1, 2) if pairs else table
-    _refuse_total(table, row_labels[-1], "row", rows[-1].line)
-    _refuse_total(table.swapaxes(0, 1), column_labels[-1], "column", rows[0].line)
-    return NormalForm.of(
-        *(np.moveaxis(table, 2, 0) if pairs else [table]),
-        actions=[distinct(row_labels), distinct(column_labels)],
-        name=name,
+class _Reading(NamedTuple):
+    options: _Options
+    table: _Table
+
+
+class _Readings(NamedTuple):
+    games: list[_Reading]  # no two alike
+    doubt: str = ""  # why the user must choose, if they must
+    mistaken: bool = False  # the plainest reading fails
+
+
+def read_table(text: str, name: str, path: str, options: _Options) -> NormalForm:
+    """The game in a table. Every error about the text starts with its line.
+
+    Args:
+        path: the file as the user named it, for a refusal to say what to type.
+        options: some of `OPTIONS`.
+    """
+    for key, value in options.items():
+        if key not in OPTIONS:
+            raise unknown("option of a table", key, OPTIONS)
+        if value not in OPTIONS[key]:
+            raise unknown(f"value of {key}", value, [str(x).lower() for x in OPTIONS[key]])
+    lines = split_lines(text)
+    delimiter = find_delimiter(lines)
+    readings, doubt, _ = _readings(read_rows(lines, delimiter), delimiter, options)
+    if doubt:
+        ways = ", or as ".join(_advice(path, reading) for reading in readings)
+        raise ValueError(f"{doubt}. Give the game as {ways}")
+    payoffs, *labels = readings[0].table
+    return NormalForm.of(*np.moveaxis(payoffs, 2, 0), actions=map(distinct, labels), name=name)
+
+
+def _readings(rows: list[Row], delimiter: str, options: _Options) -> _Readings:
+    try:
+        return _Readings([_Reading(options, _read(rows, delimiter, options))])
+    except AmbiguityError as error:
+        ambiguity = error
+    found, failure = _Readings([]), None
+    for choice in ambiguity.choices:
+        try:
+            branch = _readings(rows, delimiter, {**options, **choice})
+        except ValueError as error:
+            failure = error if choice is ambiguity.choices[0] else failure
+            continue
+        new = [x for x in branch.games if not any(_same(x.table, y.table) for y in found.games)]
+        if not found.games:
+            found = branch
+        elif new and (found.mistaken or not branch.mistaken):
+            found = found._replace(games=found.games + new, doubt=found.doubt or str(ambiguity))
+    if failure is None:
+        return found
+    if not found.games:
+        raise failure
+    # What looks like a mistake in the plainest reading must not pass unseen for another.
+    return _Readings(found.games, f"{failure}; but {ambiguity.cause}", mistaken=True)
+
+
+def _same(first: _Table, second: _Table) -> bool:
+    return np.array_equal(first.payoffs, second.payoffs)
+
+
+def _advice(path: str, reading: _Reading) -> str:
+    options = ", ".join(f"{key}={value}".lower() for key, value in reading.options.items())
+    rows, columns, count = reading.table.payoffs.shape
+    cells = (", ".join(f"{float(x):g}" for x in cell) for cell in reading.table.payoffs[0, :3])
+    start = " ".join(cell if count == 1 else f"({cell})" for cell in cells)
+    return f"{shlex.quote(f'{path}({options})')} for a {rows}x{columns} game that starts {start}"
+
+
+def _read(rows: list[Row], delimiter: str, options: _Options) -> _Table:
+    rows = table_rows(rows, options.get("comments"))
+    payoffs, halves = options.get("payoffs"), two_matrices(rows)
+    if payoffs != "matrices":
+        if halves and not payoffs and not is_pair(rows[-1].cells[-1]):
+            cause = "the table may be two matrices, one for each player"
+            choices: list[dict[str, object]] = [{"payoffs": "single"}, {"payoffs": "matrices"}]
+            raise AmbiguityError(halves[1][0].line, cause, choices)
+        return _read_matrix(rows, delimiter, options)
+    if not halves:
+        raise ValueError(
+            f"line {rows[0].line}: payoffs=matrices needs two matrices of one shape, with an "
+            "empty row or column between them"
+        )
+    first, second = (_read_matrix(x, delimiter, {**options, "payoffs": "single"}) for x in halves)
+    if first[1:] != second[1:]:
+        raise ValueError(f"line {halves[1][0].line}: the matrices differ in shape or in labels")
+    both = np.concatenate([first.payoffs, second.payoffs], axis=2, dtype=object)
+    return first._replace(payoffs=as_array(both.ravel().tolist()).reshape(both.shape))
+
+
+def _read_matrix(rows: list[Row], delimiter: str, options: _Options) -> _Table:
+    paired = options.get("payoffs") == "pairs" or any(map(is_pair, rows[-1].cells[:0:-1][:50]))
+    headed, sided = LABELS[options.get("labels") or find_labels(rows, paired)]
+    top = [""] * (headed and sided and lacks_corner(rows)) + rows[0].cells
+    for row in rows[1:]:
+        if len(row.cells) != len(top):
+            raise ValueError(
+                f"line {row.line}: the row has {len(row.cells)} cells, "
+                f"but that on line {rows[0].line} has {len(top)}"
+            )
+    body = [row._replace(cells=row.cells[sided:]) for row in rows[headed:]]
+    if not body or not body[0].cells:
+        raise ValueError(f"line {rows[0].line}: there are labels, but no payoffs")
+    quotes_text = '"' in rows[0].text and not rows[-1].text.rstrip().endswith('"')
+    table = _Table(
+        read_payoffs(body, delimiter, quotes_text, options),
+        [row.cells[0] if sided else "" for row in rows[headed:]],
+        top[sided:] if headed else [""] * len(body[0].cells),
     )
+    _refuse_total(table.payoffs, table.row_labels[-1], "row", body[-1].line)
+    _refuse_total(table.payoffs.swapaxes(0, 1), table.column_labels[-1], "column", body[0].line)
+    return table
 
 
 def _refuse_total(table: npt.NDArray[Any], label: str, kind: str, line: int) -> None:
@@ -56,159 +172,3 @@ def _refuse_total(table: npt.NDArray[Any], label: str, kind: str, line: int) -> 
                 f"line {line}: the {kind} {shown(label)} is the sum of the others. Delete it, or "
                 "give it another label if it is an action"
             )
-
-
-def _delimiter(text: str) -> str:
-    """The last row holds payoffs, so what parts them is the delimiter."""
-    last = next((line for line in reversed(text.split("\n")) if _is_data(line)), "")
-    bare = re.sub(r'"[^"]*"|\([^()]*\)', "0", last).strip()
-    return next((mark for mark in ";\t" if re.search(f"(?<![,;]){mark}", bare)), ",")
-
-
-def _is_data(line: str) -> bool:
-    return bool(re.search(r"\d", line)) and not line.startswith("# ")
-
-
-def _rows(text: str, delimiter: str) -> list[_Row]:
-    """The table's rows, without titles, comments and empty margins."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [_Row(reader.line_num, _cells(fields, delimiter)) for fields in reader]
-    except csv.Error as error:
-        raise ValueError(f"line {reader.line_num}: {error}") from None
-    rows = [row for row in rows if row.cells and not row.cells[0].startswith("# ")]
-    if not rows:
-        raise ValueError("line 1: there are no payoffs")
-    margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
-    rows = [_Row(line, cells[margin:]) for line, cells in rows]
-    titles = (len(row.cells) == 1 and not _parts(row.cells[0]) for row in rows)
-    start = next((i for i, is_title in enumerate(titles) if not is_title), 0)
-    # Above a single column, the last line of text is its label.
-    single = all(len(row.cells) == 1 for row in rows)
-    return rows[max(start - single, 0) :]
-
-
-def _cells(fields: list[str], delimiter: str) -> list[str]:
-    """Join again the halves of a pair that had no quotes around it, and drop empty last cells."""
-    cells: list[str] = []
-    for field in map(str.strip, fields):
-        if cells and field.endswith(")") and "(" not in field and _is_half(cells[-1]):
-            cells[-1] += delimiter + field
-        else:
-            cells.append(field)
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _is_half(cell: str) -> bool:
-    return cell.startswith("(") and not cell.endswith(")")
-
-
-def _split(cell: str) -> list[str]:
-    if cell[:1] + cell[-1:] in ("()", "[]") and re.search("[,;]", cell):
-        cell = cell[1:-1]
-    cell = cell if cell.isascii() else cell.translate(_SIGNS)
-    if ";" in cell:  # as in (0,5; 1,5)
-        return [part.strip().replace(",", ".") for part in cell.split(";")]
-    return [part.strip() for part in cell.split(",")]
-
-
-def _parts(cell: str) -> int:
-    """How many payoffs a cell is meant to hold: 0 for a label."""
-    parts = _split(cell)
-    return len(parts) if all(is_number(p) or _FAILED.fullmatch(p) for p in parts) else 0
-
-
-def _without_labels(rows: list[_Row]) -> tuple[list[_Row], list[str], list[str]]:
-    """The rows of payoffs, and the labels of the rows and columns, which may be empty."""
-    top, bottom = rows[0].cells, rows[-1].cells
-    # Beside pairs a lone number is a label too, unless one stands in the corner as well.
-    paired = _parts(bottom[-1]) > 1 and not _DECIMAL_COMMA.fullmatch(bottom[-1])
-    least = 2 if paired and not _parts(top[0]) == _parts(bottom[0]) == 1 else 1
-
-    def are_labels(cells: Sequence[str]) -> bool:
-        return all(_parts(cell) < least for cell in cells)
-
-    open_corner = not top[0] and len(rows) > 1
-    headed = open_corner or are_labels(top)
-    body = rows[headed:]
-    if not body:
-        raise ValueError(f"line {rows[0].line}: there are labels, but no payoffs")
-    width = len(body[0].cells)
-    sided = width > 1 and (open_corner or are_labels([cells[0] for _, cells in body]))
-    if headed and sided and not open_corner and len(top) == width - 1:
-        top = ["", *top]  # R leaves the corner out
-    if open_corner and _may_be_payoffs(top[1:], [cells[0] for _, cells in body], least):
-        raise ValueError(
-            f"line {rows[0].line}: the first cell is empty. Either a payoff is missing there, or "
-            "the first row and column are labels, and one of them needs a letter to show it"
-        )
-    for line, cells in body:
-        if len(cells) != len(top):
-            raise ValueError(
-                f"line {line}: the row has {len(cells)} cells, "
-                f"but that on line {rows[0].line} has {len(top)}"
-            )
-    return (
-        [_Row(line, cells[sided:]) for line, cells in body],
-        [cells[0] if sided else "" for _, cells in body],
-        top[sided:] if headed else [""] * (width - sided),
-    )
-
-
-def _may_be_payoffs(top: list[str], side: list[str], parts: int) -> bool:
-    """Whether labels look like payoffs, and do not count up as numbered actions do."""
-    if min(map(_parts, top + side)) != parts:
-        return False
-    if not all(is_number(label) and "/" not in label for label in top + side):
-        return True
-    edges = [list(map(float, labels)) for labels in (top, side)]
-    rising = all(edge == sorted(set(edge)) for edge in edges)
-    counting = all(edge[0] in (0, 1) and edge[-1] == edge[0] + len(edge) - 1 for edge in edges)
-    return not rising or not (counting or top == side != top[:1] or min(map(len, edges)) > 2)
-
-
-def _holds_pairs(rows: list[_Row], delimiter: str) -> bool:
-    """Whether commas part two payoffs, where they might also be decimal marks."""
-    marked = [(line, cell) for line, cells in rows for cell in cells if "," in cell or ";" in cell]
-    if not marked:
-        return False
-    if not all(_DECIMAL_COMMA.fullmatch(c) or _THOUSANDS.fullmatch(c) for _, c in marked):
-        return True
-    line, cell = marked[0]
-    lone = any("," not in cell for _, cells in rows for cell in cells)
-    points = any("." in cell for _, cells in rows for cell in cells)
-    if not all(_THOUSANDS.fullmatch(cell) for _, cell in marked) and not points:
-        if lone and delimiter != ",":
-            return False
-        if not lone and delimiter == ",":
-            return True
-    raise ValueError(
-        f"line {line}: {shown(cell)} could be one number or a pair. Write a pair in brackets, as "
-        "in (3,2), and a number with a decimal point and no commas"
-    )
-
-
-def _plain_payoffs(cells: list[str], pairs: bool) -> list[Number] | None:
-    """The quick way to read a row."""
-    if not pairs:
-        return plain_numbers(cells)
-    found = list(filter(None, map(_PLAIN_PAIR.fullmatch, cells)))
-    words = [word for pair in found for word in pair.groups()]
-    return plain_numbers(words) if len(found) == len(cells) else None
-
-
-def _payoffs(row: _Row, pairs: bool) -> list[Number]:
-    try:
-        if "" in row.cells:
-            raise ValueError("a payoff is missing")
-        if not pairs:
-            return [read_number(".".join(_split(c))) for c in row.cells]
-        halves = list(map(_split, row.cells))
-        for cell, parts in zip(row.cells, halves, strict=True):
-            if len(parts) != 2:
-                raise ValueError(f"every cell must hold a pair such as (3,2), not {shown(cell)}")
-        return [read_number(part) for parts in halves for part in parts]
-    except ValueError as error:
-        raise ValueError(f"line {row.line}: {error}") from None

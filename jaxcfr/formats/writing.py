@@ -1,8 +1,9 @@
 """From any small game to a Gambit file."""
 
+from pathlib import Path
 from typing import Any
 
-from jaxcfr.atomic import PathLike, check_format, replacing
+from jaxcfr.atomic import PathLike, check_format, check_outputs, replacing
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.formats.efg import efg_lines
 from jaxcfr.formats.nfg import nfg_lines
@@ -11,17 +12,25 @@ from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.records.names import distinct, player_names
 from jaxcfr.normal.records.nodes import Move, Node
 from jaxcfr.normal.reduction import MAX_SPELLED_OUT, small_outline
-from jaxcfr.statements import Statement, statement
+from jaxcfr.statements import Statement, game_file, statement
 
 
 def write_game(game: Any, path: PathLike, *, outcomes: bool = False) -> None:
     """Write a game's tree as .efg, or its reduced normal form as .nfg, by the path's suffix.
 
+    Gambit and OpenSpiel both read the file.
+
     Args:
         game: anything that `jaxcfr.load` takes.
-        outcomes: use the outcome form of .nfg, which lists each distinct cell once.
+        path: any file but the game's own.
+        outcomes: use the outcome form of .nfg, which lists each distinct cell once and shows the
+            strategies' names in Gambit. OpenSpiel cannot read that form.
     """
-    if check_format(path, ("nfg", "efg"), "write a game") == "nfg":
+    kind = check_format(path, ("nfg", "efg"), "write a game")
+    loaded_from = getattr(game, "file", None)  # of a `Game`, whose import would need JAX
+    source = loaded_from if isinstance(loaded_from, Path) else game_file(game)
+    check_outputs({"write_game": path}, {"the game": source})
+    if kind == "nfg":
         lines = nfg_lines(normal_form(game), outcomes)
     elif outcomes:
         raise ValueError("outcomes= chooses a form of .nfg, and does not apply to .efg")

@@ -1,0 +1,127 @@
+"""The numbers in a table's cells, as people and spreadsheets write them."""
+
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+from jaxcfr.formats.words import plain_numbers, read_number, shown
+from jaxcfr.normal.records.rationals import Number
+
+CURRENCIES = "$€£¥₹₩₽"
+_SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_GROUPING = _SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # from East Asian keyboards
+_TO_ASCII = _FULL_WIDTH | str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
+# What a program leaves where a number failed. It must not pass for a label.
+_FAILED = re.compile(r"[+-]?(?i:nan|inf|infinity|#[a-z/0]+[!?]|#?n/a)|<?NA>?|#{3,}")
+_PLAIN_PAIR = re.compile(r"\(([^,]++), ?([^)]++)\)")
+# Accounts put a loss in brackets, and a dash for zero.
+_LOSS = re.compile(rf"([{CURRENCIES}]? *+)\((.*)\)")
+_NOTHING = re.compile(rf"[{CURRENCIES}] *+-|- *+[{CURRENCIES}]")
+_SEPARATORS = tuple(map(re.compile, ("[;|]", ", | ,", " +", ",")))
+
+
+def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
+    money = f"(?:[{_SPACES}]*+[{CURRENCIES}][{_SPACES}]*+)?"
+    whole = rf"[1-9]\d{{0,2}}(?P<mark>[{thousands}{_GROUPING}])\d{{3}}(?:(?P=mark)\d{{3}})*+|\d++"
+    digits = rf"\d++/\d++|(?:(?:{whole})(?:[{decimal}]\d*+)?|[{decimal}]\d++)(?:[eE][+-]?\d++)?"
+    return re.compile(
+        rf"(?P<sign>[+-]?){money}(?P<late>-?)(?P<digits>{digits})"
+        rf"(?:[{_SPACES}]?(?P<percent>%)|{money})",
+        re.ASCII,
+    )
+
+
+_GRAMMARS = {"point": _grammar(".", ","), "comma": _grammar(",", ".")}
+
+
+class Notation(NamedTuple):
+    """How every cell of a table is written."""
+
+    decimal: str  # "point" or "comma". The other of the two may group thousands.
+    payoffs: str  # "single" or "pairs"
+
+    def fits(self, cell: str) -> bool:
+        return self._parts(cell) is not None
+
+    def read(self, cells: list[str]) -> list[Number]:
+        """One number a cell, or two."""
+        return self._read_plain(cells) or [x for cell in cells for x in self._read(cell)]
+
+    def _read_plain(self, cells: list[str]) -> list[Number] | None:
+        """The quick way."""
+        if self.decimal == "comma":
+            return None
+        if self.payoffs == "single":
+            return plain_numbers(cells)
+        found = list(filter(None, map(_PLAIN_PAIR.fullmatch, cells)))
+        words = [word for pair in found for word in pair.groups()]
+        return plain_numbers(words) if len(found) == len(cells) else None
+
+    def _read(self, cell: str) -> Iterator[Number]:
+        if (parts := self._parts(cell)) is None:
+            raise ValueError(self._objection(cell))
+        for part in parts:
+            digits = part["digits"].replace(part["mark"], "") if part["mark"] else part["digits"]
+            word = part["sign"] + part["late"] + digits.replace(",", ".")
+            number = read_number(word)
+            if part["percent"] and number:
+                number = Fraction(word) / 100
+            yield number
+
+    def _parts(self, cell: str) -> list[re.Match[str]] | None:
+        cell = cell if cell.isascii() else cell.translate(_TO_ASCII)
+        if self.payoffs == "pairs":
+            words = self._halves(cell)
+        elif loss := _LOSS.fullmatch(cell):
+            words = [f"-{loss[1]}{loss[2]}"]
+        else:
+            words = ["0" if _NOTHING.fullmatch(cell) else cell]
+        parts = [part for word in words if (part := _GRAMMARS[self.decimal].fullmatch(word))]
+        return parts if len(parts) == len(words) > 0 else None
+
+    def _halves(self, cell: str) -> list[str]:
+        if is_bracketed(cell):
+            cell = cell[1:-1].strip()
+        elif re.fullmatch(r"-0,\d+" if self.decimal == "point" else r"[^ ;|]*", cell):
+            return []
+        for separator in _SEPARATORS:
+            if len(halves := [half.strip() for half in separator.split(cell)]) == 2:
+                # The 05 of 0,05 and the 000 of 1 000 are no payoffs.
+                return [] if re.match(r"0\d", halves[1]) else halves
+        return []
+
+    def _objection(self, cell: str) -> str:
+        if not cell:
+            return "a payoff is missing"
+        if not is_number(cell):
+            return f"a payoff must be a finite number, not {shown(cell)}"
+        if any(Notation(decimal, self.payoffs).fits(cell) for decimal in _GRAMMARS):
+            return f"the table's decimal mark is a {self.decimal}, but not that of {shown(cell)}"
+        if self.payoffs == "pairs":
+            return f"every cell must hold a pair such as (3,2), not {shown(cell)}"
+        return f"every cell must hold one number, not the pair {shown(cell)}"
+
+
+NOTATIONS = tuple(Notation(d, payoffs) for payoffs in ("single", "pairs") for d in _GRAMMARS)
+
+
+def is_bracketed(cell: str) -> bool:
+    return cell[:1] + cell[-1:] in ("()", "[]")
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number or a pair, in any notation."""
+    return any(notation.fits(cell) for notation in NOTATIONS)
+
+
+def is_payoff(cell: str) -> bool:
+    """Whether the cell is meant for a number or a pair."""
+    return is_number(cell) or _FAILED.fullmatch(cell) is not None
+
+
+def is_pair(cell: str) -> bool:
+    """Whether the cell is surely a pair, as `(3,2)` and `3, 2` are and `3,2` is not."""
+    kinds = {notation.payoffs for notation in NOTATIONS if notation.fits(cell)}
+    return kinds == {"pairs"} or ("pairs" in kinds and is_bracketed(cell))
