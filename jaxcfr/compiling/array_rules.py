@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcfr.compiling.precision import METHODS, in_its_mode
+
 
 @dataclass_transform(frozen_default=True)
 class ArrayRules:
@@ -17,7 +19,8 @@ class ArrayRules:
     what a method gives at a state of the wrong kind or for an illegal action.
 
     Each subclass is a frozen dataclass and a pytree: fields that hold arrays are traced, and all
-    others are static, so that they may set shapes.
+    others are static, so that they may set shapes. The methods may be written for either of
+    JAX's modes, 32-bit or 64-bit.
     """
 
     @property
@@ -98,6 +101,11 @@ class ArrayRules:
         dataclasses.dataclass(frozen=True)(cls)
         for name in own:
             setattr(cls, name, None)
+        for name in METHODS:
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            method, is_new = vars(owner)[name], owner is cls or not issubclass(owner, ArrayRules)
+            if is_new and hasattr(method, "__get__"):
+                setattr(cls, name, in_its_mode(name, method))
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def _flatten(self) -> tuple[list[Any], Any]:
