@@ -218,6 +218,9 @@ def test_processes_compare_every_bit_that_they_start_from(kuhn):
         return agreement.game_checksum(jaxcfr.load(river))
 
     assert facts(saved=warm(0)) == facts(jaxcfr.load("kuhn"), saved=warm(0))
+    sampling = jaxcfr.mccfr_outcome()
+    assert facts(solver=sampling) == facts(jaxcfr.load("kuhn"), sampling)
+    assert facts(solver=sampling) != facts(solver=jaxcfr.mccfr_outcome(seed=1))
     assert facts(saved=warm(0)) != facts(saved=warm(1e-15))
     assert facts(solver=jaxcfr.dcfr(lambda _: 1.5)) != facts(solver=jaxcfr.dcfr(lambda _: 2.0))
     near = (jaxcfr.load([[1 + gap, 0], [0, 1]]) for gap in (0, 1e-15))

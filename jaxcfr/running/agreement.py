@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcfr.files.checkpoint import Checkpoint, describe
+from jaxcfr.files.checkpoint import Checkpoint, continuing, describe
 from jaxcfr.game import Game
+from jaxcfr.origin import Origin
 from jaxcfr.running.team import Team
 from jaxcfr.solvers.solver import Solver
 
@@ -31,14 +32,21 @@ def check_same_run(
 
 
 def check_same_step(team: Team, game: Game, solver: Solver, dtype: str) -> None:
-    """Compare the programs, since a description leaves out the code of a rule or a schedule."""
+    """Compare what a method adds to the game, and the code of a user's rule or schedule."""
     if team.is_alone:
         return
-    game = solver.prepare(game)
-    with jax.enable_x64(True):
-        state = jax.eval_shape(lambda game: solver.init(game, dtype), game)
-        text = jax.jit(lambda game, state: solver.step(game, state)).lower(game, state).as_text()
-    team.check_same({"game": _checksum(jax.tree.leaves(game.aids)), "rule or schedule": text})
+    game, text = solver.prepare(game), ""
+    try:
+        continuing(describe(solver), None)
+    except ValueError:  # the description does not say all
+        with jax.enable_x64(True):
+            state = jax.eval_shape(lambda game: solver.init(game, dtype), game)
+            step = jax.jit(lambda game, state: solver.step(game, state))
+            text = step.lower(game, state).as_text()
+    # Each process has stamped the game with a random number.
+    leaves = jax.tree.leaves(game.aids, is_leaf=lambda x: isinstance(x, Origin))
+    aids = (leaf for leaf in leaves if not isinstance(leaf, Origin))
+    team.check_same({"game": _checksum(aids), "rule or schedule": text})
 
 
 def game_checksum(game: Game) -> tuple[str, int]:
