@@ -73,15 +73,14 @@ def check_format(path: PathLike, formats: Sequence[str], verb: str) -> str:
     return kind
 
 
-def check_outputs(
-    outputs: Mapping[str, PathLike | None], inputs: Mapping[str, PathLike | None]
-) -> None:
+def check_outputs(outputs: Mapping[str, PathLike | None], inputs: Mapping[str, object]) -> None:
     """Refuse an output that cannot be written, or that is an input or another output.
 
     Args:
-        outputs, inputs: paths by what a message should call them. None stands for no file.
+        outputs, inputs: paths by what a message should call them. None stands for no file, as does
+            an input that is no path.
     """
-    taken = {name: path for name, path in inputs.items() if path is not None}
+    taken = dict(inputs)
     for name, path in outputs.items():
         if path is None:
             continue
@@ -92,22 +91,24 @@ def check_outputs(
         taken[name] = path
 
 
-def is_same_file(path: PathLike, other: PathLike) -> bool:
-    """Whether two paths lead to one file, which need not exist yet."""
+def is_same_file(path: PathLike, other: object) -> bool:
+    """Whether the other is a path to the same file, which need not exist yet."""
+    if not isinstance(other, str | os.PathLike):
+        return False
     try:
         return _real(path).samefile(_real(other))
     except OSError:
         return _real(path) == _real(other)
 
 
-def previous_of(path: PathLike | None, resume: PathLike | None = None) -> Path | None:
+def previous_of(path: PathLike | None, resume: object = None) -> Path | None:
     """Where the file at `path` is to be kept: nowhere if there is none, or its run is resumed."""
     if path is None or not os.path.isfile(_real(path)):  # noqa: PTH113
         return None
-    return None if resume and is_same_file(path, resume) else Path(f"{_real(path)}.previous")
+    return None if is_same_file(path, resume) else Path(f"{_real(path)}.previous")
 
 
-def keep_previous(path: PathLike, resume: PathLike | None = None) -> None:
+def keep_previous(path: PathLike, resume: object = None) -> None:
     """Copy a file that is about to be replaced to `previous_of` it."""
     if previous := previous_of(path, resume):
         with replacing(previous, "xb") as copy, _real(path).open("rb") as old:

@@ -154,8 +154,8 @@ class Sweep(Sequence[Row]):
     def save(self, path: PathLike) -> None:
         """Write the table as CSV."""
         check_csv_path(path)
-        for file in {run.game.file for run in self.runs}:
-            check_outputs({"the table": path}, {"the game": file})
+        for source in {run.game.file for run in self.runs}:
+            check_outputs({"the table": path}, {"the game": source})
         # Excel needs the byte-order mark to read UTF-8.
         with replacing(path, "x", encoding="utf-8-sig", newline="") as file:
             csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(

@@ -1,12 +1,11 @@
 """`solve`: run a solver until a count, a target or a time limit, and lose nothing on the way."""
 
 import math
-import os
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
-from jaxcfr.atomic import PathLike, keep_previous
+from jaxcfr.atomic import PathLike
 from jaxcfr.defaults import SAVE_EVERY
 from jaxcfr.devices import Devices, device_name, mesh_of
 from jaxcfr.game import Game
@@ -96,9 +95,8 @@ def solve(
     options = options.checked()
     team = Team(mesh_of(devices))
     team.check_same({"limits": limits, "checks": check_every, "saving": checkpoint is not None})
-    resumed, warm = (x if isinstance(x, str | os.PathLike) else None for x in origins[:2])
     file = game.file if isinstance(game, Game) else game_file(game)
-    saving = Saving(team, checkpoint, resumed, {"the game": file, "the warm start": warm})
+    saving = Saving(team, checkpoint, resume, {"the game": file, "the warm start": warm_start})
     start = time.perf_counter()
     built = starting.build(game, options.algorithm, resume, tree)
     build_seconds = time.perf_counter() - start
@@ -110,10 +108,7 @@ def solve(
     engine, stopping, checks, _ = run
     earlier_seconds = checks[-1].seconds if checks else 0.0
     device = device_name((engine.solver, engine.game))
-    if checkpoint is not None:
-        team.call(
-            "the .previous copy", lambda: team.is_leader and keep_previous(checkpoint, resumed)
-        )
+    saving.keep_previous()
 
     def check(reason: str = "") -> Result:
         def record(exploitability: float, nash_conv: float) -> dict[str, Any]:

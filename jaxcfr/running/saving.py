@@ -9,6 +9,7 @@ from jaxcfr.atomic import (
     Saver,
     check_outputs,
     is_same_file,
+    keep_previous,
     previous_of,
 )
 from jaxcfr.labels import printable
@@ -19,11 +20,11 @@ _LOG = logging.getLogger("jaxcfr")  # a filter can turn a warning into an error,
 
 
 def checkpoint_files(
-    name: str, path: PathLike | None, resume: PathLike | None = None
+    name: str, path: PathLike | None, resume: object = None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """For `check_outputs`, the files that a checkpoint writes and the one that it must spare."""
     outputs = {name: path, f"the .previous copy of {name}": previous_of(path, resume)}
-    goes_on = path is not None and resume is not None and is_same_file(path, resume)
+    goes_on = path is not None and is_same_file(path, resume)
     return outputs, {"the checkpoint": None if goes_on else resume}
 
 
@@ -35,19 +36,29 @@ class Saving:
     """
 
     def __init__(
-        self, team: Team, path: PathLike | None, resume: PathLike | None, inputs: dict[str, Any]
+        self, team: Team, path: PathLike | None, resume: object, inputs: dict[str, Any]
     ) -> None:
         self.failure: OutputError | None = None
         self._team, self._path, self._said = team, path, ""
-        self._saver = Saver(path) if path is not None and team.is_leader else None
-        outputs, resumed = checkpoint_files("checkpoint=", self._saver and path, resume)
+        self._resume, own = resume, path if team.is_leader else None
+        self._saver = None if own is None else Saver(own)
+        outputs, resumed = checkpoint_files("checkpoint=", own, resume)
         team.call("the check of the file", lambda: check_outputs(outputs, inputs | resumed))
+
+    def keep_previous(self) -> None:
+        """Copy any file that the first save would replace."""
+
+        def copy() -> None:
+            if self._saver:
+                keep_previous(self._saver.path, self._resume)
+
+        self._team.call("the .previous copy", copy)
 
     def save(self, result: Result) -> Result:
         """Save the result if there is a path, and return it."""
         if not self._team.is_alone:
             _ = result._loan.whole  # it takes every process, so that later any one can read it
-        self.failure = self._saver and self._saver.save(result.save)
+        self.failure = self._saver.save(result.save) if self._saver else None
         if self._team.most(self.failure is not None) and not self._team.is_leader:
             self.failure = OutputError(f"cannot write {self._path}: see the first process's error")
         return result
