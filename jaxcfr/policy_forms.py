@@ -48,9 +48,9 @@ def by_player(tree: Outline, policy: Any) -> list[Mapping[str, Any]]:
     parts = _by_name(policy, "the policy")
     players = [str(player) for player in range(len(tree.players))]
     for key in parts.keys() - players:
+        hint = "; pass an OpenSpiel policy itself, and not its dict" if tree.openspiel else ""
         raise ValueError(
-            f"a policy's first keys are the players {', '.join(players)}, not {_brief(key)}; "
-            "pass an OpenSpiel policy itself, and not its dict"
+            f"a policy's first keys are the players {', '.join(players)}, not {_brief(key)}{hint}"
         )
     return [_by_name(parts.get(player, {}), f"player {player}") for player in players]
 

@@ -123,6 +123,15 @@ def test_a_released_checkpoint_is_measured_in_other_spots():
         jaxcfr.load_policy(game("free"), FOLDER / "locked-v1.npz", current=True)
 
 
+@pytest.mark.slow
+def test_a_released_checkpoint_learns_its_locks_when_it_is_saved_again(tmp_path):
+    path = tmp_path / "run"
+    again = jaxcfr.solve(game("locked"), iterations=6, resume=FOLDER / "locked-v1.npz")
+    again.save(path)
+    current = jaxcfr.load_policy(game("free"), path, current=True)
+    assert_close(current.to_dict(), again.current_policy.to_dict())
+
+
 def test_a_view_shows_each_suit_its_own_play():
     policy = solved("lopsided").policy
     for line in ("", "check check 7c", "check check 7d"):

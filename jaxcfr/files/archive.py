@@ -131,7 +131,7 @@ class Archive:
         with self._reading(name), self._zip.open(f"{name}.npy") as entry:
             array = npy.read_array(entry, allow_pickle=False)
         self.room -= array.nbytes
-        return array
+        return array.astype(dtype.newbyteorder("="), copy=False)
 
     def weights(self, name: str, shape: Sequence[int | None], most: float = _LARGEST_WEIGHT) -> Any:
         """An array of probabilities, or of numbers in proportion to them."""

@@ -82,7 +82,7 @@ def continuing(saved: dict[str, Any], given: Solver | None) -> Solver:
     if saved["method"] not in _METHODS or saved["rule"] not in _RULES or _FUNCTION in texts:
         raise ValueError(
             f"the run to resume used {saved['name']} with a rule or schedule of your own, "
-            "which a file cannot hold: pass the same solver as algorithm="
+            "which a file cannot hold: in Python, pass the same solver as algorithm="
         )
     try:
         rule = _RULES[saved["rule"]](**_read(saved["settings"]))
@@ -244,11 +244,13 @@ def _unpack(archive: Archive, tree: Outline) -> Checkpoint:
         strategy = None
         if has_strategy:
             strategy = decisions.from_file(archive.weights(f"{prefix}strategy", shape))
-        # A player with no choice to make has no state.
         memory = [
             decisions.from_file(archive.array(f"{prefix}memory{index}", shape, None))
             for index in range(count)
         ]
+        if strategy is None and not memory:
+            archive.require(decisions.width.max(initial=1) == 1, "it has no strategy or regrets")
+            strategy = np.zeros_like(average)  # of a player with no choice to make
         check_numbers(archive, memory, tallies)
         learners.append(PortableLearner(average, strategy, memory))
     return Checkpoint(solver, dtype, iterations, learners, history, tallies)

@@ -72,7 +72,8 @@ def load_policy(game: Any, path: PathLike, *, current: bool = False) -> Policy |
     if current:
         raise ValueError(f"only a checkpoint holds a current policy, and {path} is not one")
     try:
-        record = json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_unique_keys)
+        text = Path(path).expanduser().read_bytes()
+        record = json.loads(text, object_pairs_hook=_unique_keys, parse_int=float)
     except (ValueError, RecursionError) as error:
         csv_note = " (CSV is for export only)" if Path(path).suffix.lower() == ".csv" else ""
         raise ValueError(

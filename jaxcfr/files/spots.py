@@ -64,9 +64,9 @@ def saved_spot(
         saved = outline.with_plan(plans[0], [{}, {}])
         if saved.names_digest != archive.record["fingerprint"]["names"]:
             continue
-        if group is None and theirs[-2]:
-            _check_average_holds_locks(archive, current)
         locks = [_read_locks(archive, *pair) for pair in enumerate(saved.players)]
+        if theirs[-2] and not any(locks):
+            _check_average_holds_locks(archive, current)
         return (outline.with_plan(plans[0], locks) if any(locks) else saved), plans
     return None
 

@@ -27,9 +27,11 @@ def read_spot(path: str | PathLike[str]) -> Spot:
     if advice := _NO_GAMES.get(path.suffix.lower()):
         raise ValueError(f"{path}: {advice}")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.expanduser().read_text(encoding="utf-8-sig")
         read = _libratus if text.lstrip().startswith(_LIBRATUS_KEYS) else _toml
         return Spot(**{"name": path.stem, **read(text)})
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -39,7 +41,12 @@ def read_spot(path: str | PathLike[str]) -> Spot:
 
 
 def _toml(text: str) -> dict[str, Any]:
-    table = tomllib.loads(text)
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        raise
+    except ValueError:  # Python's limit on the digits of an integer
+        raise ValueError("a number has thousands of digits") from None
     valid = {field.name: field for field in fields(Spot) if field.init}
     for key in table:
         if key not in valid:

@@ -139,7 +139,7 @@ class SpotOutline(Outline):
         if dtype == "float64" and not self.fits_float64:
             raise ValueError(
                 f"{self.name} fits the memory in float32 but not in float64: "
-                "use a coarser target, or fewer bet sizes"
+                f"use fewer bet sizes, or float32 with a target of at least {_FLOAT32_TARGET:.3%}"
             )
 
     def check_policy(self, probabilities: Sequence[Floats]) -> None:

@@ -50,7 +50,8 @@ def proportion(name: str, value: object) -> float:
         with suppress(ValueError):
             number = float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
     elif isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
+        with suppress(OverflowError):
+            number = float(value)
     if not 0 <= number <= 1:
         raise ValueError(f"{name} must be from 0 to 1, or from 0% to 100%, not {value!r}")
     return number

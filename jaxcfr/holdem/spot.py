@@ -107,7 +107,10 @@ def _range(given: RangeLike) -> Weights:
             for text, weight in given.items()
             for members, inner in items(str(text))
         )
-    array = np.asarray(given)
+    try:
+        array = np.asarray(given)
+    except ValueError:  # nested lists of unequal lengths
+        array = np.zeros(0)
     if array.shape != (len(HANDS),) or array.dtype.kind not in "biuf":
         raise ValueError("a range is text, a table from text to weight, or 1,326 numbers")
     if (bad := np.flatnonzero(~((array >= 0) & (array <= 1)))).size:

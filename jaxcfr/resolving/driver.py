@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
-from jaxcfr.atomic import PathLike
+from jaxcfr.atomic import PathLike, check_outputs
 from jaxcfr.files.checkpoint import write_policy
 from jaxcfr.holdem.sizes import Sizes
 from jaxcfr.holdem.views.viewing import View
@@ -52,6 +52,7 @@ class Resolution:
 
     def save(self, path: PathLike) -> None:
         """Write `policy` as a checkpoint of the whole game. It has no run to resume."""
+        check_outputs({"the checkpoint": path}, {"the game": self.policy.game.file})
         write_policy(path, self.policy)
 
     def __repr__(self) -> str:
