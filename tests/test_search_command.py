@@ -73,11 +73,13 @@ def test_samples_follow_the_seed():
     [
         ("pig --pruning star1", "--pruning needs --depth"),
         ("pig --depth 2 --seed 1", "--seed needs --samples"),
+        ("kuhn --pruning star1", "--pruning is for .* array rules"),
+        ("openspiel:tic_tac_toe --max-histories 9", "or a larger max_histories"),
         ("pig --depth 2 --pruning star3", "unknown pruning"),
         ("pig --max-histories 9", "use --max-nodes"),
         ("kuhn --depth 2 --samples 2", "--samples is for .* array rules"),
         ("openspiel:kuhn_poker", "hidden information"),
-        ("openspiel:connect_four", "connect_four is too large: .* smaller --depth"),
+        ("openspiel:connect_four", "connect_four is too large: .* smaller depth .--depth.$"),
         ("openspiel:chess --depth 8", "to a depth of 8 is too large"),
     ],
 )

@@ -1,7 +1,5 @@
 """Pruned searches against the dense one where rounding decides ties, compiled as users get them."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -118,13 +116,13 @@ def test_a_tie_below_chance_does_not_end_the_search(eps):
     assert (found.values[0, 0], found.action[0]) == (2, 2)
 
 
-def test_a_shift_does_not_hide_a_value_outside_the_bounds(x64):
-    game, shift = tied_game(0), 1e9
-    game.paid[:], game.worth[:] = 0, np.sign(game.worth) * 2
-    game = dataclasses.replace(game, worth=game.worth + [shift, -shift])
+@pytest.mark.parametrize(("shift", "bounds"), [(1e9, (1e9 - 1, 1e9 + 1)), (0, (-1, 1e9))])
+def test_large_bounds_do_not_hide_a_value_outside_them(x64, shift, bounds):
+    game = tied_game(0)
+    game.paid[:], game.worth[:] = 0, 2 * np.sign(game.worth) + np.array([shift, -shift])
     run(game, LAYERS, pruning="star1", bounds=(shift - 2, shift + 2))
     with pytest.raises(ValueError, match="outside the bounds"):
-        run(game, LAYERS, pruning="star1", bounds=(shift - 1, shift + 1))
+        run(game, LAYERS, pruning="star1", bounds=bounds)
 
 
 def test_star2_in_pig():

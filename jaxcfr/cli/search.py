@@ -6,6 +6,7 @@ import typer
 
 from jaxcfr.cli.options import Json, MaxHistories, Spec
 from jaxcfr.cli.terminal import print_table, report, shown
+from jaxcfr.progress import progress
 from jaxcfr.statements import Statement, statement
 
 _MAX_ROWS = 50
@@ -34,17 +35,19 @@ def search(
 
     stated = statement(game)
     options = {"pruning": pruning, "samples": samples, "seed": seed}
-    if depth is None:
-        refuse(options, "needs --depth")
-    if samples is None:
-        refuse({"seed": seed}, "needs --samples")
-    if not isinstance(stated.rules, ArrayRules):
+    if not (has_arrays := isinstance(stated.rules, ArrayRules)):
         reason = f"is for games that are stated as array rules, and {stated.name} is not one"
         refuse({**options, "max-nodes": max_nodes}, reason)
-        record = _walk(stated, depth, max_histories)
     else:
         refuse({"max-histories": max_histories}, "does not limit array rules: use --max-nodes")
-        if depth is None:
+    if samples is None:
+        refuse({"seed": seed}, "needs --samples" + (" and --depth" if depth is None else ""))
+    if depth is None:
+        refuse(options, "needs --depth")
+    with progress(f"Searching {stated.name}"):
+        if not has_arrays:
+            record = _walk(stated, depth, max_histories)
+        elif depth is None:
             record = _solve(stated, max_nodes)
         else:
             record = _look_ahead(stated, depth, {**options, "max_nodes": max_nodes})

@@ -18,6 +18,7 @@ from jaxcfr.matches.dealing import Seating, lanes_for, play
 from jaxcfr.matches.estimates import Estimate, check_confidence
 from jaxcfr.playing.games import as_rules
 from jaxcfr.policy import Policy
+from jaxcfr.progress import progress
 from jaxcfr.running.policies import given_policy
 
 KNOWN = ("a", "b", "both")
@@ -71,7 +72,7 @@ def match(
     """
     check_options(hands, seed, duplicate, aivat, confidence)
     if model is not None and aivat is None:
-        raise ValueError("a model is for AIVAT: say whose strategy is known with aivat")
+        raise ValueError("a model is for AIVAT: say whose strategy is known with aivat (--aivat)")
     game = load(game).master
     if game.num_players < 2:
         raise ValueError(f"a match needs two players or more, and {game.name} has one")
@@ -158,14 +159,16 @@ def _rounds(
     """Batches of `[figure, round]`: the lead in each seat, its mean, and AIVAT's mean."""
     rules = jax.device_put(as_rules(game))
     lanes, random = lanes_for(rules), np.random.default_rng(seed)
-    for done in range(0, rounds, lanes):
-        cards, choices = random.integers(2**64, size=(2, len(seatings)), dtype=np.uint64)
-        played = [
-            play(rules, seating, cards[0 if duplicate else seat], choices[seat], lanes)
-            for seat, seating in enumerate(seatings)
-        ]
-        results = np.stack(played)[..., : rounds - done]
-        yield np.vstack([results[:, 0], results.mean(axis=0)])
+    with progress(description := f"Playing {game.name}") as update:
+        for done in range(0, rounds, lanes):
+            update(description, done / rounds)
+            cards, choices = random.integers(2**64, size=(2, len(seatings)), dtype=np.uint64)
+            played = [
+                play(rules, seating, cards[0 if duplicate else seat], choices[seat], lanes)
+                for seat, seating in enumerate(seatings)
+            ]
+            results = np.stack(played)[..., : rounds - done]
+            yield np.vstack([results[:, 0], results.mean(axis=0)])
 
 
 def _moments(batches: Iterator[Floats]) -> tuple[Floats, Floats]:

@@ -9,6 +9,8 @@ There is a traversal for each way in which the states can be held:
   and bounds the error by `accuracy`.
 - A compiled tree: `sweep`, entered by `trees` under `jit` and by `tables` from the host.
 - Python's and OpenSpiel's states: `walking`.
+
+The first two take their game through `entering`.
 """
 
 import lazy_loader

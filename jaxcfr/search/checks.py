@@ -17,6 +17,8 @@ PRUNINGS = ("alpha-beta", "star1", "star2")
 _MAX_SAMPLES = 100_000
 _NO_LIMIT = 2.0**62
 
+USE_CFR = ", so solve this game by CFR (jaxcfr.solve, or the command solve)"
+
 
 def checked_limit(name: str, value: Any, usual: float) -> float:
     """A limit on nodes, states or bytes, where None is the usual one and infinity is none."""
@@ -26,25 +28,18 @@ def checked_limit(name: str, value: Any, usual: float) -> float:
     return usual if value is None else float(value)
 
 
-def hidden_information(name: str, reason: str) -> ValueError:
+def hidden_information(name: str, reason: str, advice: str = USE_CFR) -> ValueError:
     return ValueError(
-        f"{name} has hidden information: {reason}. "
-        "A search needs perfect information; solve this game by CFR"
+        f"{name} has hidden information: {reason}. A search needs perfect information{advice}"
     )
 
 
-def shared_infoset(name: str, player: int, infoset: object) -> ValueError:
-    return hidden_information(
-        name, f"player {player} cannot tell the histories of the infoset {str(infoset)!r} apart"
-    )
+def shared_infoset(name: str, player: int, infoset: object, advice: str = USE_CFR) -> ValueError:
+    reason = f"player {player} cannot tell the histories of the infoset {str(infoset)!r} apart"
+    return hidden_information(name, reason, advice)
 
 
-def checked_view(rules: Any, evaluate: Any, params: Any, samples: int | None) -> View:
-    if not isinstance(rules, ArrayRules):
-        raise ValueError(
-            f"this search needs a game stated as ArrayRules, not {type(rules).__name__}"
-            ": use search_tree for any other"
-        )
+def checked_view(rules: ArrayRules, evaluate: Any, params: Any, samples: int | None) -> View:
     if samples is not None:
         samples = check_count("samples", samples, 1, _MAX_SAMPLES)
     if evaluate is None:
@@ -128,7 +123,10 @@ def checked_pruning(
     else:
         bounds = rules.bounds if bounds is None else bounds
         if bounds is None:
-            raise ValueError(f"{name} needs bounds on the values, and this game states none")
+            raise ValueError(
+                f"{name} needs bounds on the values, and this game states none: "
+                "prune by alpha-beta, or in Python pass bounds"
+            )
         if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
             raise ValueError(f"bounds must be two finite numbers in rising order, not {bounds!r}")
     return Pruning(jnp.array(bounds, float), jnp.bool_(name == "star2"), jnp.bool_(every_action))

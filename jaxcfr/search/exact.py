@@ -14,12 +14,12 @@ from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.compiling.rows import RowTable, packed
 from jaxcfr.search.accuracy import choices, judge
 from jaxcfr.search.checks import checked_limit, hidden_information, state_parts
+from jaxcfr.search.entering import array_statement
 from jaxcfr.search.iteration import ROUNDING, converge
 from jaxcfr.search.plan import Plan, arrange, blank_values
-from jaxcfr.search.states import list_states
-from jaxcfr.statements import statement
+from jaxcfr.search.states import MAX_STATES, list_states
 
-_USUAL_STATES, _MAX_STATES = 1e7, 1e8
+_USUAL_STATES = 1e7
 _FINEST = 1e-100
 _MAX_RESTARTS = 200
 
@@ -102,13 +102,8 @@ def solve_states(
         ValueError: if the game hides information or is too large, or its values do not settle.
     """
     check_number("tolerance", tolerance, _FINEST)
-    limit = min(checked_limit("max_states", max_states, _USUAL_STATES), _MAX_STATES)
-    name, rules = statement(game)
-    if not isinstance(rules, ArrayRules):
-        raise ValueError(
-            f"{name} is not stated as array rules, so its states cannot be listed: use "
-            "jaxcfr.solve if it has hidden information, or else search_tree"
-        )
+    limit = min(checked_limit("max_states", max_states, _USUAL_STATES), MAX_STATES)
+    name, rules = array_statement(game)
     batched = Batched(rules)
     if batched.has_infosets:
         raise hidden_information(name, "its rules have an infoset")
@@ -148,7 +143,12 @@ def _solved(plan: Plan, values: Floats, tolerance: float, name: str) -> tuple[Fl
         elif residual > floor:
             residual *= min(max(tolerance / error / 2, 1e-4), 0.1)
         else:
+            # Another tolerance stops at other values, so the one that is named has room to spare.
             raise ValueError(
                 f"the values of {name} cannot be proven to within {tolerance:g}"
-                + (f", only to within {error:.1e}" if error < math.inf else ": play may never end")
+                + (
+                    f", only to within {2 * error:.1e}"
+                    if error < math.inf
+                    else ": play may never end"
+                )
             )

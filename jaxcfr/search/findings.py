@@ -33,7 +33,8 @@ class Fault(enum.IntEnum):
 
 
 _CAUSES = {
-    Fault.NODES: "the search is too large: it passed max_nodes. Search less deep, or raise that",
+    Fault.NODES: "the search is too large: it passed max_nodes. Search less deep, or raise that "
+    "(--max-nodes)",
     Fault.PLIES: "chance moves more often in a row than max_chances",
     Fault.BOUNDS: "an evaluation or a payoff, with the rewards before it, lies outside the bounds "
     "that pruning was given. Widen the bounds, or clip the evaluation",

@@ -13,7 +13,8 @@ from jaxcfr.checks import check_count
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.defaults import MAX_DEPTH
-from jaxcfr.search.checks import checked_roots, checked_view
+from jaxcfr.search.checks import checked_roots
+from jaxcfr.search.entering import array_statement
 from jaxcfr.search.findings import is_bad_chance
 from jaxcfr.search.limits import Options
 from jaxcfr.search.lookahead import (
@@ -25,7 +26,6 @@ from jaxcfr.search.lookahead import (
     stacked,
 )
 from jaxcfr.specs import call
-from jaxcfr.statements import statement
 
 
 def search_hidden(
@@ -49,13 +49,13 @@ def search_hidden(
         draws: how many states to sample, in place of searching them all.
         repeats, options: as for `search`.
     """
-    rules = statement(game).rules
+    rules = array_statement(game).rules
     given = dataclasses.replace(call("search_hidden", Options, options), every_action=True)
     check_count("depth", depth, 1, MAX_DEPTH)
     if draws is not None:
         draws = check_count("draws", draws, 2, MAX_REPEATS)
     with jax.enable_x64(True):
-        view = checked_view(rules, given.evaluate, given.params, given.samples)
+        view = given.view(rules, states)
         key = jax.random.fold_in(given.key, 1)
         weights = None
         if callable(states):

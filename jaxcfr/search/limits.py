@@ -8,15 +8,17 @@ from typing import Any
 import jax
 
 from jaxcfr.checks import check_count
+from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.defaults import MAX_DEPTH
 from jaxcfr.devices import Devices, mesh_of
-from jaxcfr.search.checks import checked_limit, checked_pruning, with_keys
+from jaxcfr.search.checks import checked_limit, checked_pruning, checked_view, with_keys
 from jaxcfr.search.estimates import HUGE, estimate_nodes, rough_nodes
 from jaxcfr.search.findings import Fault, Findings
 from jaxcfr.search.roots import MAX_BYTES, count_plies, search_shares
 from jaxcfr.search.views import View
 
 _MAX_NODES, _MAX_PRUNED_NODES = 1e10, 1e9
+_MOST_NODES = 1e14  # weeks of work, so no refusal advises a limit above it
 _TRIAL_NODES = 1e6  # a search this small is not worth an estimate
 _FEW_PLIES, _MAX_PLIES = 32, 4096  # all depths up to 10 share the first, and so one compilation
 
@@ -39,6 +41,14 @@ class Options:
     @property
     def key(self) -> jax.Array:
         return jax.random.key(check_count("seed", self.seed, 0))
+
+    def view(self, rules: ArrayRules, roots: Any) -> View:
+        """The rules as these options see them, unless the caller is being traced."""
+        # Under `jit` even a constant is traced once it is put on a device.
+        inputs = jax.tree.leaves((rules, roots, self.params, jax.device_put(0)))
+        if any(isinstance(x, jax.core.Tracer) for x in inputs):
+            raise ValueError("this search runs on the host: under jit, vmap or grad use expectimax")
+        return checked_view(rules, self.evaluate, self.params, self.samples)
 
 
 def search_within_limits(view: View, states: Any, depth: int, given: Options) -> Findings:
@@ -84,7 +94,8 @@ def search_within_limits(view: View, states: Any, depth: int, given: Options) ->
             amount = f"more than {HUGE:.0e}" if nodes >= HUGE else f"about {nodes:.0e}"
             raise ValueError(
                 f"the search is too large: it would visit {amount} nodes, and max_nodes is "
-                f"{limit:.3g}. Search less deep, sample chance, or raise max_nodes (--max-nodes)"
+                f"{limit:.3g}. Search less deep"
+                + (", or raise max_nodes (--max-nodes)" if nodes < _MOST_NODES else "")
             )
         found = run(depth, limit)
     found.check()

@@ -12,12 +12,12 @@ from jaxcfr.checks import check_count
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.search.backup import choose
-from jaxcfr.search.checks import checked_roots, checked_view, state_parts
+from jaxcfr.search.checks import USE_CFR, checked_roots, hidden_information, state_parts
+from jaxcfr.search.entering import array_statement
 from jaxcfr.search.findings import Findings
 from jaxcfr.search.limits import Options, search_within_limits
 from jaxcfr.search.views import View
 from jaxcfr.specs import call
-from jaxcfr.statements import statement
 
 REPEATS, MAX_REPEATS = 8, 1_000_000
 
@@ -50,10 +50,10 @@ def search(
         ValueError: if the game hides information, its rules are inconsistent, a value lies outside
             the bounds of pruning, or the search would visit more than `max_nodes`.
     """
-    name, rules = statement(game)
+    name, rules = array_statement(game)
     given = call("search", Options, options)
     with jax.enable_x64(True):
-        view = checked_view(rules, given.evaluate, given.params, given.samples)
+        view = given.view(rules, root)
         roots = checked_roots(rules, stacked(rules, [rules.initial() if root is None else root]))
         _check_open(name, rules, roots)
         return average_search(view, roots, np.ones(1), depth, repeats, given)
@@ -68,10 +68,10 @@ def search_batch(game: Any, depth: int, roots: Any, **options: Any) -> Findings:
             `max_nodes` is for the whole batch: 1e10 by default, or 1e9 with pruning. `devices` is
             a count or a list of devices to share the roots among, each with `max_bytes`.
     """
-    name, rules = statement(game)
+    name, rules = array_statement(game)
     given = call("search_batch", Options, options)
     with jax.enable_x64(True):
-        view = checked_view(rules, given.evaluate, given.params, given.samples)
+        view = given.view(rules, roots)
         roots = checked_roots(rules, roots)
         _check_open(name, rules, roots)
         return search_within_limits(view, roots, depth, given)
@@ -79,10 +79,8 @@ def search_batch(game: Any, depth: int, roots: Any, **options: Any) -> Findings:
 
 def _check_open(name: str, rules: ArrayRules, roots: Any) -> None:
     if jax.eval_shape(appearance, rules, roots)[2] is not None:
-        raise ValueError(
-            f"{name} has hidden information, which a search would see. Solve it with CFR, or "
-            "pass the states that the mover thinks possible to search_hidden"
-        )
+        also = ", or in Python pass the states that the mover thinks possible to search_hidden"
+        raise hidden_information(name, "its rules have an infoset", USE_CFR + also)
 
 
 @jax.jit

@@ -16,6 +16,7 @@ from jaxcfr.search.checks import (
     checked_view,
     with_keys,
 )
+from jaxcfr.search.entering import array_statement
 from jaxcfr.search.findings import Findings
 from jaxcfr.search.roots import MAX_BYTES, MAX_CHANCES, count_plies, search_roots
 
@@ -59,6 +60,7 @@ def expectimax(
         max_bytes: the most working memory to use, apart from the roots and the result.
     """
     depth = check_count("depth", depth, 0, MAX_DEPTH)
+    rules = array_statement(rules).rules
     view = checked_view(rules, evaluate, params, samples)
     plies = count_plies(depth, check_count("max_chances", max_chances, 0, MAX_DEPTH))
     max_nodes = checked_limit("max_nodes", max_nodes, math.inf)

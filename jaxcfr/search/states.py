@@ -11,11 +11,14 @@ from jaxcfr.compiling.decisions import Bools, Floats, Ints
 from jaxcfr.compiling.rows import Growing, RowTable, packed
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 
+MAX_STATES = 10**8  # the highest that the limit can be set
+
 _MAX_DEPTH = 10_000
 _MOVES_PER_STATE = 20  # the limit on moves, as a multiple of that on states
 _WIDE = 100_000  # so many waiting states call for an estimate
 _LINES, _LINE_LENGTH = 8_192, 256
 _DOUBT = 200  # meetings of lines that luck alone may have spared
+_MARGIN = 1.5  # by which an estimate must pass a limit
 
 
 class Graph(NamedTuple):
@@ -36,7 +39,7 @@ class Graph(NamedTuple):
 def list_states(batched: Batched, name: str, limit: int) -> Graph:
     """Search breadth first. States are the same if all their bytes are."""
     if batched.rules.least_states > limit:
-        raise _too_many(name, f"more than {limit:,} states", limit)
+        raise _too_many(name, limit, batched.rules.least_states)
     table, root = RowTable(), batched.root()
     leaves = [Growing() for _ in root.states]
     mover, payoffs, width, child, move, rewards, probability = (Growing() for _ in range(7))
@@ -47,7 +50,7 @@ def list_states(batched: Batched, name: str, limit: int) -> Graph:
         for store, column in zip((*leaves, mover, payoffs), columns, strict=True):
             store.append(column.take(fresh, axis=0))
         if len(table) > limit:
-            raise _too_many(name, f"more than {limit:,} states", limit)
+            raise _too_many(name, limit, len(table))
         return numbers
 
     def expand(start: int, stop: int) -> None:
@@ -59,7 +62,7 @@ def list_states(batched: Batched, name: str, limit: int) -> Graph:
             moves = batched.moves(states, movers)
             widths[going] = moves.width
             if child.count + len(moves.move) > _MOVES_PER_STATE * limit:
-                raise _too_many(name, f"over {_MOVES_PER_STATE * limit:,} moves", limit)
+                raise _too_many(name, limit, limit + 1, f"{_MOVES_PER_STATE * limit:,} moves")
             acts = np.repeat(movers != CHANCE, moves.width)
             move.append(moves.move[acts])
             if moves.probability is not None:
@@ -83,7 +86,8 @@ def list_states(batched: Batched, name: str, limit: int) -> Graph:
             if len(table) - start > next_estimate:
                 next_estimate *= 4
                 waiting = [leaf.rows[start:] for leaf in leaves]
-                _check_variety(batched, waiting, mover.rows[start:], name, limit)
+                if (least := _least_states(batched, waiting, mover.rows[start:])) > limit:
+                    raise _too_many(name, limit, least)
             expand(start, min(start + batched.span, end))
     return Graph(
         table=table,
@@ -99,18 +103,19 @@ def list_states(batched: Batched, name: str, limit: int) -> Graph:
     )
 
 
-def _check_variety(batched: Batched, states: Leaves, mover: Ints, name: str, limit: int) -> None:
-    """Refuse a game in which random lines of play from these states meet too seldom.
+def _least_states(batched: Batched, states: Leaves, mover: Ints) -> float:
+    """A low estimate of the states, from how seldom random lines of play from these ones meet.
 
     If `a` states are on just one line and `b` on two, at least `a * a / (2 * b)` are expected to be
     on none (Chao's bound).
     """
     rng, table, sightings = np.random.default_rng(0), RowTable(), []
     line, going = np.arange(_LINES), rng.integers(len(mover), size=_LINES)
+    least = 0.0
     for step in range(1, _LINE_LENGTH + 1):
         alive = mover[going] != TERMINAL
-        if not alive.any():
-            return
+        if not alive.any() or least > MAX_STATES:
+            break
         line, states, mover = line[alive], select(states, going[alive]), mover[going[alive]]
         moves = batched.moves(states, mover)
         drawn = np.cumsum(moves.width) - 1 - rng.integers(moves.width)
@@ -121,14 +126,16 @@ def _check_variety(batched: Batched, states: Leaves, mover: Ints, name: str, lim
             pairs = np.sort(np.concatenate(sightings))
             lines = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // _LINES)
             once, twice = np.count_nonzero(lines == 1), np.count_nonzero(lines == 2)
-            if once**2 / (2 * twice + _DOUBT) > 1.5 * limit:
-                raise _too_many(name, f"more than {limit:,} states", limit)
+            least = max(least, once**2 / (2 * twice + _DOUBT) / _MARGIN)
+    return least
 
 
-def _too_many(name: str, amount: str, limit: int) -> ValueError:
+def _too_many(name: str, limit: int, least: float, amount: str = "") -> ValueError:
+    """The refusal of a game that needs a limit of `least` or more."""
     return ValueError(
-        f"{name} is too large to solve exactly: it has {amount}. Search to a depth instead, or "
-        f"raise max_states (--max-nodes) from {limit:,}"
+        f"{name} is too large to solve exactly: it has more than {amount or f'{limit:,} states'}. "
+        "Search to a depth instead (search, or --depth)"
+        + (f", or raise max_states (--max-nodes) from {limit:,}" if least <= MAX_STATES else "")
     )
 
 

@@ -10,23 +10,27 @@ import numpy as np
 
 from jaxcfr.checks import check_count
 from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.compiling.batches import Batched
 from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.compiling.histories import Histories
 from jaxcfr.compiling.openspiel import is_openspiel_game, openspiel_name, playing
 from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules, python_rules
-from jaxcfr.compiling.size import check_ending, check_size, too_deep
+from jaxcfr.compiling.size import TooLarge, check_ending, check_size, estimates, obstacle, too_deep
 from jaxcfr.compiling.walk import LONG_LINE, add_payoffs, checked_outcomes, unknown_player
 from jaxcfr.defaults import MAX_DEPTH, MAX_HISTORIES
 from jaxcfr.game import Game
 from jaxcfr.holdem.spot import Spot
+from jaxcfr.loading import load
 from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.search.backup import backup
-from jaxcfr.search.checks import checked_limit, hidden_information, shared_infoset
-from jaxcfr.statements import statement
+from jaxcfr.search.checks import USE_CFR, checked_limit, hidden_information, shared_infoset
+from jaxcfr.search.trees import game_tree
+from jaxcfr.statements import Statement, statement
 
 Evaluate = Callable[[Any], Sequence[float]]
 
-_REMEDY = "Set a smaller --depth, or a larger --max-histories"
+_HISTORY_BYTES = 110  # measured, as the peak of a search
+_GLANCE = 20_000  # the histories that a refusal may walk to try its advice
 
 
 class Walked(NamedTuple):
@@ -93,6 +97,28 @@ def search_tree(
     )
 
 
+def other_search(stated: Statement) -> str:
+    """What to do with a game that is not stated as array rules."""
+    try:
+        search_tree(stated, max_histories=_GLANCE)
+    except TooLarge:
+        return "Unless it hides information, use search_tree with a depth"
+    except ValueError as error:
+        return str(error)
+    return "Use search_tree"
+
+
+def _cfr_advice(game: Any) -> str:
+    """CFR has needs of its own, such as infosets and perfect recall, so it is tried first."""
+    try:
+        load(game, max_histories=_GLANCE)
+    except TooLarge:
+        return ""
+    except ValueError as error:
+        return f", and CFR cannot take it either: {error}"
+    return USE_CFR
+
+
 def _back_up(table: Histories, payoffs: Floats) -> tuple[Floats, Ints]:
     """Each node's values and best child. A compiled `Sweep` would fit only this one position."""
     values, best = np.zeros((payoffs.shape[1], len(table))), np.zeros(len(table), np.int32)
@@ -110,9 +136,12 @@ def _back_up(table: Histories, payoffs: Floats) -> tuple[Floats, Ints]:
 
 def _check_kind(root: Any, name: str) -> None:
     if isinstance(root, Game):
-        raise ValueError(f"{name} is compiled: use tree_values, or pass its first state")
+        game_tree(root)  # it refuses hidden information, as `tree_values` would
+        raise ValueError(f"{name} is compiled: use tree_values")
     if isinstance(root, ArrayRules):
-        raise ValueError(f"{name} is stated as array rules: use search or solve_states")
+        if Batched(root).has_infosets:
+            raise hidden_information(name, "its rules have an infoset")
+        raise ValueError(f"{name} is stated as array rules: use search, or solve_states if small")
     if isinstance(root, NormalForm):
         raise hidden_information(name, "its players move at once")
     if isinstance(root, Spot) or hasattr(root, "pair_weights"):
@@ -122,9 +151,9 @@ def _check_kind(root: Any, name: str) -> None:
 def _check_openspiel(game: Any, name: str) -> None:
     kind = game.get_type()
     if kind.dynamics == kind.Dynamics.SIMULTANEOUS:
-        raise hidden_information(name, "its players move at once")
+        raise hidden_information(name, "its players move at once", _cfr_advice(game))
     if kind.information != kind.Information.PERFECT_INFORMATION:
-        raise hidden_information(name, "OpenSpiel lists it as imperfect")
+        raise hidden_information(name, "OpenSpiel lists it as imperfect", _cfr_advice(game))
 
 
 def _first_moves(rules: Rules) -> Sequence[str]:
@@ -171,14 +200,14 @@ def _walk(
             if not moves:
                 raise ValueError(f"player {mover} is to move but has no action at {state!r}")
             if has_infosets and len(moves) > 1:
-                _check_known(seen, name, mover, rules.infoset(state, mover), state)
+                _check_known(seen, rules, name, mover, state)
         elif mover == SIMULTANEOUS:
-            raise hidden_information(name, "its players move at once")
+            raise hidden_information(name, "its players move at once", _cfr_advice(rules.root))
         else:
             raise unknown_player(mover, state, len(players))
         rows.extend((depth, mover, len(moves), 0, 0))
         if (histories := histories + len(moves)) > next_check:
-            next_check = check_size(bounded, label, histories, limit, _REMEDY)
+            next_check = _check_size(bounded, label, histories, limit)
         stack += [(child_of(state, move), depth + 1, left, odds) for move, odds in reversed(moves)]
 
     values = np.frombuffer(payoffs).reshape(ends, -1)
@@ -187,8 +216,20 @@ def _walk(
     return Histories.from_preorder(rows, probabilities, []), values, exact
 
 
-def _check_known(seen: dict[Any, Any], name: str, mover: int, key: Hashable, state: Any) -> None:
+def _check_size(rules: Rules, name: str, seen: int, limit: int) -> int:
+    """`check_size`, whose refusal advises a higher limit only if the memory would suffice."""
+    try:
+        return check_size(rules, name, seen, limit, "Set a smaller depth (--depth)")
+    except TooLarge as error:
+        size = max(seen, *estimates(rules, name, seen, lambda size: False))
+        if obstacle(size, size * _HISTORY_BYTES):
+            raise
+        raise TooLarge(f"{error}, or a larger max_histories (--max-histories)") from None
+
+
+def _check_known(seen: dict[Any, Any], rules: Rules, name: str, mover: int, state: Any) -> None:
     """An infoset may recur only where two lines of play lead to equal states."""
+    key = rules.infoset(state, mover)
     try:
         other = seen.setdefault((mover, key), state)
     except TypeError:
@@ -198,7 +239,7 @@ def _check_known(seen: dict[Any, Any], name: str, mover: int, key: Hashable, sta
     with contextlib.suppress(ValueError):  # states that hold arrays do not compare
         if other is state or other == state:
             return
-    raise shared_infoset(name, mover, key)
+    raise shared_infoset(name, mover, key, _cfr_advice(rules.root))
 
 
 def _bounded(rules: Rules, decisions: int) -> Rules:

@@ -24,7 +24,7 @@ from jaxcfr.search.lanes import Sizes
 from jaxcfr.search.views import View
 
 LOW, HIGH = 0, 1
-_ULPS = 32  # that means of values at a bound may stray past it
+_ULPS = 32  # how far a mean of values at a bound may stray past it
 
 
 class Pruning(NamedTuple):
@@ -177,7 +177,8 @@ def _own(values: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def check_bounds(interval: jax.Array, pruning: Pruning) -> jax.Array:
     least, most = pruning.bounds
-    # A value within the slack can be taken for the bound, so a shift of both must not widen it.
-    rounding = _ULPS * np.finfo(interval.dtype).eps * jnp.maximum(most, -least)
-    slack = TOLERANCE * (most - least) + rounding
-    return Fault.BOUNDS.where((interval[LOW] > most + slack) | (interval[HIGH] < least - slack))
+    # A value within the slack is taken for the bound, so a shift or a loose end must not widen it.
+    size = abs(pruning.bounds)
+    rounding = _ULPS * np.finfo(size.dtype).eps * size
+    below, above = TOLERANCE * jnp.minimum(most - least, 1 + size) + rounding
+    return Fault.BOUNDS.where((interval[LOW] > most + above) | (interval[HIGH] < least - below))
