@@ -1,6 +1,6 @@
 """Checks on the parameters of catalogue games."""
 
-import math
+import sys
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -17,7 +17,8 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
 
 
 def positive(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and 0 < value <= sys.float_info.max):
         raise ValueError(f"{name} must be a positive number, not {value!r}")
     return float(value)
 

@@ -9,6 +9,8 @@ from jaxcfr import CHANCE, TERMINAL
 
 from .parameters import listed, positive, whole
 
+_MAX_CELLS = 200_000_000  # in a public tree's matrices, and in its sequences times hands
+
 
 class Table(NamedTuple):
     """The rules of one poker game."""
@@ -111,8 +113,12 @@ class HeadsUp(NamedTuple):
         return self.betting.player()
 
     def chance_outcomes(self) -> list[tuple[int, Any]]:
-        unheld = self.pair_weights()
-        return [(card, np.outer(row, row) / (len(row) - 2)) for card, row in enumerate(unheld)]
+        # Each card's matrix has zeros in its row and its column, so all are windows on one cross.
+        cards = len(self.hands[0])
+        unheld = np.arange(1 - cards, cards) != 0
+        cross = np.outer(unheld, unheld) / (cards - 2)
+        windows = np.lib.stride_tricks.sliding_window_view(cross, (cards, cards))
+        return [(card, windows[~card, ~card]) for card in range(cards)]
 
     def actions(self, player: int) -> list[str]:
         return self.betting.actions(player)
@@ -161,7 +167,23 @@ def leduc(
     sizes = tuple(_named([positive("a bet", x) for x in listed("bets", item)]) for item in rounds)
     raises = whole("raises", raises, 0, 100)
     root = first_state(Table(players, name_cards(ranks, suits), suits, sizes, raises))
+    if players == 2 and _cells(root.table) > _MAX_CELLS:
+        raise ValueError(
+            f"the game is too large: an array of it needs over {_MAX_CELLS:,} numbers. "
+            "Use fewer cards, bet sizes or raises"
+        )
     return HeadsUp(root._replace(cards=(0, 0))) if players == 2 else root
+
+
+def _cells(table: Table) -> int:
+    """The size of the largest array of Leduc for two, known before any of it is allocated."""
+    cards = len(table.card_names)
+    # Each board card has matrices of chance, of showdowns and of folds.
+    matrices = cards + (cards if table.max_bets else cards // table.suits)
+    # The runs of bets in a round. Either player may start one, and it ends in a fold or a call.
+    first, second = (sum(len(x) ** (n + 1) for n in range(table.max_bets)) for x in table.sizes)
+    sequences = 2 + 3 * first + (1 + 2 * first) * cards * (1 + 3 * second)
+    return int(cards * max(sequences, cards * matrices))
 
 
 def first_state(table: Table) -> Poker:

@@ -5,8 +5,9 @@ from typing import Any
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.layout import compact_layout
 from jaxcfr.compiling.openspiel import is_openspiel_game, walk_openspiel
-from jaxcfr.compiling.public import public_layout, walk_public
+from jaxcfr.compiling.public import PublicTree, public_layout, walk_public
 from jaxcfr.compiling.rules import python_rules
+from jaxcfr.compiling.size import TooLarge, lack_of_memory
 from jaxcfr.compiling.tables import compile_table
 from jaxcfr.compiling.tree import Tree
 from jaxcfr.compiling.walk import walk
@@ -15,6 +16,7 @@ from jaxcfr.game import Game
 from jaxcfr.holdem.compiler import compile_spot
 from jaxcfr.holdem.spot import Spot
 from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.progress import progress
 from jaxcfr.statements import statement
 
 
@@ -31,36 +33,43 @@ def load(game: Any, *, max_histories: float | None = None, max_bytes: float | No
         max_bytes: the most memory that a hold'em spot may need; by default the device's.
 
     Raises:
-        ValueError: if the game is unknown or too large, or its rules are inconsistent.
+        ValueError: if the game is unknown, too large for the limit or the memory, or its
+            rules are inconsistent.
     """
     if isinstance(game, Game):
         return game
     if max_histories is not None and not max_histories >= 1:
         raise ValueError(f"max_histories must be at least 1, not {max_histories}")
-    name, rules = statement(game)
-    if isinstance(rules, NormalForm):
-        return _from_table(rules, name, max_histories)
+    with progress("reading the game") as update:
+        name, rules = statement(game)
+        update(f"building {name}")
+        if isinstance(rules, NormalForm):
+            return _from_table(rules, name, max_histories)
+        if isinstance(rules, Spot):
+            return Game.compiled(*compile_spot(rules, max_bytes))
+        tree = _tree(rules, name, max_histories)
+        update(f"laying out {name}: {tree.histories:,} histories")
+        layout = compact_layout(tree) if isinstance(tree, Tree) else public_layout(tree)
+        return Game.compiled(tree, layout)
+
+
+def _tree(rules: Any, name: str, max_histories: float | None) -> Tree | PublicTree:
     usual = MAX_ARRAY_HISTORIES if isinstance(rules, ArrayRules) else MAX_HISTORIES
     limit = int(min(max_histories or usual, 2**62))
     if is_openspiel_game(rules):
-        return _from_tree(walk_openspiel(rules, limit))
-    if isinstance(rules, Spot):
-        return Game.compiled(*compile_spot(rules, max_bytes))
+        return walk_openspiel(rules, limit)
     if isinstance(rules, ArrayRules):
         from jaxcfr.compiling.levels import expand_rules
 
-        return _from_tree(expand_rules(rules, name, limit))
+        return expand_rules(rules, name, limit)
     if hasattr(rules, "pair_weights"):
-        public = walk_public(rules, name, limit)
-        return Game.compiled(public, public_layout(public))
-    return _from_tree(walk(python_rules(rules), name, limit))
-
-
-def _from_tree(tree: Tree) -> Game:
-    return Game.compiled(tree, compact_layout(tree))
+        return walk_public(rules, name, limit)
+    return walk(python_rules(rules), name, limit)
 
 
 def _from_table(table: NormalForm, name: str, max_histories: float | None) -> Game:
+    if lack := lack_of_memory(2 * table.payoffs.nbytes):  # each player's operator is a copy
+        raise TooLarge(f"{name} is too large: its table {lack}")
     outline, layout = compile_table(table.payoffs, table.players, table.actions, name)
     if max_histories is not None and outline.histories > max_histories:
         raise ValueError(

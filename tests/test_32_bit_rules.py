@@ -10,7 +10,7 @@ from hasty import hasty_compiles  # noqa: F401
 from jax import lax
 
 import jaxcfr
-from jaxcfr import CHANCE, TERMINAL
+from jaxcfr import TERMINAL
 from jaxcfr.search import search
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -60,9 +60,13 @@ def test_the_rules_compile_and_keep_every_digit_that_they_can():
     assert set(tree.chance) == {1 / 3}
 
 
-def test_the_rules_are_searched_sampled_and_matched():
+def test_the_rules_are_searched():
     found = search(Race(), 1, {"turn": 2, "count": 3})
     assert found.action_values[:, 0].tolist() == [0, 0.5]
+
+
+@pytest.mark.slow
+def test_the_rules_are_sampled_and_matched():
     result = jaxcfr.solve(Race(), "mccfr-external", 20, tree=False)
     assert result.policy.at({"turn": 2, "count": 3})["0"] > 0.9
     played = jaxcfr.match(Race(), "uniform", "uniform", 100)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pyspiel
 import pytest
@@ -9,6 +11,7 @@ from trees import flat
 import jaxcfr
 
 GOOFSPIEL = "goofspiel(num_cards=4,imp_info=True,points_order=descending)"
+DARK_HEX = "start_at(game=dark_hex(num_rows=3,num_cols=2),history=0;1)"
 BATTLESHIP = "battleship(board_width=2,board_height=2,ship_sizes={},ship_values={},num_shots={},{})"
 
 # These have no regrets that tie at zero, where rounding would decide the next strategy.
@@ -89,6 +92,46 @@ def test_openspiel_policies_can_be_evaluated():
     )
     with pytest.raises(ValueError, match="another game"):
         jaxcfr.nash_conv(jaxcfr.load("openspiel:leduc_poker"), noisy)
+
+
+def states(state):
+    yield state
+    for action in state.legal_actions():
+        yield from states(state.child(action))
+
+
+@pytest.mark.slow
+def test_dark_hex_has_an_infoset_for_each_tensor():
+    text = "dark_hex(num_rows=3,num_cols=2)"
+    game, tensors = jaxcfr.load(f"openspiel:{text}"), [set(), set()]
+    for state in states(pyspiel.load_game(text).new_initial_state()):
+        if not state.is_terminal():
+            ones = np.flatnonzero(state.information_state_tensor())
+            tensors[state.current_player()].add(" ".join(map(str, ones)))
+    assert [set(game.infosets(player)) for player in (0, 1)] == tensors
+    assert jaxcfr.solve(game, target=1e-3).values[0] == pytest.approx(1, abs=2e-3)
+
+
+def test_strings_that_forget_give_way_to_tensors(load):
+    game = load(f"openspiel:{DARK_HEX}")
+    assert all(name.replace(" ", "").isdigit() for name in game.infosets(1))
+    assert len(game.tree.history_table) == game.tree.histories
+    assert load("openspiel:dark_hex(num_rows=2,num_cols=2)").infosets(0)[0].startswith("..\n..")
+
+
+def test_perfect_information_needs_no_strings(load):
+    game = load("openspiel:catch(rows=3,columns=3)")
+    decisions = [s for s in states(game.tree.openspiel.new_initial_state()) if s.is_player_node()]
+    assert game.infosets(0) == [state.history_str() for state in decisions]
+    assert jaxcfr.best_response(game, jaxcfr.uniform_policy(game), 0).value == pytest.approx(1)
+
+
+@pytest.mark.parametrize("text", ["goofspiel", "goofspiel(num_cards=4,points_order=descending)"])
+def test_open_goofspiel_is_told_of_games_that_load(text):
+    with pytest.raises(ValueError, match=r"imperfect recall.*imp_info=True") as refusal:
+        jaxcfr.load(f"openspiel:{text}")
+    advised = re.findall(r"'([\w:]+\(.*?\))'", str(refusal.value))
+    assert [jaxcfr.load(spec).num_players for spec in advised] == [2, 2]
 
 
 def test_dicts_may_use_openspiels_action_numbers(load):

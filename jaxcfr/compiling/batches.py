@@ -58,6 +58,7 @@ class Batched:
         legal, _, key = self._options.out_info
         self.num_actions: int = legal.shape[1]
         self.has_infosets = key is not None
+        self.state_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.state))
         self.span = _CHUNKS_PER_SPAN * self.chunk  # as many rows as stay in the cache
 
     def root(self) -> Children:

@@ -203,7 +203,8 @@ class RangeDecisions(Decisions):
         if (count := self.counts[1]) > _MAX_NAMED:
             raise ValueError(
                 f"a player has {count:,} actions, too many to list by name (the limit is "
-                f"{_MAX_NAMED:,}): use the policy's arrays, or jaxcfr.holdem.view for one line"
+                f"{_MAX_NAMED:,}): use Policy.probabilities, or in hold'em `jaxcfr show` or "
+                "jaxcfr.holdem.view for one line"
             )
         public, hand = np.nonzero(self.possible)
         width = self.width[public]

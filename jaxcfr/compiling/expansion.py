@@ -11,6 +11,7 @@ from jaxcfr.compiling.histories import Histories, runs
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
 from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.defaults import MAX_HISTORIES
+from jaxcfr.progress import progress
 
 
 class PublicTerminal(NamedTuple):
@@ -29,11 +30,12 @@ def expand(outline: Outline, terminals: Callable[[], Iterable[PublicTerminal]], 
         )
     numbers = [decisions.flat_sequences() for decisions in players]
     sequences, chances, payoffs = [], [], []
-    for ends, chance, amounts in terminals():
-        hands = np.nonzero(chance)
-        sequences.append([numbers[p][ends[p]][hands[p]] for p in (0, 1)])
-        chances.append(chance[hands])
-        payoffs.append([np.broadcast_to(amount, chance.shape)[hands] for amount in amounts])
+    with progress(f"spelling out every pair of hands in {outline.name}"):
+        for ends, chance, amounts in terminals():
+            hands = np.nonzero(chance)
+            sequences.append([numbers[p][ends[p]][hands[p]] for p in (0, 1)])
+            chances.append(chance[hands])
+            payoffs.append([np.broadcast_to(amount, chance.shape)[hands] for amount in amounts])
     return Tree(
         name=outline.name,
         players=tuple(decisions.flat for decisions in players),

@@ -11,6 +11,7 @@ import numpy as np
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.decisions import Bools, Decisions, Ints
 from jaxcfr.compiling.rows import Growing, RowTable, differ, packed
+from jaxcfr.progress import progress
 
 _NAMES_TRIED = 32
 
@@ -19,8 +20,10 @@ class Names(Sequence[str]):
     """The names of a player's infosets, which take longer to make than the rest of the game."""
 
     def __init__(self, name_all: Callable[[Ints], list[str]], keys: Ints, player: int) -> None:
-        self._name_all, self._keys, self._player = name_all, keys, player
-        self._distinct(keys[:_NAMES_TRIED])  # so that most mistakes show at once
+        self._name_all, self._keys = name_all, keys
+        first = name_all(keys[:_NAMES_TRIED])  # so that most mistakes show at once
+        for name in _repeated(first)[:1]:
+            raise ValueError(f"{_label(player, name)} is the name of two unequal keys")
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -33,14 +36,19 @@ class Names(Sequence[str]):
 
     @functools.cached_property
     def _all(self) -> list[str]:
-        return self._distinct(self._keys)
-
-    def _distinct(self, keys: Ints) -> list[str]:
-        names = self._name_all(keys) if len(keys) else []
-        if len(set(names)) < len(names):
-            name = Counter(names).most_common(1)[0][0]
-            raise ValueError(f"{_label(self._player, name)} is the name of two unequal keys")
+        with progress(f"naming {len(self):,} infosets"):
+            names = self._name_all(self._keys)
+        # A refusal now would lose a finished solve, so the keys tell equal names apart.
+        if shared := set(_repeated(names)):
+            for infoset in [i for i, name in enumerate(names) if name in shared]:
+                names[infoset] += f" #{','.join(map(str, self._keys[infoset].ravel().tolist()))}"
         return names
+
+
+def _repeated(names: list[str]) -> list[str]:
+    if len(set(names)) == len(names):
+        return []
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def key_names(rules: ArrayRules, keys: Ints) -> list[str]:
@@ -79,7 +87,7 @@ class Recorder:
         self._name_all = lines or functools.partial(key_names, rules)
         self._table = None if lines else RowTable()
         self._keys, self._parent, self._legal, self._first = (Growing() for _ in range(4))
-        self._num_sequences = 1
+        self.num_sequences = 1
 
     def visit(self, keys: Ints, parent: Ints, legal: Bools, width: Ints) -> Ints:
         """The sequence of the first action at each of some states."""
@@ -93,8 +101,8 @@ class Recorder:
         self._parent.append(parent[fresh])
         self._legal.append(masks.take(fresh, axis=0))
         widths = width[fresh]
-        self._first.append(self._num_sequences + np.cumsum(widths) - widths)
-        self._num_sequences += int(widths.sum())
+        self._first.append(self.num_sequences + np.cumsum(widths) - widths)
+        self.num_sequences += int(widths.sum())
 
         for bad in np.flatnonzero(self._parent.rows.take(infoset) != parent)[:1]:
             raise ValueError(

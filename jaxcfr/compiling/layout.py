@@ -19,6 +19,7 @@ from jaxcfr.kernels.numbering import Numbering, Table
 from jaxcfr.kernels.payoff import Payoff, SparsePayoff
 from jaxcfr.kernels.stages import Seat, Stage
 from jaxcfr.kernels.sums import Data, Segments
+from jaxcfr.progress import progress
 
 _MAX_STORED_TABLE = 5_000_000
 
@@ -45,6 +46,7 @@ def compact_layout(tree: Tree) -> Layout:
     )
 
 
+@progress("laying out every infoset")
 def complete_layout(tree: Tree) -> Layout:
     """A layout with every infoset and terminal, to be given payoffs by `weigh`."""
     costs = Costs.for_payoffs(len(tree.chance))

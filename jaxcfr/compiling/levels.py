@@ -13,18 +13,22 @@ from jaxcfr.compiling.batches import Batched, Leaves, Moves
 from jaxcfr.compiling.decisions import Floats, Ints
 from jaxcfr.compiling.histories import Histories
 from jaxcfr.compiling.keys import Lines, Recorder
-from jaxcfr.compiling.probing import check_tree
+from jaxcfr.compiling.probing import check_states, check_tree
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
-from jaxcfr.compiling.size import too_deep
+from jaxcfr.compiling.size import SEQUENCE_BYTES, too_deep
 from jaxcfr.compiling.tree import Tree
+from jaxcfr.compiling.watching import Pace
 from jaxcfr.defaults import MAX_DEPTH
+from jaxcfr.progress import progress
 
-# A tree that passes either is worth estimating before going on.
-_MANY_HISTORIES, _MANY_LEVELS = 200_000, 100
+# A tree that passes one of these is worth estimating before going on.
+_MANY_HISTORIES, _MANY_LEVELS, _MANY_BYTES = 200_000, 100, 100_000_000
+_MANY_SEQUENCES = 2_000_000
 
 
 def expand_rules(rules: ArrayRules, name: str, max_histories: int) -> Tree:
     """Visit every history once. Terminals and infosets are numbered breadth first."""
+    check_states(rules, name)
     expansion = _Expansion(rules, name, max_histories)
     expansion.run()
     players = rules.num_players
@@ -63,9 +67,15 @@ class _Expansion:
         self.recorders = [Recorder(rules, p, self.lines) for p in range(rules.num_players)]
         # These grow in place, where joining pieces would need twice the memory.
         self.ends, self.chances, self.payoffs = array("i"), array("d"), array("d")
-        self.histories, self.next_check = 1, min(_MANY_HISTORIES, limit)
+        many = min(_MANY_HISTORIES, _MANY_BYTES // max(self.batched.state_bytes, 1))
+        self.histories, self.next_check, self.many_sequences = 1, min(many, limit), _MANY_SEQUENCES
+        self.total: float | None = None  # as last estimated
 
     def run(self) -> None:
+        with progress("expanding the tree") as update:
+            self._expand(Pace(update))
+
+    def _expand(self, pace: Pace) -> None:
         states, mover, payoffs, rewards = self.batched.root()
         sequences = np.zeros(payoffs.shape, np.intc)
         line = np.zeros(1, np.int32) if self.lines else None
@@ -77,9 +87,9 @@ class _Expansion:
             return
         for depth in range(1, MAX_DEPTH + 1):
             if depth == _MANY_LEVELS:
-                check_tree(self.batched, self.name, self.histories, self.limit)
+                self._check()
             spans = _in_spans(level, self.batched.span)
-            if not (level := [part for nodes in spans for part in self._below(nodes)]):
+            if not (level := [part for nodes in spans for part in self._below(nodes, pace)]):
                 return
         raise too_deep(self.name)
 
@@ -89,13 +99,23 @@ class _Expansion:
     def note_moves(self, width: Ints, first: Ints) -> None:
         """Called with every history that is not terminal, in order."""
 
-    def _below(self, nodes: _Nodes) -> Iterator[_Nodes]:
+    def _sequences(self) -> int:
+        """Those found so far, in a game that hides something. No estimate foresees them."""
+        return 0 if self.lines else sum(recorder.num_sequences for recorder in self.recorders)
+
+    def _check(self) -> None:
+        held = self._sequences() * SEQUENCE_BYTES
+        self.total = check_tree(self.batched, self.name, self.histories, self.limit, held)
+
+    def _below(self, nodes: _Nodes, pace: Pace) -> Iterator[_Nodes]:
         """Record the terminal children, and give the others."""
         moves = self.batched.moves(nodes.states, nodes.mover)
         self.histories += len(moves.move)
-        if self.histories > self.next_check:
-            check_tree(self.batched, self.name, self.histories, self.limit)
+        if self.histories > self.next_check or self._sequences() > self.many_sequences:
+            self._check()
             self.next_check = min(16 * self.histories, self.limit)
+            self.many_sequences = max(_MANY_SEQUENCES, 3 * self._sequences() // 2)
+        pace.report(self.histories, self.total)
         first = self._visit(nodes, moves)
         self.note_moves(moves.width, first)
         # From a move's place to its sequence.

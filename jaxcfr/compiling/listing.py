@@ -7,6 +7,8 @@ from typing import Any
 
 from jaxcfr.compiling.histories import Histories
 from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules
+from jaxcfr.compiling.watching import Pace
+from jaxcfr.progress import progress
 
 
 def list_histories(rules: Rules, name: str, histories: int) -> Histories:
@@ -15,12 +17,17 @@ def list_histories(rules: Rules, name: str, histories: int) -> Histories:
     Args:
         histories: how many `walk` counted.
     """
+    with progress(f"listing the histories of {name}") as update:
+        return _list(rules, name, histories, Pace(update))
+
+
+def _list(rules: Rules, name: str, histories: int, pace: Pace) -> Histories:
     players = range(rules.num_players)
     known: list[dict[Hashable, tuple[Sequence[Any], int]]] = [{} for _ in players]
     num_sequences = [1] * len(players)
     names: dict[str, int] = defaultdict(lambda: len(names))
     columns, probabilities = array("i"), array("d")
-    terminals = states = 0
+    terminals = states = next_report = 0
 
     def visit(state: Any, player: int) -> tuple[Sequence[Any], int]:
         """The infoset's actions in their recorded order, and the sequence of the first."""
@@ -40,6 +47,8 @@ def list_histories(rules: Rules, name: str, histories: int) -> Histories:
         children: list[tuple[Any, int, int, float, Any]] = []
         if mover == TERMINAL:
             index, terminals = terminals, terminals + 1
+            if states > next_report:
+                next_report = pace.report(states, histories, is_exact=True)
         elif mover == CHANCE:
             index = 0
             for move, odds in rules.chance_outcomes(state):

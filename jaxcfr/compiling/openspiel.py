@@ -3,16 +3,29 @@
 import contextlib
 import dataclasses
 import functools
+import re
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 from jaxcfr.compiling.histories import Histories
 from jaxcfr.compiling.listing import list_histories
 from jaxcfr.compiling.rules import CHANCE, Rules
 from jaxcfr.compiling.tree import Outline, Tree
-from jaxcfr.compiling.walk import walk
+from jaxcfr.compiling.walk import ImperfectRecall, walk
+from jaxcfr.compiling.watching import SMALLER
 from jaxcfr.specs import unknown
+
+Infoset: TypeAlias = Callable[[Any, int], str] | None  # None for the information-state string
+
+_SEARCH = (
+    "It can be searched with no tree: use `jaxcfr search` with --depth 2, "
+    "or jaxcfr.search.search_tree(game, 2)"
+)
+_GOOFSPIEL = (
+    "Goofspiel is usually solved with few cards and hidden bids, as in "
+    "'openspiel:goofspiel(num_cards=4,imp_info=True)'; 'goofspiel(cards=4,hidden=false)' shows them"
+)
 
 
 def is_openspiel_game(game: object) -> bool:
@@ -50,21 +63,55 @@ def _check_names(parameters: dict[str, Any], kinds: dict[str, Any]) -> None:
             _check_names(value, kinds)
 
 
-def walk_openspiel(game: Any, max_histories: int, witnesses: list[list[Any]] | None = None) -> Tree:
-    """Walk an OpenSpiel game; see `walk`."""
-    name = openspiel_name(game)
+def walk_openspiel(game: Any, max_histories: int) -> Tree:
+    """Walk an OpenSpiel game, with the first of its kinds of infoset that has perfect recall."""
+    name, kind, errors = openspiel_name(game), game.get_type(), []
+    is_open = kind.information == kind.Information.PERFECT_INFORMATION
+    is_searchable = is_open and kind.dynamics == kind.Dynamics.SEQUENTIAL
+    advice = _SEARCH if is_searchable else SMALLER
+    recall = "OpenSpiel gives it no infosets with perfect recall, which CFR needs"
+    infosets: list[Infoset] = [None] if kind.provides_information_state_string else []
+    if forgetful := re.search(r"(\w+)_ir\b", name):
+        recall = f"It forgets on purpose, unlike openspiel:{forgetful[1]}"
+    elif "goofspiel" in name and "imp_info=True" not in name:
+        advice = recall = _GOOFSPIEL
+    elif is_searchable:
+        infosets.append(_by_history)
+    elif kind.provides_information_state_tensor:
+        infosets.append(_by_tensor)
+
     with playing(game) as rules:
-        if not game.get_type().provides_information_state_string:
-            raise ValueError(f"{name} gives no information-state strings, so it has no infosets")
-        tree = walk(rules, name, max_histories, witnesses)
-    # The game can be sent to another process, unlike the methods of its states.
-    again = functools.partial(_list_histories, game, tree.histories)
-    return dataclasses.replace(tree, list_histories=again)
+        for infoset in infosets:
+            try:
+                tree = walk(_with(rules, infoset), name, max_histories, advice=advice)
+            except ImperfectRecall as error:
+                errors.append(str(error).rpartition(";")[0])
+                continue
+            # The game can be sent to another process, unlike the methods of its states.
+            again = functools.partial(_list_histories, game, infoset, tree.histories)
+            return dataclasses.replace(tree, list_histories=again, openspiel_infoset=infoset)
+    if errors:
+        raise ValueError(f"{name} has {errors[0]}. {recall}")
+    raise ValueError(f"{name} gives no information-state strings or tensors, so it has no infosets")
 
 
-def _list_histories(game: Any, histories: int) -> Histories:
+def _by_tensor(state: Any, player: int) -> str:
+    """The places where the information-state tensor is not 0, with any value that is not 1."""
+    entries = enumerate(state.information_state_tensor(player))
+    return " ".join([str(place) if x == 1 else f"{place}={x:.9g}" for place, x in entries if x])
+
+
+def _by_history(state: Any, player: int) -> str:
+    return str(state.history_str())
+
+
+def _with(rules: Rules, infoset: Infoset) -> Rules:
+    return rules._replace(infoset=infoset or rules.infoset)
+
+
+def _list_histories(game: Any, infoset: Infoset, histories: int) -> Histories:
     with playing(game) as rules:
-        return list_histories(rules, openspiel_name(game), histories)
+        return list_histories(_with(rules, infoset), openspiel_name(game), histories)
 
 
 def openspiel_name(game: Any) -> str:
@@ -85,13 +132,32 @@ def playing(game: Any) -> Iterator[Rules]:
         raise ValueError(f"OpenSpiel failed while playing {name}: {error}") from None
 
 
-def witness_states(tree: Outline) -> list[list[Any]]:
-    """For each player, one OpenSpiel state of each infoset."""
+def named_states(tree: Outline) -> list[list[tuple[str, Any]]]:
+    """For each player, a state of each infoset with the infoset's name, in their order.
+
+    An infoset that spans several information-state strings comes again for each.
+    """
     if tree.openspiel is None:
         raise ValueError(f"{tree.name} did not come from OpenSpiel; load it as 'openspiel:...'")
-    witnesses: list[list[Any]] = [[] for _ in tree.players]
-    walk_openspiel(tree.openspiel, sys.maxsize, witnesses)
-    return witnesses
+    found: list[dict[tuple[str, str], Any]] = [{} for _ in tree.players]
+    has_strings, own = (
+        tree.openspiel.get_type().provides_information_state_string,
+        tree.openspiel_infoset,
+    )
+
+    def infoset(state: Any, player: int) -> str:
+        string = state.information_state_string(player) if has_strings else ""
+        name = own(state, player) if own else string
+        found[player].setdefault((name, string), state)
+        return name
+
+    _list_histories(tree.openspiel, infoset, tree.histories)
+    return [[(name, state) for (name, _), state in states.items()] for states in found]
+
+
+def witness_states(tree: Outline) -> list[list[Any]]:
+    """For each player, one OpenSpiel state of each infoset."""
+    return [list(dict(states).values()) for states in named_states(tree)]
 
 
 def _rules(game: Any) -> Rules:

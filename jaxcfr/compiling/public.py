@@ -13,13 +13,15 @@ from jaxcfr.compiling.histories import Histories
 from jaxcfr.compiling.layout import Layout, bucketed, single_stage
 from jaxcfr.compiling.listing import list_histories
 from jaxcfr.compiling.padding import Costs, index_array, rank_within
-from jaxcfr.compiling.rules import PublicState, python_rules
+from jaxcfr.compiling.rules import PublicState, name_of, python_rules
+from jaxcfr.compiling.size import TooLarge, lack_of_memory
 from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.compiling.treeplexes import LaidOut, choices_before, lay_out_treeplex
 from jaxcfr.compiling.walk import CHANCE_TOLERANCE, walk
+from jaxcfr.compiling.watching import MAX_CELLS
 from jaxcfr.kernels.payoff import MatrixPayoff
 
-_MAX_CELLS = 200_000_000  # in all distinct matrices, and in one array over sequences and hands
+_CELL_BYTES = 48  # the measured peak of a build, for each number of a distinct matrix
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -106,6 +108,7 @@ class Pool:
         self.shape = shape
         self.numbers: dict[bytes, int] = {}
         self.matrices: list[Floats] = []
+        self.checked = 1e5  # so many numbers are known to fit the memory
 
     def full(self, what: str, given: Any, state: Any) -> Floats:
         try:
@@ -122,7 +125,11 @@ class Pool:
     def add(self, matrix: Floats) -> int:
         number = self.numbers.setdefault(key := (matrix + 0.0).tobytes(), len(self.numbers))
         if number == len(self.matrices):
-            _check_cells("distinct matrices", len(self.numbers) * matrix.size)
+            _check_cells("distinct matrices", cells := len(self.numbers) * matrix.size)
+            if cells > self.checked:
+                self.checked = 1.1 * cells
+                if lack := lack_of_memory(_CELL_BYTES * cells):
+                    raise TooLarge(f"the game is too large: building its matrices {lack}")
             self.matrices.append(np.frombuffer(key).reshape(self.shape))
         return number
 
@@ -136,7 +143,7 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
     """Walk the public tree with the common walk, carrying a matrix of chance beside each state."""
     plain = python_rules(root)
     try:
-        hands = [tuple(map(str, names)) for names in root.hands]
+        hands = [tuple(map(name_of, names)) for names in root.hands]
     except TypeError:
         hands = []
     if root.num_players != 2 or len(hands) != 2:
@@ -157,7 +164,7 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
 
     def infoset(node: _Node, player: int) -> Hashable:
         key = plain.infoset(node.state, player)
-        chances[player].setdefault(str(key), set()).add(node.chance)
+        chances[player].setdefault(name_of(key), set()).add(node.chance)
         return key
 
     def chance_outcomes(node: _Node) -> list[tuple[_Node, float]]:
@@ -199,7 +206,7 @@ def walk_public(root: PublicState, name: str, max_histories: int) -> PublicTree:
         joint_child=child,
         payoffs=payoffs,
     )
-    public = walk(rules, name, max_histories)
+    public = walk(rules, name, max_histories, plain)
     matrices, table = np.stack(pool.matrices), np.array(terminals)
 
     players = []
@@ -292,8 +299,8 @@ def matrix_operators(tree: PublicTree, players: list[LaidOut]) -> list[MatrixPay
 
 
 def _check_cells(what: str, cells: int) -> None:
-    if cells > _MAX_CELLS:
-        raise ValueError(
+    if cells > MAX_CELLS:
+        raise TooLarge(
             f"the game is too large: its {what} need {cells:,} numbers, "
-            f"and the limit is {_MAX_CELLS:,}"
+            f"and the limit is {MAX_CELLS:,}"
         )

@@ -1,6 +1,8 @@
 """How a game is stated in plain Python, and the form in which the compiler reads any rules."""
 
-from collections.abc import Callable, Hashable, Sequence
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence, Set
+from numbers import Number
 from typing import Any, Final, NamedTuple, Protocol
 
 # The values are OpenSpiel's, so its states need no translation.
@@ -94,12 +96,47 @@ def python_rules(root: State) -> Rules:
     )
 
 
+def name_of(key: Any) -> str:
+    """The `str` of an infoset or an action, made the same in every process.
+
+    A set of strings is shown in the order of their hashes, and a plain object by its address.
+    """
+    name = str(key)
+    if isinstance(key, str) or not ("frozenset({" in name or " object at 0x" in name):
+        return name
+    if isinstance(key, frozenset):
+        ordered = ", ".join(map(_nested, _in_order(key)))
+        return name.replace(repr(key), f"frozenset({{{ordered}}})")
+    is_plain = type(key).__repr__ is object.__repr__ and type(key).__eq__ is not object.__eq__
+    if is_plain and (fields := getattr(key, "__dict__", None)):
+        shown = ", ".join(f"{field}={_nested(value)}" for field, value in fields.items())
+        return name.replace(repr(key), f"{type(key).__name__}({shown})")
+    parts = key if isinstance(key, tuple) else ()
+    if dataclasses.is_dataclass(key):
+        parts = tuple(getattr(key, field.name) for field in dataclasses.fields(key))
+    for part in parts:
+        name = name.replace(repr(part), _nested(part))
+    return name
+
+
+def _in_order(items: Set[Any]) -> tuple[Any, ...]:
+    """A set's items. Only numbers have the same hashes, and so the same order, in every process."""
+    if all(isinstance(item, Number) for item in items):
+        return tuple(items)
+    return tuple(sorted(items, key=_nested))
+
+
+def _nested(part: Any) -> str:
+    return name_of(part) if str(part) == repr(part) else repr(part)
+
+
 def _player(state: State) -> int:
     return state.player()
 
 
 def _actions(state: State, player: int) -> Sequence[Hashable]:
-    return tuple(state.actions(player))
+    actions: Any = state.actions(player)
+    return _in_order(actions) if isinstance(actions, set | frozenset) else tuple(actions)
 
 
 def _infoset(state: State, player: int) -> Hashable:
@@ -107,7 +144,7 @@ def _infoset(state: State, player: int) -> Hashable:
 
 
 def _action_names(state: State, player: int, actions: Sequence[Any]) -> tuple[str, ...]:
-    return tuple(map(str, actions))
+    return tuple(map(name_of, actions))
 
 
 def _outcome_name(state: State, outcome: Any) -> str:

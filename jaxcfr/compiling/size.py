@@ -5,44 +5,100 @@ import math
 import random
 import statistics
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules
 from jaxcfr.defaults import MAX_DEPTH
+from jaxcfr.memory import host_bytes
 
-_FIRST_CHECK = 2_000
+FIRST_CHECK = 2_000  # histories
+MARGIN = 1.25  # by which an estimate must pass a limit
+HUGE = 1e30  # where estimates stop counting
+MAX_NUMBERED = 2**31  # histories, since their indices are int32
+SEQUENCE_BYTES = 120  # measured, as the peak of a build
+
 _REPEATS = 6
 _FEW, _MAX_WIDTH = 4, 32
-_HUGE = 1e300
-_REMEDY = "Raise it with --max-histories, or with jaxcfr.load(game, max_histories=)"
+_CARE = 8  # an estimated history earns this much less care than one that was seen
+_MANY_STATES = 30_000  # an estimate visits up to its width squared at each depth
+_TWINS, _TWIN_MOVES = 500, 20
 
 
 class TooLarge(ValueError):
     """The tree cannot be built, though the rules may still be sampled."""
 
 
-def check_size(rules: Rules, name: str, seen: int, limit: int, remedy: str = _REMEDY) -> int:
+def check_size(rules: Rules, name: str, seen: int, limit: int, remedy: str) -> int:
     """Raise if the tree has, or is sure enough to have, more histories than the limit.
 
     Args:
-        seen: the histories found so far. The more there are, the more care the estimate gets.
+        seen: the histories found so far.
         remedy: what the refusal advises.
 
     Returns:
         The count after which to check again.
     """
-    if seen <= min(_FIRST_CHECK, limit):
-        return min(_FIRST_CHECK, limit)
-    rng = random.Random(seen)
-    width = min(1 + seen // _FIRST_CHECK, _MAX_WIDTH)
-    estimates = [_estimate(rules, name, rng, width)]
-    # One estimate can be far too high, so each of several must be past the limit.
-    while len(estimates) < _REPEATS and estimates[-1] > 1.25 * limit:
-        estimates.append(_estimate(rules, name, rng, width))
-    if seen > limit or estimates[-1] > 1.25 * limit:
-        size = max(statistics.fmean(estimates), min(seen, _HUGE))
-        raise too_large(name, _HUGE if max(estimates) >= _HUGE else size, limit, _HUGE, remedy)
+    if seen <= min(FIRST_CHECK, limit):
+        return min(FIRST_CHECK, limit)
+    sizes = estimates(rules, name, seen, lambda size: size > limit)
+    if seen > limit or sizes[-1] > MARGIN * limit:
+        size = max(statistics.fmean(sizes), seen)
+        raise TooLarge(f"{_has(name, size)} and the limit is {limit:,}. {remedy}")
     return min(4 * seen, limit)
+
+
+def estimates(rules: Rules, name: str, seen: int, is_past: Callable[[float], bool]) -> list[float]:
+    """Estimates of the histories, up to the first that is not well past what can be built.
+
+    One can be far too high, so a refusal needs several. A narrow one is often far too low, so
+    they get as much care as the walk that lies ahead is worth, and a refusal gets the most.
+    """
+    rng, width = random.Random(seen), _width(seen)
+    size, depth = _estimate(rules, name, rng, width)
+    while size <= MAX_NUMBERED:
+        wanted = _MAX_WIDTH if is_past(max(size, seen)) else _width(size / _CARE)
+        if (wider := min(wanted, math.isqrt(_MANY_STATES // depth))) <= width:
+            break
+        size, depth = _estimate(rules, name, rng, width := wider)
+    sizes = [size]
+    while len(sizes) < _REPEATS and is_past(sizes[-1] / MARGIN):
+        sizes.append(_estimate(rules, name, rng, width)[0])
+    return sizes
+
+
+def _width(histories: float) -> int:
+    return int(min(1 + histories // FIRST_CHECK, _MAX_WIDTH))
+
+
+def hides_moves(rules: Rules) -> bool:
+    """Whether two lines of play that differ in one move are found to share an infoset."""
+    rng, state = random.Random(0), rules.root
+    for _ in range(_TWINS):
+        if rules.player(state) == SIMULTANEOUS:
+            return True
+        moves = _choices(rules, state)[0]
+        children = [rules.child(state, move) for move in rng.sample(moves, min(len(moves), 2))]
+        if len(children) == 2 and _look_alike(rules, children, rng):
+            return True
+        state = next((child for child in children if rules.player(child) != TERMINAL), rules.root)
+    return False
+
+
+def _look_alike(rules: Rules, twins: list[Any], rng: random.Random) -> bool:
+    """Play on alike from two states, until every player has told them apart."""
+    unsure = set(range(rules.num_players))
+    for _ in range(_TWIN_MOVES):
+        mover, other = map(rules.player, twins)
+        if not unsure or mover != other or mover in (TERMINAL, SIMULTANEOUS):
+            break
+        if mover in unsure and rules.infoset(twins[0], mover) == rules.infoset(twins[1], mover):
+            return True
+        unsure.discard(mover)
+        if not (pairs := list(zip(*(_choices(rules, twin)[0] for twin in twins), strict=False))):
+            break
+        twins = list(map(rules.child, twins, rng.choice(pairs)))
+    return False
 
 
 def check_ending(rules: Rules, name: str, state: Any, depth: int) -> None:
@@ -56,12 +112,41 @@ def check_ending(rules: Rules, name: str, state: Any, depth: int) -> None:
     raise too_deep(name)
 
 
-def too_large(name: str, size: float, limit: int, huge: float, remedy: str = _REMEDY) -> TooLarge:
-    """The refusal, given an estimate that stops counting at `huge`."""
-    amount = f"more than {huge:.0e}" if size >= huge else f"about {size:.2g}"
+def terminal_bytes(players: int, paying: float) -> float:
+    """The measured peak of a build for each terminal, given the share of payoffs that are not 0."""
+    return players * (24 + 48 * paying)
+
+
+def lack_of_memory(needed: float) -> str:
+    """The reason for a refusal, or nothing if so many bytes fit."""
+    if needed <= (memory := host_bytes()):
+        return ""
+    return f"needs about {needed / 1e9:.3g} GB of memory, where there is {memory / 1e9:.3g} GB"
+
+
+def obstacle(histories: float, needed: float) -> str:
+    """Why no limit would let a tree be built in so many bytes, or nothing."""
+    if histories >= HUGE:
+        return "no memory holds them"
+    if lack := lack_of_memory(needed):
+        return f"its tree {lack}"
+    return f"a tree can number only {MAX_NUMBERED:,}" if histories > MAX_NUMBERED else ""
+
+
+def too_large(name: str, size: float, limit: int, reason: str, advice: str) -> TooLarge:
+    """The refusal of a build. It advises a higher limit only if no `reason` stands in the way."""
+    if reason:
+        return TooLarge(f"{_has(name, size)}, and {reason}. {advice}")
+    enough = f"{2 * size:.0e}"  # the size is only an estimate
     return TooLarge(
-        f"{name} is too large: it has {amount} histories and the limit is {limit:,}. {remedy}"
+        f"{_has(name, size)} and the limit is {limit:,}. Raise it with --max-histories {enough}, "
+        f"or with jaxcfr.load(game, max_histories={enough})"
     )
+
+
+def _has(name: str, size: float) -> str:
+    amount = f"more than {HUGE:.0e}" if size >= HUGE else f"about {size:.2g}"
+    return f"{name} is too large: it has {amount} histories"
 
 
 def too_deep(name: str) -> ValueError:
@@ -74,11 +159,11 @@ class _Sample(NamedTuple):
     below: float  # how many histories of the next depth it stands for
 
 
-def _estimate(rules: Rules, name: str, rng: random.Random, width: int) -> float:
+def _estimate(rules: Rules, name: str, rng: random.Random, width: int) -> tuple[float, int]:
     """Follow random lines of play depth by depth, keeping `width` of them at a time.
 
     This is Knuth's estimate, in strata by the number of moves once there is time for them. That
-    finds a tree's bulk even where most random lines are short.
+    finds a tree's bulk even where most random lines are short. Gives the size and the depth.
     """
 
     def sample(state: Any, weight: float) -> _Sample:
@@ -86,11 +171,11 @@ def _estimate(rules: Rules, name: str, rng: random.Random, width: int) -> float:
         return _Sample(state, choices, weight * math.prod(float(len(c)) for c in choices))
 
     samples, size, tried = [sample(rules.root, 1)], 1.0, max(width, _FEW)
-    for _ in range(MAX_DEPTH + 1):
+    for depth in range(1, MAX_DEPTH + 2):
         samples = [s for s in samples if s.below]
         size += sum(s.below for s in samples)
-        if not samples or size >= _HUGE:
-            return min(size, _HUGE)
+        if not samples or size >= HUGE:
+            return min(size, 1e10 * HUGE), depth
         strata = defaultdict(list)
         for item in samples:
             strata[tuple(map(len, item.choices)) if width > _FEW else ()].append(item)

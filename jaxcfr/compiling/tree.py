@@ -24,6 +24,8 @@ class Outline(abc.ABC):
     histories: int  # the states that the compiler visited
     num_action_ids: int
     openspiel: Any = None  # the `pyspiel.Game`, if the tree came from one
+    # From a state and a player to the infoset's name, if that is not OpenSpiel's own string.
+    openspiel_infoset: Callable[[Any, int], str] | None = None
     rules: Any = None  # the array rules, or the initial state of a public tree
     caveat: str = ""  # said with every exploitability, if this game only stands in for another
     # Makes `history_table`, if that is ever asked for.

@@ -12,20 +12,26 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Decisions
 from jaxcfr.compiling.listing import list_histories
-from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules
-from jaxcfr.compiling.size import check_ending, check_size, too_deep
+from jaxcfr.compiling.rules import CHANCE, SIMULTANEOUS, TERMINAL, Rules, name_of
+from jaxcfr.compiling.size import check_ending, too_deep
 from jaxcfr.compiling.tree import Tree
+from jaxcfr.compiling.watching import SMALLER, Pace, Recorded, Watch
 from jaxcfr.defaults import MAX_DEPTH
+from jaxcfr.progress import progress
 
 CHANCE_TOLERANCE = 1e-6
 LONG_LINE = 2_000
 
 
+class ImperfectRecall(ValueError):
+    """The infosets forget what their player knew or did."""
+
+
 class _Recorder:
     """Collects one player's infosets as the walk meets them."""
 
-    def __init__(self, rules: Rules, player: int, witnesses: list[Any] | None) -> None:
-        self.rules, self.player, self.witnesses = rules, player, witnesses
+    def __init__(self, rules: Rules, player: int) -> None:
+        self.rules, self.player = rules, player
         self.known: dict[Hashable, tuple[int, Sequence[Any], int]] = {}  # parent, actions, first
         self.action_names: list[tuple[str, ...]] = []
         self.shared_names: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -41,7 +47,7 @@ class _Recorder:
         if known is None:
             known = self._add(key, state, actions, parent)
         elif known[0] != parent:
-            raise ValueError(
+            raise ImperfectRecall(
                 f"imperfect recall: {self._label(key)} is reached after different earlier "
                 "decisions of that player; an infoset must tell them all"
             )
@@ -63,8 +69,6 @@ class _Recorder:
                 )
             self.shared_names[names] = names
         self.action_names.append(self.shared_names[names])
-        if self.witnesses is not None:
-            self.witnesses.append(state)
         known = self.known[key] = (parent, actions, self.num_sequences)
         self.num_sequences += len(actions)
         return known
@@ -73,7 +77,7 @@ class _Recorder:
         return f"player {self.player}'s infoset {str(key)!r}"
 
     def decisions(self, action_ids: dict[str, int]) -> Decisions:
-        infosets = list(map(str, self.known))
+        infosets = list(map(name_of, self.known))
         if len(set(infosets)) < len(infosets):
             name = Counter(infosets).most_common(1)[0][0]
             raise ValueError(f"{self._label(name)} is the name of two unequal keys")
@@ -91,15 +95,23 @@ class _Recorder:
 
 
 def walk(
-    rules: Rules, name: str, max_histories: int, witnesses: list[list[Any]] | None = None
+    rules: Rules, name: str, max_histories: int, public: Rules | None = None, advice: str = SMALLER
 ) -> Tree:
     """Visit every history once.
 
     Args:
-        witnesses: one list per player, to receive a state of each infoset.
+        public: the rules of a public tree with no matrices carried along, for quick estimates.
+        advice: what can be done with the game if its tree cannot be built.
     """
+    with progress("walking the tree") as update:
+        hands = [len(own) for own in public.root.hands] if public else []
+        watch = Watch(public or rules, name, max_histories, hands, advice, Pace(update))
+        return _walk(rules, name, watch)
+
+
+def _walk(rules: Rules, name: str, watch: Watch) -> Tree:
     players = range(rules.num_players)
-    recorders = [_Recorder(rules, p, witnesses[p] if witnesses else None) for p in players]
+    recorders = [_Recorder(rules, player) for player in players]
     player_of, actions_of, child_of = rules.player, rules.actions, rules.child
     ends, chances, payoffs = array("i"), array("d"), array("d")
     histories, next_check, depth_check = 1, 0, LONG_LINE
@@ -121,6 +133,7 @@ def walk(
                 raise too_deep(name)
             check_ending(rules, name, state, depth)
             depth_check = MAX_DEPTH
+        before = histories
         if player == CHANCE:
             outcomes = checked_outcomes(rules.chance_outcomes(state), state)
             histories += len(outcomes)
@@ -135,7 +148,8 @@ def walk(
         else:
             raise unknown_player(player, state, len(players))
         if histories > next_check:
-            next_check = check_size(rules, name, histories, max_histories)
+            visited = before - len(stack)
+            next_check = watch.check(_recorded(recorders, histories, visited, payoffs))
 
         # Children are pushed last first, so that infosets are numbered in the order of play.
         if player == CHANCE:
@@ -163,6 +177,20 @@ def walk(
         num_action_ids=rules.num_action_ids or len(action_ids),
         openspiel=rules.openspiel,
         list_histories=functools.partial(list_histories, rules, name, histories),
+    )
+
+
+def _recorded(
+    recorders: list[_Recorder], seen: int, visited: int, payoffs: "array[float]"
+) -> Recorded:
+    latest = [next(reversed(recorder.known), "") for recorder in recorders]
+    return Recorded(
+        seen=seen,
+        visited=visited,
+        payoffs=payoffs,
+        infosets=sum(len(recorder.known) for recorder in recorders),
+        name_length=min(len(str(key)) for key in latest),
+        sequences=[recorder.num_sequences for recorder in recorders],
     )
 
 
