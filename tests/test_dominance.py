@@ -41,7 +41,7 @@ def test_a_mixture_dominates_where_no_action_does():
 
 @pytest.mark.parametrize("weak", [False, True])
 @pytest.mark.parametrize("shape", [(6, 3), (4, 2, 2)])
-def test_exact_and_highs_agree_and_each_mixture_dominates(weak, shape, monkeypatch):
+def test_small_and_large_games_agree_and_each_mixture_dominates(weak, shape, monkeypatch):
     games = np.random.default_rng(0).integers(0, 5, (25, len(shape), *shape))
     exact = [normal.dominated(game, weak=weak) for game in games]
     for game, steps in zip(map(normal.normal_form, games), exact, strict=True):

@@ -145,7 +145,8 @@ def test_a_long_game_loses_only_actions_that_no_equilibrium_uses(monkeypatch):
 
 def test_too_large_a_game_is_refused_with_the_method_that_works():
     row, column = np.random.default_rng(0).normal(size=(2, 40, 40))
-    for game, method in (((row, column), "lemke-howson"), (row, "linear-program")):
+    wide = np.random.default_rng(0).normal(size=(110, 110))
+    for game, method in (((row, column), "lemke-howson"), (wide, "linear-program")):
         with pytest.raises(ValueError, match=method):
             normal.nash(game)
         (found,) = normal.nash(game, method=method)

@@ -1,12 +1,14 @@
 """`jaxcfr nash`."""
 
 import enum
+import functools
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jaxcfr.cli.options import Json
+from jaxcfr.cli.outputs import check_outputs, deliver
 
 
 class Method(enum.StrEnum):
@@ -46,9 +48,16 @@ def nash(
 
     if pure and method:
         raise ValueError("--pure is a method of its own: leave out --method")
+    check_outputs({"--plot": plot}, [game])
     table = normal.normal_form(game)
     if plot:
-        normal.plot_best_responses(table, plot)
+        from jaxcfr.normal.diagram import check_diagram
+
+        check_diagram(table, plot)
     name = "pure" if pure else method and method.value
     found = normal.nash(table, method=name, seed=seed, max_vertices=max_vertices)
-    tables.show(found, weak, as_json)
+    report = functools.partial(tables.show, found, weak, as_json)
+    if plot:
+        deliver([(plot, functools.partial(normal.plot_best_responses, table))], report)
+    else:
+        report()  # `deliver` imports JAX, which takes longer than most tables do

@@ -27,5 +27,6 @@ from .records.game import NormalForm as NormalForm
 from .results import Equilibria as Equilibria
 from .results import Equilibrium as Equilibrium
 from .supports import Candidate as Candidate
+from .supports import Candidates as Candidates
 from .supports import equilibrium_on as equilibrium_on
 from .supports import support_enumeration as support_enumeration

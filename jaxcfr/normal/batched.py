@@ -11,8 +11,9 @@ from jax import lax
 
 from jaxcfr.checks import check_count
 from jaxcfr.kernels.sums import materialise
-from jaxcfr.normal.minors import CODE_BITS, PAST, index_bits, least, vertices_of
-from jaxcfr.normal.supports import working_type
+from jaxcfr.normal.derivatives import differentiable
+from jaxcfr.normal.minors import CODE_BITS, PAST, basis_flags, index_bits, least, vertices_of
+from jaxcfr.normal.supports import refusing_wrapped_integers, working_type
 from jaxcfr.normal.widening import in_64_bits
 
 _CACHED_BASES = 2**15  # times games
@@ -29,11 +30,12 @@ class Slots(NamedTuple):
     settled: jax.Array  # [...]: false where rounding may have changed the other fields
 
 
+@refusing_wrapped_integers
 @functools.partial(jax.jit, static_argnames="size")
 def extreme_equilibria(row: Any, column: Any, size: int | None = None) -> Slots:
-    """Every extreme equilibrium of small games, each once. Works under `jit` and `vmap`.
+    """Every extreme equilibrium of small games, each once. Works under `jit`, `vmap` and `grad`.
 
-    Read `settled`: float64 cannot decide every tie. `nash_batch` solves such games again exactly.
+    Read `settled`: floats cannot decide every tie. `nash_batch` solves such games again exactly.
 
     Args:
         row, column: the two players' payoffs, each `[..., row action, column action]`.
@@ -45,7 +47,10 @@ def extreme_equilibria(row: Any, column: Any, size: int | None = None) -> Slots:
         raise ValueError(f"payoffs must be matrices of one shape, not {row.shape}, {column.shape}")
     rows, columns = row.shape[-2:]
     if rows + columns + index_bits(rows, columns) > CODE_BITS:
-        raise ValueError(f"a {rows}x{columns} game is too large for extreme_equilibria: use nash")
+        raise ValueError(
+            f"a {rows}x{columns} game is too large for extreme_equilibria: use nash, or under jit "
+            "lemke_howson for one equilibrium"
+        )
     if size is None:
         size = max(rows * columns, min(_most_vertices(d, rows + columns) for d in (rows, columns)))
     size = check_count("size", size, 1)
@@ -53,19 +58,21 @@ def extreme_equilibria(row: Any, column: Any, size: int | None = None) -> Slots:
         functools.partial(solve, size=size, dtype=working_type(row, column))
         for solve in (_solve_block, _solve_in_blocks)
     )
-    slots: Slots = in_64_bits(
+    slots, (xs, ys) = in_64_bits(
         functools.partial(lax.platform_dependent, cpu=blocks, default=whole), row, column
     )
-    return slots
+    x = differentiable(column.mT, slots.row, *basis_flags(columns, rows, xs, slots.mask))
+    y = differentiable(row, slots.column, *basis_flags(rows, columns, ys, slots.mask))
+    return Slots(x, y, *slots[2:])
 
 
-def _solve_in_blocks(row: jax.Array, column: jax.Array, size: int, dtype: Any) -> Slots:
+def _solve_in_blocks(row: jax.Array, column: jax.Array, size: int, dtype: Any) -> Any:
     count, rows, columns = row.shape
     block = 2 ** max(3, int(math.log2(_CACHED_BASES / max(math.comb(rows + columns, rows), 64))))
     if count <= block:
         return _solve_block(row, column, size, dtype)
 
-    def fill(index: jax.Array, found: Slots) -> Any:
+    def fill(index: jax.Array, found: Any) -> Any:
         # The last block is moved back to end with the games, and so solves a few again.
         ours, theirs = (lax.dynamic_slice_in_dim(x, index * block, block) for x in (row, column))
         write = functools.partial(
@@ -75,11 +82,11 @@ def _solve_in_blocks(row: jax.Array, column: jax.Array, size: int, dtype: Any) -
 
     shapes = jax.eval_shape(functools.partial(_solve_block, size=size, dtype=dtype), row, column)
     empty = jax.tree.map(jnp.zeros_like, shapes)
-    found: Slots = lax.fori_loop(0, -(-count // block), fill, empty)
-    return found
+    return lax.fori_loop(0, -(-count // block), fill, empty)
 
 
-def _solve_block(row: jax.Array, column: jax.Array, size: int, dtype: Any) -> Slots:
+def _solve_block(row: jax.Array, column: jax.Array, size: int, dtype: Any) -> Any:
+    """The slots, and each player's `[game, slot]` codes."""
     rows, columns = row.shape[1:]
     labels = 1 << np.arange(rows + columns)
     # [reply, action, game]; the labels of the actions come first
@@ -91,7 +98,8 @@ def _solve_block(row: jax.Array, column: jax.Array, size: int, dtype: Any) -> Sl
         jnp.where(mask[..., None], side.strategies(codes.T), 0).astype(dtype)
         for side, codes in zip((xs, ys), chosen, strict=True)
     )
-    return Slots(x, y, mask, found, xs.degenerate | ys.degenerate, xs.settled & ys.settled)
+    slots = Slots(x, y, mask, found, xs.degenerate | ys.degenerate, xs.settled & ys.settled)
+    return slots, [codes.T for codes in chosen]
 
 
 def _pair_up(xs: jax.Array, ys: jax.Array, size: int, shift: int) -> tuple[jax.Array, jax.Array]:

@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxcfr.normal.payoffs import by_action
-from jaxcfr.normal.scaling import Whole
 from jaxcfr.normal.tableaux import Indices
+from jaxcfr.solvers.integers import Whole
 
 _SCREEN = 16  # profiles that rule out most rivals before whole rows are compared
 _CHAIN_CELLS = 40_000  # in a larger table, long chains would take many seconds
@@ -47,7 +47,7 @@ def better_chain(own: npt.NDArray[Any], place: int) -> list[int]:
     """Rows that together beat the one at `place` everywhere, or none.
 
     Each dominates it weakly on the profiles where those before only tie. With weights that fall
-    fast enough they dominate it strictly, by a margin that may be far too small for HiGHS, as in
+    fast enough they dominate it strictly, by a margin that may be far too small for floats, as in
     the traveller's dilemma.
     """
     if own.size > _CHAIN_CELLS or better_row(own, place, True) is None:

@@ -15,7 +15,9 @@ import optax  # type: ignore[import-untyped, unused-ignore]
 from jaxcfr import pure
 from jaxcfr.checks import check_count
 from jaxcfr.game import Game
+from jaxcfr.kernels.sums import materialise
 from jaxcfr.loading import load
+from jaxcfr.normal.conversions import check_concrete
 from jaxcfr.normal.payoffs import regrets, tables_of
 from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.policy import Policy
@@ -47,6 +49,8 @@ def exploitability_descent(
         game: a table of payoffs, or a tree as `jaxcfr.load` takes it.
         optimiser: any of optax; by default Adam with a rate that decays over the steps.
     """
+    traceable = "jaxcfr.normal.descend((A, B), optimiser, steps)"
+    check_concrete("exploitability_descent", traceable, game)
     steps, seed = check_count("steps", steps, 1), check_count("seed", seed, 0)
     if optimiser is not None and not isinstance(optimiser, optax.GradientTransformation):
         raise ValueError(f"optimiser must be one of optax, like optax.adam(0.1), not {optimiser!r}")
@@ -90,6 +94,7 @@ def descend(
     def step(carry: Any, _: None) -> Any:
         logits, state, best, least = carry
         value, slope = jax.value_and_grad(loss)(logits)
+        value = materialise(value)  # every player's logits must see the same comparison
         best = optax.tree.where(value < least, logits, best)
         updates, state = extended.update(
             slope, state, logits, value=value, grad=slope, value_fn=loss

@@ -8,13 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from jaxcfr.atomic import PathLike
+from jaxcfr.atomic import PathLike, check_outputs
 from jaxcfr.files.plot import check_plot_path, save_figure
 from jaxcfr.labels import printable
-from jaxcfr.normal.conversions import normal_form
+from jaxcfr.normal.conversions import check_concrete, normal_form
 from jaxcfr.normal.equilibria import nash
 from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.records.rationals import meant
+from jaxcfr.statements import game_file
 
 _STYLES = ("#0072b2", 7.0), ("#e69f00", 3.5)  # colours that the colour-blind can tell apart
 _INK = "#16181d"
@@ -34,12 +35,19 @@ def plot_best_responses(game: Any, path: PathLike) -> None:
         game: anything that `normal_form` takes.
         path: a .png, .svg or .pdf file.
     """
-    check_plot_path(path)
+    check_concrete("plot_best_responses", "jaxcfr.normal.best_responses", game)
     table = normal_form(game)
-    if table.shape != (2, 2):
-        found = "x".join(map(str, table.shape))
-        raise ValueError(f"a best-response diagram needs a 2x2 game, and this one is {found}")
+    check_diagram(table, path)
+    check_outputs({"the diagram": path}, {"the game": game_file(game)})
     save_figure(draw_best_responses(table), path)
+
+
+def check_diagram(game: NormalForm, path: PathLike) -> None:
+    """Raise unless the game has a diagram, and the path names a format for it."""
+    check_plot_path(path)
+    if game.shape != (2, 2):
+        found = "x".join(map(str, game.shape))
+        raise ValueError(f"a best-response diagram needs a 2x2 game, and this one is {found}")
 
 
 def best_response_boxes(game: NormalForm, player: int) -> list[Box]:

@@ -8,15 +8,17 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxcfr.normal.comparisons import better_chain, better_row, chain_weights
-from jaxcfr.normal.conversions import normal_form
+from jaxcfr.normal.conversions import check_concrete, normal_form
 from jaxcfr.normal.payoffs import by_action
-from jaxcfr.normal.programs import by_exact_simplex, by_highs
+from jaxcfr.normal.programs import better_mixture
 from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.results import mixture_text
 from jaxcfr.normal.scaling import Scaled
+from jaxcfr.progress import Update, progress
+from jaxcfr.solvers.integers import Whole
 
-_EXACT_CELLS = 1_000  # a larger game's mixtures are found by HiGHS
-_MARGIN = 1e-9  # of the payoffs' range, by which those must be better
+_TRACEABLE = "jaxcfr.normal.dominates((A, B), player), which compares single actions"
+_EXACT_CELLS = 1_000  # in a larger game, any mixture that dominates will do, and not only the best
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,13 +49,15 @@ def dominated(game: Any, *, weak: bool = False, mixed: bool = True) -> list[Domi
         weak: whether never worse and sometimes better is enough.
         mixed: whether a mixture of actions may dominate.
     """
-    rivals = _Rivals(normal_form(game))
-    found = (
-        rivals.domination(player, place, weak, mixed)
-        for player, size in enumerate(rivals.game.shape)
-        for place in range(size)
-    )
-    return [domination for domination in found if domination]
+    check_concrete("dominated", _TRACEABLE, game)
+    with progress("Looking for dominated actions") as update:
+        rivals = _Rivals(normal_form(game), update)
+        found = (
+            rivals.domination(player, place, weak, mixed)
+            for player, size in enumerate(rivals.game.shape)
+            for place in range(size)
+        )
+        return [domination for domination in found if domination]
 
 
 def eliminate(game: Any, *, weak: bool = False, mixed: bool = True) -> Elimination:
@@ -62,19 +66,21 @@ def eliminate(game: Any, *, weak: bool = False, mixed: bool = True) -> Eliminati
     The players take turns, and each goes through the own actions in order. With weak dominance,
     another order may leave another game, and equilibria may be lost.
     """
-    rivals = _Rivals(normal_form(game))
+    check_concrete("eliminate", _TRACEABLE, game)
     steps: list[Domination] = []
-    # Linear programs are tried only when no single action dominates.
-    while more := rivals.sweep(weak, False) or (rivals.sweep(weak, True) if mixed else []):
-        steps += more
+    with progress("Looking for dominated actions") as update:
+        rivals = _Rivals(normal_form(game), update)
+        # Linear programs are tried only when no single action dominates.
+        while more := rivals.sweep(weak, False) or (rivals.sweep(weak, True) if mixed else []):
+            steps += more
     return Elimination(rivals.game.restrict([own.tolist() for own in rivals.kept]), tuple(steps))
 
 
 class _Rivals:
     """The actions that are still in a game."""
 
-    def __init__(self, game: NormalForm) -> None:
-        self.game, self._scaled = game, Scaled(game)
+    def __init__(self, game: NormalForm, update: Update) -> None:
+        self.game, self._scaled, self._update = game, Scaled(game), update
         self.kept = [np.arange(size) for size in game.shape]
         self._is_exact = game.payoffs[0].size <= _EXACT_CELLS
         self._own: dict[int, tuple[npt.NDArray[Any], npt.NDArray[Any]]] = {}
@@ -107,43 +113,35 @@ class _Rivals:
             if (row := better_row(own, place, is_weak)) is not None:
                 by: dict[str, Fraction | float] = {names[row]: Fraction(1)}
                 return Domination(self.game.players[player], names[place], by, not is_weak)
-        for is_weak in (False, True)[: 1 + weak] if mixed and len(own) > 2 else ():
-            if (weights := self._mixture(player, place, is_weak)) is not None:
-                is_rational = weights.dtype == object and self._scaled.is_rational
-                shares = zip(names, weights / weights.sum(), strict=True)
-                by = {name: p if is_rational else float(p) for name, p in shares if p}
-                return Domination(self.game.players[player], names[place], by, not is_weak)
-        return None
-
-    def _mixture(self, player: int, place: int, weak: bool) -> npt.NDArray[Any] | None:
-        """Weights that dominate an action, in Fractions if they are exact."""
-        chain = [] if self._is_exact or weak else better_chain(self._own[player][0], place)
-        own = self._rows(
-            self._scaled.whole if self._is_exact or chain else self._scaled.unit, player
+        if not mixed or len(own) <= 2:
+            return None
+        self._update(
+            f"Looking for dominated actions of {self.game.players[player]}", place / len(own)
         )
-        if chain:
-            return np.array(list(map(Fraction, chain_weights(own - own[place], chain))))
-        return _better_mixture(own - own[place], weak)
+        table = self._rows(self._scaled.whole, player)
+        edges = table - table[place]
+        if not self._is_exact and (chain := better_chain(own, place)):
+            weights, is_simple = chain_weights(edges, chain), True
+        elif (found := better_mixture(np.delete(edges, place, 0), weak, self._is_exact)) is None:
+            return None
+        else:
+            weights, is_simple = np.insert(found, place, 0), self._is_exact
+        return self._by_mixture(player, names, place, weights, edges, is_simple)
+
+    def _by_mixture(
+        self,
+        player: int,
+        names: list[str],
+        place: int,
+        weights: Whole,
+        edges: Whole,
+        is_simple: bool,
+    ) -> Domination:
+        kind = Fraction if is_simple and self._scaled.is_rational else float
+        total, shares = weights.sum(), zip(names, weights, strict=True)
+        by: dict[str, Any] = {name: kind(Fraction(p, total)) for name, p in shares if p}
+        is_strict = bool((weights @ edges).min() > 0)
+        return Domination(self.game.players[player], names[place], by, is_strict)
 
     def _rows(self, tables: Any, player: int) -> Any:
         return by_action(tables[player][np.ix_(*self.kept)], player)
-
-
-def _better_mixture(edges: npt.NDArray[Any], weak: bool) -> npt.NDArray[Any] | None:
-    """Weights whose sum of the `[action, profile]` advantages is positive, or for `weak` not 0."""
-    actions, profiles = edges.shape
-    # The variables are the shares, which add up to at most 1, and the least advantage.
-    matrix = np.zeros((profiles + 1, actions + 1), edges.dtype)
-    matrix[:-1, :-1], matrix[:-1, -1], matrix[-1, :-1] = -edges.T, 1, 1
-    bounds, gains = np.zeros_like(matrix[:, 0]), np.zeros_like(matrix[0])
-    bounds[-1] = 1
-    if weak:
-        gains[:-1] = edges.sum(1)
-    else:
-        gains[-1] = 1
-    solution: npt.NDArray[Any]
-    if edges.dtype == object:
-        solution, margin = by_exact_simplex(gains, matrix, bounds), 0.0
-    else:
-        solution, margin = by_highs(gains, matrix, bounds)[0], _MARGIN
-    return solution[:-1] if gains @ solution > margin else None

@@ -8,30 +8,31 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcfr.normal.comparisons import surviving
-from jaxcfr.normal.payoffs import best_responses
-from jaxcfr.normal.programs import minimax
-from jaxcfr.normal.scaling import Floats, Scaled, Whole
-from jaxcfr.normal.tableaux import Indices, tableaux_at
-from jaxcfr.normal.vertices import Polytope, Sets, TooManyVertices, Vertices
+from jaxcfr.normal.optimal_sets import optimal_corners
+from jaxcfr.normal.scaling import Scaled
+from jaxcfr.normal.tableaux import Indices
+from jaxcfr.normal.vertices import Polytope, Sets, TooManyVertices
+from jaxcfr.progress import Update
+from jaxcfr.solvers.integers import Whole
 
+_SMALL = 3_000  # vertices; only such a zero-sum game is walked, which tells if it is degenerate
 _QUICK = 300_000  # vertices; a larger game first loses the actions that no equilibrium can use
 _GLANCE = 10_000  # vertices, which is all that many large games with a structure have
 _TYPICAL_ENTRIES = 400  # a larger tableau counts as several vertices
 _WORD = 64
 _WIDE_COST = 5  # of labels that do not fit a word
 _COMPARED_AT_ONCE = 2**20
-_EXACT_AT_ONCE = 512
 _PROGRAM_CELLS = 10_000
-_NEAR_BEST = 1e-6  # far above the error of HiGHS, since keeping too many actions does no harm
 
 
 class Extremes(NamedTuple):
-    weights: list[Floats | Whole]  # per player, [equilibrium, action]
-    degenerate: bool | None  # None if actions were set aside, and the rest is not degenerate
+    corners: list[Whole]  # per player, [corner, action] weights
+    pairs: tuple[Indices, ...]  # per player, [equilibrium]: the corner
+    degenerate: bool | None  # None if not all of the game was seen, and the rest is not degenerate
 
 
-def enumerate_extremes(scaled: Scaled, max_vertices: float) -> Extremes:
-    """Find the equilibria as whole weights if the payoffs are rational, and otherwise as floats.
+def enumerate_extremes(scaled: Scaled, max_vertices: float, update: Update) -> Extremes:
+    """Find the extreme equilibria exactly.
 
     Raises:
         TooManyVertices: within a moment, if a random game of the shape would have too many.
@@ -39,49 +40,59 @@ def enumerate_extremes(scaled: Scaled, max_vertices: float) -> Extremes:
     shape = scaled.game.shape
     # Per player: the actions that an equilibrium may have as best responses, and may play.
     replies = [np.arange(size) for size in shape]
-    playable = replies.copy()
-    is_large = _expected_work(*shape) + _expected_work(*shape[::-1]) > min(_QUICK, max_vertices)
-    if is_large:
+    work = _expected_work(*shape) + _expected_work(*shape[::-1])
+    if is_large := work > min(_QUICK, max_vertices):
         replies = surviving(scaled.comparable)
-        playable = _playable(scaled, replies)
+    is_affordable = math.prod(map(len, replies)) <= _PROGRAM_CELLS
+    if (is_large or work > _SMALL) and is_affordable and scaled.zero_sum is not None:
+        return _of_zero_sum(scaled.zero_sum, replies, max_vertices, update)
+    playable = replies.copy()
     labels = _labels(shape, replies)
 
-    sides: dict[int, tuple[Polytope, Vertices, Indices]] = {}
+    sides: dict[int, tuple[Polytope, Sets, Indices]] = {}
     first, degenerate = int(len(playable[1]) < len(playable[0])), False
     for player, other in ((first, 1 - first), (1 - first, first)):
         own, theirs = playable[player], replies[other]
         limit = _allowance(len(own), len(theirs), max_vertices)
         payoffs = np.moveaxis(scaled.whole[other], other, 0)[np.ix_(theirs, own)]
         polytope = Polytope(payoffs, np.concatenate([labels[player][own], labels[other][theirs]]))
-        vertices = polytope.vertices(limit)
+        vertices = polytope.vertices(limit, update)
         sides[player] = polytope, vertices, own
-        degenerate |= bool((np.bitwise_count(vertices.labels) > len(own)).any())
+        degenerate |= bool((np.bitwise_count(vertices) > len(own)).any())
         if is_large and player == first:
             # The longer side need not hold the actions that are never a best response.
-            answers = np.flatnonzero(np.bitwise_or.reduce(vertices.labels) & labels[other])
+            answers = np.flatnonzero(np.bitwise_or.reduce(vertices) & labels[other])
             playable[other] = np.intersect1d(playable[other], answers)
 
     everything = np.concatenate([labels[p][playable[p]] for p in range(2)]).sum(keepdims=True)
-    xs, ys = (sides[player][1].labels for player in range(2))
+    xs, ys = (sides[player][1] for player in range(2))
     is_whole = tuple(map(len, playable)) == shape
     if is_whole and not degenerate:
         pairs = _equal_pairs(everything & ~xs, ys)
     else:
         pairs = _subset_pairs(everything & ~xs, ys, max_vertices)
-    weights = [
-        _weights(*sides[player], pairs[player], shape[player], scaled.is_rational)
-        for player in range(2)
-    ]
-    return Extremes(weights, degenerate if degenerate or is_whole else None)
+    corners, places = [], []
+    for player, chosen in enumerate(pairs):
+        polytope, vertices, own = sides[player]
+        distinct, which = np.unique(chosen, return_inverse=True)
+        corners.append(_spread(polytope.points(vertices[distinct]), own, shape[player]))
+        places.append(which)
+    return Extremes(corners, tuple(places), degenerate if degenerate or is_whole else None)
 
 
-def _playable(scaled: Scaled, replies: list[Indices]) -> list[Indices]:
-    """In a zero-sum game, every equilibrium plays only best responses to any one equilibrium."""
-    if scaled.unit[0].size > _PROGRAM_CELLS or (matrix := scaled.zero_sum) is None:
-        return replies.copy()
-    optimal = [own / own.sum() for own in minimax(matrix)]
-    near = (best_responses((matrix, -matrix), optimal, player, _NEAR_BEST) for player in range(2))
-    return [own[flags[own]] for own, flags in zip(replies, near, strict=True)]
+def _of_zero_sum(matrix: Whole, kept: list[Indices], limit: float, update: Update) -> Extremes:
+    found, degenerate = optimal_corners(matrix[np.ix_(*kept)], limit, update)
+    if math.prod(counts := tuple(map(len, found))) > limit:
+        raise TooManyVertices
+    corners = list(map(_spread, found, kept, matrix.shape))
+    return Extremes(corners, tuple(np.indices(counts).reshape(2, -1)), degenerate or None)
+
+
+def _spread(points: Whole, own: Indices, size: int) -> Whole:
+    """`[point, action]` from weights for some of the actions."""
+    spread = np.zeros((len(points), size), object)
+    spread[:, own] = points
+    return spread
 
 
 def _labels(shape: tuple[int, ...], kept: list[Indices]) -> list[Sets]:
@@ -90,22 +101,6 @@ def _labels(shape: tuple[int, ...], kept: list[Indices]) -> list[Sets]:
     bits = np.zeros(sum(shape), np.uint64 if count <= _WORD else object)
     bits[np.append(kept[0], shape[0] + kept[1])] = [1 << place for place in range(count)]
     return np.split(bits, [shape[0]])
-
-
-def _weights(
-    polytope: Polytope, vertices: Vertices, own: Indices, chosen: Indices, size: int, exact: bool
-) -> Floats | Whole:
-    """`[chosen vertex, action]`."""
-    distinct, which = np.unique(chosen, return_inverse=True)
-    if exact:
-        zeros = polytope.zeros(vertices.labels[distinct])
-        parts = np.split(zeros, range(_EXACT_AT_ONCE, len(distinct), _EXACT_AT_ONCE), axis=1)
-        points = np.vstack([tableaux_at(polytope.matrix, part).coordinates() for part in parts])
-    else:
-        points = vertices.values(distinct, polytope.labels[: len(own)])
-    spread = np.zeros((len(points), size), object if exact else float)
-    spread[:, own] = points
-    return spread[which]
 
 
 def _equal_pairs(wanted: Sets, held: Sets) -> tuple[Indices, Indices]:

@@ -7,16 +7,21 @@ import numpy as np
 
 from jaxcfr.checks import check_count
 from jaxcfr.normal import methods
-from jaxcfr.normal.conversions import normal_form
+from jaxcfr.normal.conversions import check_concrete, normal_form
 from jaxcfr.normal.enumeration import enumerate_extremes
 from jaxcfr.normal.payoffs import pure_equilibria
 from jaxcfr.normal.records.game import NormalForm
-from jaxcfr.normal.results import Equilibria, Equilibrium, verified
+from jaxcfr.normal.results import Equilibria, Equilibrium, named
 from jaxcfr.normal.scaling import Scaled
 from jaxcfr.normal.vertices import TooManyVertices
+from jaxcfr.progress import Update, progress
 
 _TWO_PLAYERS = ("vertices", "supports", "lemke-howson", "linear-program")
 _METHODS = (*_TWO_PLAYERS, "pure", "homotopy", "descent")
+_TRACEABLE = (
+    "jaxcfr.normal.extreme_equilibria(A, B) for a game of up to 8x8, lemke_howson(A, B) for one "
+    "equilibrium of a larger one, or pure_equilibria(payoffs) for any number of players"
+)
 _MAX_VERTICES = 1_000_000
 _MAX_PURE = 1_000_000
 _LISTED_PURE = 1_000  # by a method that promises only some equilibria
@@ -44,35 +49,43 @@ def nash(
     Raises:
         ValueError: if the game is too large for the method. The message names one that works.
     """
+    check_concrete("nash", _TRACEABLE, game, others, label, seed, max_vertices)
     table = NormalForm.of(game, *others) if others else normal_form(game)
     if method is None:
         method = {1: "pure", 2: "vertices"}.get(table.num_players, "homotopy")
     max_vertices = _MAX_VERTICES if max_vertices is None else max_vertices
     _check(table, method, label, max_vertices)
     scaled, seed = Scaled(table), check_count("seed", seed, 0)
-    match method:
-        case "vertices":
-            return _all_extreme(scaled, max_vertices)
-        case "pure":
-            return Equilibria(table, tuple(_pure(scaled, None)), method, complete=True)
-        case "supports":
-            found = methods.by_supports(scaled)
-        case "lemke-howson":
-            found = methods.by_lemke_howson(scaled, label)
-        case "linear-program":
-            found = methods.by_linear_program(scaled)
-        case "homotopy":
-            found = methods.by_homotopy(scaled, seed, _pure(scaled, _LISTED_PURE))
-        case _:
-            found = methods.by_descent(scaled, seed)
+    if method == "pure":
+        return Equilibria(table, tuple(_pure(scaled, None)), method, complete=True)
+    with progress(f"Looking for equilibria of {table.name}") as update:
+        match method:
+            case "vertices":
+                return _all_extreme(scaled, max_vertices, update)
+            case "supports":
+                found = methods.by_supports(scaled)
+                if found is None:
+                    every = _all_extreme(scaled, _MAX_VERTICES, update)
+                    found = [one for one in every if len(set(map(len, one.supports))) == 1]
+            case "lemke-howson":
+                found = methods.by_lemke_howson(scaled, label, update)
+            case "linear-program":
+                found = methods.by_linear_program(scaled)
+            case "homotopy":
+                found = methods.by_homotopy(scaled, seed, _pure(scaled, _LISTED_PURE))
+            case _:
+                found = methods.by_descent(scaled, seed)
     if not found:
-        other = "vertices" if table.num_players == 2 else "homotopy with another seed"
+        other = "lemke-howson" if table.num_players == 2 else "homotopy with another seed"
+        other = "it with no label" if method == other else f"the method {other}"
         raise ValueError(f"the method {method} found no equilibrium of {table.name}: try {other}")
     return Equilibria(table, tuple(found), method, complete=False)
 
 
 def zero_sum_value(game: Any) -> Fraction | float:
-    """What the first player can secure in a zero-sum game, by HiGHS; a Fraction if it can be."""
+    """What the first player can secure in a zero-sum game; a Fraction if it can be."""
+    traceable = "x, y, found = jaxcfr.normal.lemke_howson(A, -A), whose value is x @ A @ y"
+    check_concrete("zero_sum_value", traceable, game)
     (equilibrium,) = nash(game, method="linear-program")
     exact = equilibrium.exact_payoffs
     return exact[0] if exact else float(equilibrium.payoffs[0])
@@ -84,10 +97,12 @@ def _check(game: NormalForm, method: str, label: int | None, max_vertices: float
     if method in _TWO_PLAYERS and game.num_players != 2:
         raise ValueError(
             f"the method {method} needs two players, and {game.name} has {game.num_players}: "
-            "use homotopy, descent or pure"
+            "use homotopy, descent or pure (--pure)"
         )
     if game.num_players == 1 and method != "pure":
-        raise ValueError(f"{game.name} has one player, whose best actions the method pure finds")
+        raise ValueError(
+            f"{game.name} has one player, whose best actions the method pure (--pure) finds"
+        )
     if label is not None and method != "lemke-howson":
         raise ValueError(f"a label is for the method lemke-howson, not for {method}")
     if label is not None:
@@ -96,19 +111,20 @@ def _check(game: NormalForm, method: str, label: int | None, max_vertices: float
         raise ValueError(f"max_vertices must be at least 1, not {max_vertices!r}")
 
 
-def _all_extreme(scaled: Scaled, max_vertices: float) -> Equilibria:
+def _all_extreme(scaled: Scaled, max_vertices: float, update: Update) -> Equilibria:
     game = scaled.game
     try:
-        weights, degenerate = enumerate_extremes(scaled, max_vertices)
+        corners, pairs, degenerate = enumerate_extremes(scaled, max_vertices, update)
     except TooManyVertices:
         method = "lemke-howson" if scaled.zero_sum is None else "linear-program"
         raise ValueError(
             f"{game.name} is too large to list every equilibrium: its {game.shape[0]}x"
             f"{game.shape[1]} table needs more than the limit of {max_vertices:,.0f} vertices. "
-            f"The method {method} finds one equilibrium, and the method pure all pure ones"
+            f"The method {method} finds one equilibrium, and the method pure (--pure) all pure ones"
         ) from None
-    found = verified(scaled, weights)
-    return Equilibria(game, tuple(found), "vertices", len(found) == len(weights[0]), degenerate)
+    return Equilibria(
+        game, tuple(named(scaled, corners, pairs, True)), "vertices", True, degenerate
+    )
 
 
 def _pure(scaled: Scaled, first: int | None) -> list[Equilibrium]:

@@ -13,6 +13,7 @@ from jaxcfr.kernels.payoff import DensePayoff
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.kernels.treeplex import Block, Treeplex, expectation
 from jaxcfr.normal.conversions import normal_form
+from jaxcfr.normal.payoffs import unshifted
 from jaxcfr.solvers.rules import Feedback, Rule
 from jaxcfr.solvers.solver import Solver
 
@@ -31,6 +32,18 @@ class FictitiousPlay(NamedTuple):
     strategies: tuple[jax.Array, ...]  # per player [action]: the share of rounds that each had
     actions: jax.Array  # [round, player]
     exploitability: jax.Array  # [round]: of the shares up to and including that round
+
+
+class _Sum(NamedTuple):
+    """Kahan's compensated sum. A plain one in float32 drifts once it has millions of terms."""
+
+    total: jax.Array
+    excess: jax.Array  # what rounding has added to the total
+
+    def plus(self, terms: jax.Array) -> "_Sum":
+        step = terms - self.excess
+        total = self.total + step
+        return _Sum(total, total - self.total - step)
 
 
 def regret_against(payoffs: Any, algorithm: str | Solver | Rule = "regret-matching") -> Learning:
@@ -60,13 +73,15 @@ def _regret_against(rule: Rule, payoffs: jax.Array) -> Learning:
         strategy = materialise(treeplex.normalise((weights[None],))[0][0])
         expected = expectation(values, strategy, mask)
         feedback = Feedback(values, expected, strategy, mask, iteration)
-        regrets += feedback.regrets
+        # A shift would swamp the expectation.
+        gains = unshifted(values, 0)
+        regrets = regrets.plus(materialise(gains - expectation(gains, strategy, mask)))
         after = (*rule.update(memory, feedback), regrets)
         after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, carry)
-        return after, Learning(strategy[:, 0], expected[0], regrets.max())
+        return after, Learning(strategy[:, 0], expected[0], regrets.total.max())
 
     iterations = jnp.arange(1, len(payoffs) + 1, dtype=payoffs.dtype)
-    start = zeros, jax.tree.map(jnp.asarray, rule.init(zeros)), zeros
+    start = zeros, jax.tree.map(jnp.asarray, rule.init(zeros)), _Sum(zeros, zeros)
     learning: Learning = lax.scan(play, start, (payoffs[..., None], iterations))[1]
     return learning
 
@@ -86,7 +101,8 @@ def fictitious_play(
     """
     iterations = check_count("iterations", iterations, 1)
     if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(game)):
-        game = normal_form(game).payoffs.view()  # see `register_masters`
+        # A shift must go before the payoffs are rounded to the caller's precision.
+        game = [unshifted(own, p) for p, own in enumerate(normal_form(game).payoffs)]
     payoffs = _floats(game)
     if payoffs.ndim == 2 and len(payoffs) != 1:
         payoffs = jnp.stack([payoffs, -payoffs])
@@ -99,7 +115,8 @@ def fictitious_play(
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _fictitious_play(payoffs: jax.Array, iterations: int, alternating: bool) -> FictitiousPlay:
     players, shape, dtype = range(len(payoffs)), payoffs.shape[1:], payoffs.dtype
-    operators = [DensePayoff(materialise(jnp.moveaxis(payoffs[p], p, -1))) for p in players]
+    tables = (jnp.moveaxis(unshifted(payoffs[p], p), p, -1) for p in players)
+    operators = [DensePayoff(materialise(table)) for table in tables]
 
     def worth(player: int, weights: list[jax.Array]) -> jax.Array:
         others = [jnp.pad(own, (1, 0)) for p, own in enumerate(weights) if p != player]
@@ -109,26 +126,32 @@ def _fictitious_play(payoffs: jax.Array, iterations: int, alternating: bool) -> 
     openings = [worth(p, [own + 1 for own in nothing]).argmax() for p in players]
 
     def play(carry: Any, done: jax.Array) -> tuple[Any, Any]:
-        counts, values = map(list, carry)
+        counts, sums = map(list, carry)
+        done = done.astype(dtype)
         # Shares would leave ties to rounding. Counts keep them, and so does a power of two, which
         # stops the product of many players' counts from overflowing.
         unit = 1 if len(players) == 2 else jnp.frexp(done)[0] / done
         actions = []
         for p in players:
-            seen = values[p] if alternating else carry[1][p]
-            actions.append(jnp.where(done == 1, openings[p], seen.argmax()))
-            counts[p] += jax.nn.one_hot(actions[p], shape[p], dtype=dtype)
+            seen = sums[p] if alternating else carry[1][p]
+            action = jnp.where(done == 1, openings[p], seen.total.argmax())
+            # With more players the values are sums of products, whose copies may round differently.
+            actions.append(action if len(players) == 2 else materialise(action))
+            counts[p] += jax.nn.one_hot(actions[p], shape[p], dtype=counts[p].dtype)
             if len(players) == 2:
-                values[1 - p] += jnp.asarray(operators[1 - p].table)[actions[p]]
+                sums[1 - p] = sums[1 - p].plus(jnp.asarray(operators[1 - p].table)[actions[p]])
             else:
-                values = [worth(q, [own * unit for own in counts]) for q in players]
-        gains = [jnp.sum((v.max() - v) * own) for v, own in zip(values, counts, strict=True)]
+                weights = [own.astype(dtype) * unit for own in counts]
+                sums = [_Sum(worth(q, weights), nothing[q]) for q in players]
+        pairs = zip(sums, counts, strict=True)
+        gains = [jnp.sum((v.total.max() - v.total) * own.astype(dtype)) for v, own in pairs]
         nash_conv = sum(gains) / done / (done * unit) ** (len(players) - 1)
-        return (counts, values), (jnp.stack(actions), nash_conv / len(players))
+        return (counts, sums), (jnp.stack(actions), nash_conv / len(players))
 
-    rounds = jnp.arange(1, iterations + 1, dtype=dtype)
-    (counts, _), course = lax.scan(play, (nothing, nothing), rounds)
-    return FictitiousPlay(tuple(own / iterations for own in counts), *course)
+    # Float32 stops counting at 16 million.
+    start = [own.astype(int) for own in nothing], [_Sum(own, own) for own in nothing]
+    (counts, _), course = lax.scan(play, start, jnp.arange(1, iterations + 1))
+    return FictitiousPlay(tuple(own.astype(dtype) / iterations for own in counts), *course)
 
 
 def _floats(payoffs: Any) -> jax.Array:

@@ -12,9 +12,9 @@ from jax.sharding import Mesh
 
 from jaxcfr.devices import Devices, mesh_of, over_batch
 from jaxcfr.normal.batched import Slots, extreme_equilibria
+from jaxcfr.normal.conversions import check_concrete
 from jaxcfr.normal.equilibria import nash
-
-_EXACT_INTEGERS = 2**53
+from jaxcfr.progress import progress
 
 
 def nash_batch(row: npt.ArrayLike, column: npt.ArrayLike, *, devices: Devices = None) -> Slots:
@@ -27,6 +27,7 @@ def nash_batch(row: npt.ArrayLike, column: npt.ArrayLike, *, devices: Devices = 
         row, column: the two players' payoffs, each `[..., row action, column action]`.
         devices: a count or a list of devices to share the games among.
     """
+    check_concrete("nash_batch", "jaxcfr.normal.extreme_equilibria(A, B)", row, column)
     row, column = _checked(row), _checked(column)
     if row.shape != column.shape:
         raise ValueError(f"payoffs must have one shape, not {row.shape} and {column.shape}")
@@ -35,9 +36,6 @@ def nash_batch(row: npt.ArrayLike, column: npt.ArrayLike, *, devices: Devices = 
     with jax.enable_x64(True):
         slots = _program(mesh_of(devices))(games)
     is_sure = slots.settled & (slots.found <= slots.mask.shape[1])
-    for table in games:
-        if table.dtype.kind in "iu" and max(int(table.max()), -int(table.min())) > _EXACT_INTEGERS:
-            is_sure &= np.abs(table.astype(float)).max((1, 2)) < _EXACT_INTEGERS
     slots = _mended(slots, games, np.flatnonzero(~is_sure).tolist())
     return Slots(*(field.reshape(batch + field.shape[1:]) for field in slots))
 
@@ -48,7 +46,11 @@ def _program(mesh: Mesh | None) -> Callable[..., Slots]:
 
 
 def _mended(slots: Any, games: tuple[npt.NDArray[Any], ...], doubtful: list[int]) -> Any:
-    exact = {index: nash(*(table[index] for table in games)) for index in doubtful}
+    exact = {}
+    with progress(description := "Solving again the games that floats do not settle") as update:
+        for done, index in enumerate(doubtful):
+            update(description, done / len(doubtful))
+            exact[index] = nash(*(table[index] for table in games))
     found, degenerate = slots.found.copy(), slots.degenerate.copy()
     found[doubtful] = [len(own) for own in exact.values()]
     degenerate[doubtful] = [own.degenerate for own in exact.values()]

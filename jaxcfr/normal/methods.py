@@ -1,24 +1,23 @@
-"""The methods that look for some equilibria in floats, and the way from those to fractions."""
+"""The methods that look for some equilibria. What floats propose is verified in integers."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from fractions import Fraction
 
 import numpy as np
 
 from jaxcfr.normal.homotopy import Landscape
-from jaxcfr.normal.payoffs import TOLERANCE, action_values, is_nash
+from jaxcfr.normal.paths import exact_path
+from jaxcfr.normal.payoffs import is_nash
 from jaxcfr.normal.programs import minimax
-from jaxcfr.normal.results import Equilibrium, verified
-from jaxcfr.normal.scaling import Floats, Scaled, Whole
-from jaxcfr.normal.tableaux import narrowed, tableaux_at
+from jaxcfr.normal.results import Equilibrium
+from jaxcfr.normal.scaling import Floats, Scaled
+from jaxcfr.normal.verifying import one_named, verified, wants_fractions
+from jaxcfr.progress import Update
 
-_EXACT_CELLS = 40_000  # fractions are not sought in a larger game,
-_EXACT_SUPPORT = 60  # nor for a larger support
-_DENOMINATOR = 10_000  # the largest that is guessed, for three or more players
+_SMALL_CELLS = 400  # in such a game, a path in integers ends before one in floats has compiled
 _FIRST_PIVOTS = 2**5
 _MAX_PIVOTS = 2**20
+_FALSE_ENDS = 3  # of paths in floats, before integers take over
 _PATHS = 20
 _GUESSES = 48  # starts for Newton's method; fewer in a game of over `_GUESS_CELLS` payoffs
 _GUESS_CELLS = 1_000
@@ -26,76 +25,105 @@ _DESCENTS = 10
 _SAME = 1e-4
 
 
-def by_supports(scaled: Scaled) -> list[Equilibrium]:
+def by_supports(scaled: Scaled) -> list[Equilibrium] | None:
+    """The equilibria on supports of equal size, or None if floats cannot settle which they are."""
     import jax
 
     from jaxcfr.normal.supports import support_enumeration
 
+    # Integers are never taken for a rounded grid, so what cutting them short hides stays in doubt.
+    tables = [table >> max(table.max().bit_length() - 62, 0) for table in scaled.whole]
     with jax.enable_x64(True):
-        rows, columns, mask = jax.device_get(support_enumeration(*scaled.unit))
-    found = _settled(scaled, zip(rows[mask], columns[mask], strict=True))
+        tried = jax.device_get(support_enumeration(*np.array(tables, np.int64)))
+    if not tried.settled:
+        return None
+    found = _verified(scaled, zip(tried.row[tried.mask], tried.column[tried.mask], strict=True))
     # In a degenerate game, the exact solution on some supports may be that of smaller ones.
     return list({np.concatenate(one.strategies).tobytes(): one for one in found}.values())
 
 
-def by_lemke_howson(scaled: Scaled, label: int | None) -> list[Equilibrium]:
+def by_lemke_howson(scaled: Scaled, label: int | None, update: Update) -> list[Equilibrium]:
     """Path lengths vary widely, so with no label given, long paths are left for other labels."""
+    count = sum(scaled.game.shape)
+    # Each budget gets the same share of the time, as in Luby's restarts.
+    turns = [
+        (t % count, _FIRST_PIVOTS * ((t + 1) & ~t)) for t in range(_MAX_PIVOTS // _FIRST_PIVOTS)
+    ]
+    turns = turns if label is None else [(label, _MAX_PIVOTS)]
+    if scaled.game.payoffs[0].size > _SMALL_CELLS:
+        ends = itertools.islice(_ends_in_floats(scaled, turns, update), _FALSE_ENDS)
+        if found := next(_verified(scaled, ends), None):
+            return [found]
+    paths = (exact_path(scaled.whole, start, pivots, update) for start, pivots in turns)
+    weights = next(filter(None, paths), None)
+    return [] if weights is None else [one_named(scaled, weights, is_exact=True)]
+
+
+def _ends_in_floats(
+    scaled: Scaled, turns: list[tuple[int, int]], update: Update
+) -> Iterator[Sequence[Floats]]:
     import jax
 
-    from jaxcfr.normal.pivoting import lemke_howson
+    from jaxcfr.normal.pivoting import follow_path
 
-    def ends() -> Iterator[Sequence[Floats]]:
-        tables, count = jax.device_put(list(scaled.unit)), sum(scaled.game.shape)
-        # Each budget gets the same share of the time, as in Luby's restarts.
-        turns = (
-            (t % count, _FIRST_PIVOTS * ((t + 1) & ~t)) for t in range(_MAX_PIVOTS // _FIRST_PIVOTS)
-        )
-        for start, pivots in turns if label is None else [(label, _MAX_PIVOTS)]:
-            row, column, found = jax.device_get(lemke_howson(*tables, start, pivots))
-            if found:
-                yield row, column
-
-    with jax.enable_x64(True):
-        return list(itertools.islice(_settled(scaled, ends()), 1))
+    for number, (start, pivots) in enumerate(turns):
+        update(f"Following path {number + 1:,}")
+        with jax.enable_x64(True):
+            weights, _, has_ended = jax.device_get(follow_path(*scaled.unit, start, pivots))
+        if has_ended:
+            yield weights
 
 
 def by_linear_program(scaled: Scaled) -> list[Equilibrium]:
     if (matrix := scaled.zero_sum) is None:
         raise ValueError(
             f"the method linear-program needs opposed payoffs, and {scaled.game.name} is not "
-            "zero-sum: use the method lemke-howson"
+            "zero-sum: use nash with the method lemke-howson"
         )
-    return list(_settled(scaled, [minimax(matrix)]))
+    x, y = weights = minimax(matrix, exact=False)
+    if wants_fractions(scaled, weights):
+        if (x @ matrix).min() * y.sum() != (matrix @ y).max() * x.sum():
+            weights = minimax(matrix, exact=True)
+        return [one_named(scaled, weights, is_exact=True)]
+    return [one_named(scaled, weights, is_exact=False)]
 
 
 def by_homotopy(scaled: Scaled, seed: int, known: list[Equilibrium]) -> list[Equilibrium]:
     """The end of a path of logit responses, and whatever Newton's method reaches from guesses."""
-    landscape, random = Landscape(scaled.unit), np.random.default_rng(seed)
-    size = sum(scaled.game.shape)
-    paths = (landscape.path(random.normal(0, 0.1, size)) for _ in range(_PATHS))
-    first = itertools.islice(_polished(scaled, landscape, itertools.chain(*paths)), 1)
+    random, size = np.random.default_rng(seed), sum(scaled.game.shape)
     count = min(_GUESSES, _GUESSES * _GUESS_CELLS // scaled.unit.size)
-    guesses = (landscape.normalised(random.exponential(size=size) ** 2) for _ in range(count))
     found: list[Equilibrium] = []
-    for new in itertools.chain(first, _polished(scaled, landscape, guesses)):
-        if not new.is_pure and not any(_alike(scaled, new, old) for old in known + found):
-            found.append(new)
+    for landscape in map(Landscape, scaled.views()):
+        paths = (landscape.path(random.normal(0, 0.1, size)) for _ in range(_PATHS))
+        ends = itertools.islice(_polished(landscape, itertools.chain(*paths)), _PATHS)
+        first = itertools.islice(_verified(scaled, ends), 1)
+        guesses = (landscape.normalised(random.exponential(size=size) ** 2) for _ in range(count))
+        for new in itertools.chain(first, _verified(scaled, _polished(landscape, guesses))):
+            if not new.is_pure and not any(_alike(scaled, new, old) for old in known + found):
+                found.append(new)
+        if known or found:
+            break
     return known + sorted(found, key=lambda new: (sum(map(len, new.supports)), new.supports))
 
 
 def by_descent(scaled: Scaled, seed: int) -> list[Equilibrium]:
     from jaxcfr.normal.descent import exploitability_descent
 
-    runs = (exploitability_descent(scaled.unit, seed=seed + run) for run in range(_DESCENTS))
-    ends = (np.concatenate(run.strategies) for run in runs)
-    return list(itertools.islice(_polished(scaled, Landscape(scaled.unit), ends), 1))
+    def ends() -> Iterator[Sequence[Floats]]:
+        for view in scaled.views():
+            runs = (exploitability_descent(view, seed=seed + run) for run in range(_DESCENTS))
+            yield from _polished(Landscape(view), (np.concatenate(run.strategies) for run in runs))
+
+    return list(itertools.islice(_verified(scaled, ends()), 1))
 
 
-def _polished(
-    scaled: Scaled, landscape: Landscape, profiles: Iterable[Floats]
-) -> Iterator[Equilibrium]:
+def _polished(landscape: Landscape, profiles: Iterable[Floats]) -> Iterator[Sequence[Floats]]:
     ends = map(landscape.polished, profiles)
-    return _settled(scaled, (landscape.split(end) for end in ends if end is not None))
+    return (landscape.split(end) for end in ends if end is not None)
+
+
+def _verified(scaled: Scaled, candidates: Iterable[Sequence[Floats]]) -> Iterator[Equilibrium]:
+    return filter(None, (verified(scaled, candidate) for candidate in candidates))
 
 
 def _alike(scaled: Scaled, one: Equilibrium, other: Equilibrium) -> bool:
@@ -105,37 +133,3 @@ def _alike(scaled: Scaled, one: Equilibrium, other: Equilibrium) -> bool:
         return True
     between = [(a + b) / 2 for a, b in pairs]
     return one.supports == other.supports and bool(is_nash(scaled.unit, between))
-
-
-def _settled(scaled: Scaled, candidates: Iterable[Sequence[Floats]]) -> Iterator[Equilibrium]:
-    """The candidates that pass verification, in fractions where those can be recovered."""
-    game = scaled.game
-    for weights in candidates:
-        strategies = [own / own.sum() for own in weights]
-        if not (rounded := verified(scaled, [own[None] for own in strategies])):
-            continue
-        is_small = max(map(np.count_nonzero, strategies)) <= _EXACT_SUPPORT
-        if is_small and game.payoffs[0].size <= _EXACT_CELLS and scaled.is_rational:
-            recover = _vertex if game.num_players == 2 else _nearest_fractions
-            whole = [recover(scaled, strategies, p)[None] for p in range(game.num_players)]
-            if all(own.any() for own in whole) and (exact := verified(scaled, whole)):
-                yield exact[0]
-                continue
-        yield rounded[0]
-
-
-def _vertex(scaled: Scaled, strategies: Sequence[Floats], player: int) -> Whole:
-    """Whole weights on a player's support that make the other's best replies exactly equal."""
-    values = action_values(scaled.unit, strategies, 1 - player)
-    tight, used = values >= values.max() - TOLERANCE, strategies[player] > TOLERANCE
-    matrix = np.moveaxis(scaled.whole[1 - player], player, 1)[np.ix_(tight, used)]
-    zero = np.repeat([False, True], [used.sum(), tight.sum()])[:, None]
-    weights = np.zeros(len(used), object)
-    weights[used] = tableaux_at(narrowed(matrix + 1), zero).coordinates()[0].tolist()
-    return weights
-
-
-def _nearest_fractions(_: Scaled, strategies: Sequence[Floats], player: int) -> Whole:
-    shares = [Fraction(share).limit_denominator(_DENOMINATOR) for share in strategies[player]]
-    common = math.lcm(*(share.denominator for share in shares))
-    return np.array([int(share * common) for share in shares], object)

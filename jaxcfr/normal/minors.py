@@ -4,6 +4,7 @@ A basis of the column player's polytope is a pair of supports (I, J) of one size
 its probabilities, and the shortfalls of the rows outside I, are determinants of the form
 |A[I', J'] 1| up to sign. Each of these costs a few products by Laplace expansion, and is shared by
 many bases. Only their signs decide which bases are vertices and which labels they hold.
+Each determinant carries a bound on its error, which tells whether its sign is sure.
 """
 
 import functools
@@ -17,12 +18,17 @@ import numpy as np
 from jax import lax
 
 from jaxcfr.kernels.sums import largest, materialise, take, total
+from jaxcfr.normal.scaling import Flags
 from jaxcfr.normal.tableaux import Indices
-from jaxcfr.normal.widening import are_whole, widened
+from jaxcfr.normal.widening import epsilon_of, widened
 
 CODE_BITS = 30  # a vertex is coded as the labels it lacks, then the number of its basis
 PAST = 2**CODE_BITS  # above every code
-_ROUNDING = 2 * np.finfo(np.float64).eps
+_ROUNDING = 2.0**-49  # of the terms of an expansion
+_MARGIN = 2.0**-32  # stands for that rounding, so that a sure minor has several digits right
+_LEAST_NOISE = 1e-40  # keeps a product of errors from underflowing
+# What is known of a minor, as bits
+_POSITIVE, _NEGATIVE, _SURELY_POSITIVE, _SURELY_NEGATIVE, _DOUBTFUL = (1 << bit for bit in range(5))
 
 
 class _Plan(NamedTuple):
@@ -33,6 +39,7 @@ class _Plan(NamedTuple):
     minor: Indices  # [basic variable, basis], signed
     variable: Indices  # [basic variable, basis]: an action, or a reply after the actions
     weight: Indices  # [basis, action], signed
+    is_basic: Flags  # [basis, action or reply]
 
 
 @functools.cache
@@ -67,14 +74,21 @@ def _plan(replies: int, actions: int) -> _Plan:
     variable, minor = np.array(bases).T
     weight = np.zeros((len(bases), actions + replies), int)
     np.put_along_axis(weight, variable.T, minor.T, 1)
-    return _Plan(entry, smaller, minor, variable, weight[:, :actions])
+    return _Plan(entry, smaller, minor, variable, weight[:, :actions], weight != 0)
+
+
+def basis_flags(replies: int, actions: int, codes: jax.Array, used: jax.Array) -> list[jax.Array]:
+    """The `[..., action]` and tight `[..., reply]` flags of the bases of the `used` codes."""
+    is_basic = jnp.asarray(_plan(replies, actions).is_basic)
+    flags = is_basic[codes & (1 << index_bits(replies, actions)) - 1]
+    return [own & used[..., None] for own in (flags[..., :actions], ~flags[..., actions:])]
 
 
 class CodedVertices(NamedTuple):
     minors: jax.Array  # [minor, game], exactly 0 where rounding hides the sign
     codes: jax.Array  # [basis, game]: `PAST` unless the basis is feasible
     degenerate: jax.Array  # [game]
-    settled: jax.Array  # [game]: whether its ties are surely ties, and not rounding's doing
+    settled: jax.Array  # [game]: whether no rounding can have changed the vertices or their labels
     weight: Indices  # as in `_Plan`
 
     def strategies(self, codes: jax.Array) -> jax.Array:
@@ -91,53 +105,55 @@ class CodedVertices(NamedTuple):
 def vertices_of(payoffs: jax.Array, labels: Indices) -> CodedVertices:
     """One player's vertices, from the other's `[reply, action, game]` payoffs. Needs 64 bits."""
     replies, actions, games = payoffs.shape
-    plan, payoffs = _plan(replies, actions), materialise(widened(payoffs))
-    high, low = largest(payoffs), -largest(-payoffs)
-    span, reach = materialise((largest(high - low), largest(jnp.maximum(high, -low))))
-    span = jnp.where(span == 0, 1, span)
-    # The least shift that brings 0 into range keeps small payoffs small beside a huge one.
-    matrix = materialise((payoffs - jnp.clip(0, low, high)) / span).reshape(-1, games)
-    # Scaling and shifting has rounded the payoffs of the caller, unless they are whole.
-    noise = materialise(_ROUNDING * jnp.where(are_whole(payoffs), 0, 1 + reach / span))
+    plan, (wide, noise, is_whole) = _plan(replies, actions), widened(payoffs)
+    reach = materialise(largest(largest(jnp.abs(wide))))
+    scale = jnp.where(is_whole | (reach == 0), 1, reach)
+    noise = (noise + _MARGIN * jnp.abs(wide)) / scale
+    noise = jnp.where((noise > 0) | (wide != 0), noise + _LEAST_NOISE, 0)
+    matrix, noise = (x.reshape(-1, games) for x in materialise((wide / scale, noise)))
 
-    levels, error = [jnp.ones((replies, games))], jnp.zeros((replies, games))
+    levels, errors = [jnp.ones((replies, games))], [jnp.zeros((replies, games))]
     for entry, smaller in zip(plan.entry, plan.smaller, strict=True):
-        factors = [(take(matrix, e), s) for e, s in zip(entry, smaller, strict=True)]
-        terms = [factor * take(levels[-1], s) for factor, s in factors]
-        level = sum(terms[2::2], terms[0]) - sum(terms[3::2], terms[1])
-        # A term's error is that of each factor times the other, and its own rounding.
-        error, spread = error + _ROUNDING * jnp.abs(levels[-1]), noise * jnp.abs(levels[-1])
-        parts = [jnp.abs(factor) * take(error, s) + take(spread, s) for factor, s in factors]
-        error = materialise(sum(parts[1:], parts[0]))
-        levels.append(materialise(jnp.where(jnp.abs(level) <= error, 0, level)))
-    minors = materialise(jnp.concatenate([jnp.zeros_like(span)[None], *levels]))
+        terms, parts = [], []
+        for e, s in zip(entry, smaller, strict=True):
+            factor, minor, error = take(matrix, e), take(levels[-1], s), take(errors[-1], s)
+            terms.append(factor * minor)
+            # A term's error is that of each factor times the other.
+            parts.append(jnp.abs(factor) * error + take(noise, e) * (jnp.abs(minor) + error))
+        levels.append(materialise(sum(terms[2::2], terms[0]) - sum(terms[3::2], terms[1])))
+        errors.append(materialise(sum(parts[1:], parts[0])))
+    minors, error = (jnp.concatenate([jnp.zeros((1, games)), *x]) for x in (levels, errors))
+    # Of the bound, this much is our own rounding. Below 1, that cannot change a whole number.
+    ours = error * (_ROUNDING / max(epsilon_of(payoffs) / 2, _MARGIN))
+    is_exact = (error == 0) | (is_whole & (error * (_ROUNDING / _MARGIN) < 1))
+    minors, is_sure = jnp.where(jnp.abs(minors) <= ours, 0, minors), jnp.abs(minors) > error
+    minors, is_sure = materialise((minors, is_sure | is_exact))
+    # The second half is for the negated minors.
+    known = materialise(jnp.concatenate([_signs(x, is_sure) for x in (minors, -minors)]))
 
     shift = index_bits(replies, actions)
-    positive = negative = jnp.zeros((), jnp.int32)
+    lacks, seen = jnp.zeros((), jnp.int32), jnp.zeros((), jnp.uint8)
     for minor, variable in zip(plan.minor, plan.variable, strict=True):
-        value = take(minors, np.abs(minor)) * np.sign(minor)[:, None].astype(span.dtype)
+        signs = take(known, np.abs(minor) + len(minors) * (minor < 0))
         bit = (labels[variable] << shift)[:, None].astype(np.int32)
-        positive, negative = positive | bit * (value > 0), negative | bit * (value < 0)
-    lacks, used = positive | negative, int(labels[:actions].sum()) << shift
-    feasible = ((positive == 0) | (negative == 0)) & (lacks & used != 0) & jnp.isfinite(span)
+        lacks, seen = lacks | bit * (signs & (_POSITIVE | _NEGATIVE) != 0), seen | signs
+
+    def has(bits: int) -> jax.Array:
+        return jnp.equal(seen & bits, bits)
+
+    used, is_finite = int(labels[:actions].sum()) << shift, jnp.isfinite(reach)
+    feasible = ~has(_POSITIVE | _NEGATIVE) & (lacks & used != 0) & is_finite
     basis = jnp.arange(plan.minor.shape[1], dtype=jnp.int32)[:, None]
-    codes = materialise(jnp.where(feasible, lacks | basis, PAST))
+    in_doubt = has(_DOUBTFUL) & ~has(_SURELY_POSITIVE | _SURELY_NEGATIVE)
+    codes, in_doubt = materialise((jnp.where(feasible, lacks | basis, PAST), in_doubt))
     fewest = least(jnp.where(codes < PAST, lax.population_count(codes >> shift), replies))
-    degenerate = fewest < replies
-    ties_are_sure = _resolves(_least_gap(payoffs, span) / span, noise, len(plan.entry))
-    settled = jnp.isfinite(span) & (~degenerate | ties_are_sure)
-    return CodedVertices(minors, codes, degenerate, settled, plan.weight)
+    return CodedVertices(minors, codes, fewest < replies, is_finite & ~in_doubt.any(0), plan.weight)
 
 
-def _least_gap(payoffs: jax.Array, span: jax.Array) -> jax.Array:
-    """`[game]`: the least difference between two replies that do not earn the same."""
-    differences = payoffs[:, None] - payoffs
-    return -largest(largest(largest(-jnp.where(differences > 0, differences, span))))
-
-
-def _resolves(gap: jax.Array, noise: jax.Array, factors: int) -> jax.Array:
-    """Whether a product of gaps, which is all that cancelling may leave, outweighs rounding."""
-    return gap**factors > factors * math.factorial(factors + 1) * (noise + _ROUNDING)
+def _signs(minors: jax.Array, is_sure: jax.Array) -> jax.Array:
+    likely = jnp.where(minors > 0, _POSITIVE, 0) | jnp.where(minors < 0, _NEGATIVE, 0)
+    sure = likely * (_SURELY_POSITIVE // _POSITIVE)
+    return (likely | jnp.where(is_sure, sure, _DOUBTFUL)).astype(jnp.uint8)
 
 
 def least(codes: jax.Array) -> jax.Array:

@@ -15,7 +15,7 @@ from jaxcfr.normal.records.game import NormalForm
 
 Array: TypeAlias = Any  # NumPy's or JAX's, as the caller's arrays are
 
-TOLERANCE = 1e-9  # of the range of a player's payoffs: a smaller difference in floats is a tie
+_TOLERANCE = 1e-9  # of the payoffs in which two actions differ: a smaller gain in floats is a tie
 _ROUNDING = 64  # units in the last place that an expectation may lose
 _STATED_ROUNDING = 2  # and that the caller's scale and shift may have cost a payoff
 
@@ -37,8 +37,8 @@ def regrets(payoffs: Any, strategies: Sequence[Any]) -> Array:
     tables, mixtures = _profile(payoffs, strategies)
     gains = []
     for player, own in enumerate(mixtures):
-        values = average(above_worst(tables[player], player), mixtures, keep=[player])
-        gains.append((own * (values.max(-1, keepdims=True) - values)).sum(-1))
+        values = average(unshifted(tables[player], player), mixtures, keep=[player])
+        gains.append((own * _below_best(values)).sum(-1))
     return _stack(gains)
 
 
@@ -51,11 +51,8 @@ def best_responses(
         tolerance: how far below the best an action may be; by default, rounding error.
     """
     tables, mixtures = _profile(payoffs, strategies)
-    table = tables[_checked(player, tables)]
-    values = average(above_worst(table, player), mixtures, keep=[player])
-    if tolerance is None:
-        tolerance = _negligible(table, player, _precision([*tables, *mixtures]))
-    return values >= values.max(-1, keepdims=True) - tolerance
+    shortfalls, is_tied = shortfalls_of(tables, mixtures, _checked(player, tables))
+    return is_tied if tolerance is None else shortfalls <= tolerance
 
 
 def is_nash(payoffs: Any, strategies: Sequence[Any], tolerance: float | None = None) -> Array:
@@ -65,12 +62,15 @@ def is_nash(payoffs: Any, strategies: Sequence[Any], tolerance: float | None = N
         tolerance: the regret to allow; by default, rounding error.
     """
     tables, mixtures = _profile(payoffs, strategies)
-    gains, precision = regrets(tables, mixtures), _precision([*tables, *mixtures])
-    slack, checks = _negligible(np.arange(2), 0, precision), []
-    for player, (table, own) in enumerate(zip(tables, mixtures, strict=True)):
-        allowed = _negligible(table, player, precision) if tolerance is None else tolerance
-        is_distribution = (own.min(-1) >= -slack) & (abs(own.sum(-1) - 1) <= slack**0.5)
-        checks.append(is_distribution & (gains[..., player] <= allowed))
+    precision, checks = _precision([*tables, *mixtures]), []
+    slack = precision and _TOLERANCE + _ROUNDING * precision
+    for player, own in enumerate(mixtures):
+        shortfalls, is_tied = shortfalls_of(tables, mixtures, player)
+        if tolerance is None:
+            is_best = (own * ~is_tied).sum(-1) <= slack
+        else:
+            is_best = (own * shortfalls).sum(-1) <= tolerance
+        checks.append(is_best & (own.min(-1) >= -slack) & (abs(own.sum(-1) - 1) <= slack**0.5))
     return _stack(checks).all(-1)
 
 
@@ -93,12 +93,29 @@ def dominates(payoffs: Any, player: int, weak: bool = False) -> Array:
     return better.any(-1) & ~better.any(-1).T if weak else better.all(-1)
 
 
-def above_worst(table: Array, player: int) -> Array:
-    """A player's table less the worst against the same actions, so that no shift swamps a sum."""
+def unshifted(table: Array, player: int) -> Array:
+    """A player's table less a number for each profile of the others, so that no shift swamps a sum.
+
+    It is the least shift that brings 0 into range, which keeps small payoffs beside a huge one.
+    """
     table = table + 0  # flags cannot be subtracted
-    above = table - table.min(player, keepdims=True)
-    # A difference that has wrapped around is right as an unsigned number.
-    return above.astype(f"u{above.dtype.itemsize}") if above.dtype.kind == "i" else above
+    low, high = table.min(player, keepdims=True), table.max(player, keepdims=True)
+    return table - _library([table]).clip(0 * low, low, high)
+
+
+def are_whole(numbers: Array) -> Array:
+    """Which numbers are whole, and so far from the limit of their type that none was rounded."""
+    small = abs(numbers) * _precision([numbers]) <= 1 / 4
+    return small & (numbers == numbers.round())
+
+
+def joint(strategies: Sequence[Array]) -> Array:
+    """`[..., profile]`: the product of some players' strategies, in the order of `by_action`."""
+    product = strategies[0] if strategies else np.ones(1, int)
+    for own in strategies[1:]:
+        pairs = product[..., None] * own[..., None, :]
+        product = pairs.reshape(*pairs.shape[:-2], -1)
+    return product
 
 
 def by_action(table: Array, player: int) -> Array:
@@ -157,12 +174,56 @@ def _precision(arrays: Sequence[Array]) -> float:
     return max((float(library.finfo(dtype).eps) for dtype in floats), default=0)
 
 
-def _negligible(table: Array, player: int, precision: float) -> Any:
-    """The largest difference between expectations over the table that counts as a tie."""
-    if not precision:
-        return 0
-    computed = (TOLERANCE + _ROUNDING * precision) * above_worst(table, player).max()
-    return computed + _STATED_ROUNDING * _precision([table]) * abs(table).max()
+def shortfalls_of(
+    tables: Sequence[Array], mixtures: Sequence[Array], player: int, tolerance: float = 0
+) -> tuple[Array, Array]:
+    """`[..., action]`: how far each is below the best, and whether rounding explains that.
+
+    A tie is judged by the payoffs in which the two actions differ, and that the others may play.
+    A share of the largest payoff would let one large payoff hide every other.
+
+    Args:
+        tolerance: the share of those payoffs that is a tie, if not the usual one.
+    """
+    table, library = tables[player] + 0, _library([*tables, *mixtures])
+    values = average(unshifted(table, player), mixtures, keep=[player])
+    if not (precision := _precision([*tables, *mixtures])):
+        return _below_best(values), values == values.max(-1, keepdims=True)
+    own = library.asarray(by_action(table, player))
+    others = joint([x for p, x in enumerate(mixtures) if p != player])[..., None, :] * 1.0
+    for _ in range(2):  # the first values may be too coarse to tell which action is best
+        best = own[_best(values)][..., None, :]
+        gaps = _gap(library.maximum(own, best), library.minimum(own, best))
+        values = (library.where(own > best, others, -others) * gaps).sum(-1)
+    # The least difference stands for those where the others' rounding has put some weight.
+    least = library.where(gaps > 0, gaps, gaps.max(-1, keepdims=True)).min(-1)
+    ties = (tolerance or _TOLERANCE + _ROUNDING * precision) * ((others * gaps).sum(-1) + least)
+    if stated := _STATED_ROUNDING * _precision([table]):
+        is_rounded = (gaps > 0) & ~(are_whole(own) & are_whole(best))
+        sizes = library.where(is_rounded, library.maximum(abs(own), abs(best)), 0)
+        ties += stated * (others * sizes).sum(-1)
+    return _below_best(values), values + ties >= (values - ties).max(-1, keepdims=True)
+
+
+def _best(values: Array) -> Array:
+    """`values.argmax(-1)`, which JAX cannot lower in 64 bits for a caller outside 64-bit mode."""
+    if _library([values]) is np:
+        return values.argmax(-1)
+    import jax
+
+    behind = _below_best(values)
+    shares = behind / jax.numpy.where(behind == 0, 1, behind.max(-1, keepdims=True))
+    return jax.lax.argmin(shares.astype("float32"), values.ndim - 1, "int32")
+
+
+def _below_best(values: Array) -> Array:
+    return _gap(values.max(-1, keepdims=True), values)
+
+
+def _gap(high: Array, low: Array) -> Array:
+    """A difference of integers that has wrapped around is right as an unsigned number."""
+    gap = high - low
+    return gap.astype(f"u{gap.dtype.itemsize}") if gap.dtype.kind == "i" else gap
 
 
 def _checked(player: int, tables: Sequence[Array]) -> int:

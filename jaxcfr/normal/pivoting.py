@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcfr.normal.supports import Candidate, unit_matrices
+from jaxcfr.normal.derivatives import differentiable
+from jaxcfr.normal.payoffs import tables_of, unshifted
+from jaxcfr.normal.supports import Candidate, refusing_wrapped_integers, tolerance, working_type
 
 _NONE = -1  # as the entering label: the path has ended
 
@@ -23,18 +25,36 @@ class _Tableau(NamedTuple):
         return jnp.where(here.any(), self.entries[:, here.argmax()], self.basic == label)
 
 
+@refusing_wrapped_integers
 @jax.jit
 def lemke_howson(row: Any, column: Any, label: Any = 0, max_pivots: Any = 100_000) -> Candidate:
-    """Follow the path from one missing label to an equilibrium. Works under `jit` and `vmap`.
+    """Follow the path from one missing label to an equilibrium, under `jit`, `vmap` or `grad`.
 
-    Ties in the ratio test are broken lexicographically, so a degenerate game cannot cycle.
+    Ties in the ratio test are broken lexicographically, so a degenerate game cannot cycle. The
+    `mask` is false if rounding has led the path astray.
 
     Args:
         row, column: the two players' payoffs, each `[row action, column action]`.
         label: the action to start from. The column player's are numbered after the row player's.
         max_pivots: where to give up. The result's `mask` is then false.
     """
-    row, column = unit_matrices(row, column)
+    row, column = tables_of([jnp.asarray(row), jnp.asarray(column)])
+    fixed = lax.stop_gradient((row, column))
+    weights, (ours, theirs), _ = follow_path(*fixed, label, max_pivots)
+    x, y, mask = Candidate.checked(*fixed, weights)
+    ours, theirs = (ours & mask)[None], (theirs & mask)[None]
+    x, y = (
+        differentiable(column.T, x[None], ours, theirs),
+        differentiable(row, y[None], theirs, ours),
+    )
+    return Candidate(x[0], y[0], mask)
+
+
+@jax.jit
+def follow_path(row: jax.Array, column: jax.Array, label: Any, max_pivots: Any) -> Any:
+    """Each player's `[action]` weights and basic flags where a path stops, and whether it ended."""
+    dtype = working_type(row, column)
+    row, column = (_unit(unshifted(x, p).astype(dtype), p) for p, x in enumerate((row, column)))
     rows, columns = row.shape
     actions = jnp.split(jnp.arange(rows + columns, dtype=jnp.int32), [rows])
     start = tuple(
@@ -55,12 +75,22 @@ def lemke_howson(row: Any, column: Any, label: Any = 0, max_pivots: Any = 100_00
 
     label = jnp.asarray(label, jnp.int32)
     state = start, label, (label >= rows).astype(jnp.int32), jnp.int32(0)
-    end, *_ = lax.while_loop(lambda s: (s[1] != _NONE) & (s[3] < max_pivots), advance, state)
-    weights = [
-        jnp.where(tableau.basic == own[:, None], tableau.entries[:, -1], 0).sum(1)
-        for tableau, own in zip(end, actions, strict=True)
-    ]
-    return Candidate.checked(row, column, weights)
+    end, entering, *_ = lax.while_loop(
+        lambda s: (s[1] != _NONE) & (s[3] < max_pivots), advance, state
+    )
+    weights, basic = [], []
+    for tableau, own in zip(end, actions, strict=True):
+        places = tableau.basic == own[:, None]
+        values = jnp.where(places, tableau.entries[:, -1], 0).sum(1)
+        weights.append(jnp.where(values > tolerance(values) * values.max(), values, 0))
+        basic.append(places.any(1))
+    return weights, basic, entering == _NONE
+
+
+def _unit(table: jax.Array, player: int) -> jax.Array:
+    """A player's payoffs from 0 to 1, which have the same equilibria."""
+    above = table - table.min(player, keepdims=True)
+    return above / jnp.where(above.max() == 0, 1, above.max())
 
 
 def _pivot(

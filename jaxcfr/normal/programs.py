@@ -1,56 +1,64 @@
-"""Linear programs: maximise `gains @ x` where `matrix @ x <= bounds`, x >= 0 and bounds >= 0."""
+"""The linear programs of a matrix of integers."""
 
-from fractions import Fraction
+from collections.abc import Callable
 
 import numpy as np
 
-from jaxcfr.normal.records.rationals import Fractions
-from jaxcfr.normal.scaling import Floats, Whole
-from jaxcfr.normal.tableaux import narrowed, pivot
-
-_TOLERANCE = 1e-10  # the least that HiGHS accepts
-_INTERIOR_ENTRIES = 20_000  # from here on, the interior-point method beats the simplex method
+from jaxcfr.solvers.integers import Whole, typical
+from jaxcfr.solvers.optimum import optimum
+from jaxcfr.solvers.programs import Entries, Program, Solution, maximin_program, unit_of
 
 
-def by_highs(gains: Floats, matrix: Floats, bounds: Floats) -> tuple[Floats, Floats]:
-    """The optimal vertex and its dual, for entries of about 1."""
-    # SciPy takes longer to import than a small game takes to solve.
-    from scipy import optimize
+def minimax(
+    matrix: Whole, exact: bool, proves: Callable[[Whole, Whole], bool] = lambda *_: False
+) -> tuple[Whole, Whole]:
+    """Whole weights for the rows that maximise the least entry, and for the columns against them.
 
-    solution = optimize.linprog(
-        -gains,
-        matrix,
-        bounds,
-        method="highs-ipm" if matrix.size > _INTERIOR_ENTRIES else "highs-ds",
-        options={f"{side}_feasibility_tolerance": _TOLERANCE for side in ("primal", "dual")},
+    Args:
+        exact: whether the players must secure the same value, and not just within 2**-64.
+        proves: whether some rougher weights already prove what the caller wants to know.
+    """
+    # The value lies between what pure strategies secure, so the entries there set the scale.
+    low, high = matrix.min(1).max(), matrix.max(0).min()
+    near = matrix[(low <= matrix) & (matrix <= high)]
+    centre = typical(near)
+    sums = (Entries.of(np.ones((1, size), int)) for size in matrix.shape)
+    unit = unit_of((matrix if low == high else near) - centre)
+    program = maximin_program(Entries.of(matrix - centre), next(sums), next(sums), unit)
+
+    def weights(solution: Solution) -> tuple[Whole, Whole]:
+        rows, columns = (point.numerators[:-1].clip(0) for point in solution)
+        return rows, columns
+
+    return weights(optimum(program, exact, lambda solution: proves(*weights(solution))))
+
+
+def better_mixture(edges: Whole, weak: bool, exact: bool) -> Whole | None:
+    """Weights whose sum of the `[action, profile]` advantages is positive, or for `weak` not 0.
+
+    Args:
+        exact: whether to find the best weights, where any that dominate would do.
+    """
+
+    def dominates(weights: Whole) -> bool:
+        return bool((weights[weights > 0] @ edges[weights > 0]).min() > 0)
+
+    def refutes(belief: Whole) -> bool:
+        """Whether the action is a best response to the belief, and for `weak` the only one."""
+        return bool(belief.any() and (edges[:, belief > 0] @ belief[belief > 0]).max() + weak <= 0)
+
+    weights, belief = minimax(
+        edges, True, lambda weights, belief: refutes(belief) or (not exact and dominates(weights))
     )
-    if not solution.success:
-        raise ValueError(f"HiGHS could not solve the linear program: {solution.message}")
-    return solution.x.clip(0), (-solution.ineqlin.marginals).clip(0)
-
-
-def by_exact_simplex(gains: Whole, matrix: Whole, bounds: Whole) -> Fractions:
-    """The optimal vertex of a bounded program in integers. Bland's rule keeps it from cycling."""
-    rows, columns = matrix.shape
-    table = np.vstack([np.column_stack([matrix, bounds]), np.append(-gains, 0)])
-    entries = narrowed(table)[..., None]
-    determinant = np.ones(1, entries.dtype)
-    nonbasic, basic = list(range(columns)), list(range(columns, columns + rows))
-    while len(improving := np.flatnonzero(entries[-1, :-1, 0] < 0)):
-        column = min(improving.tolist(), key=nonbasic.__getitem__)
-        values, rates = entries[:-1, [-1, column], 0].T.tolist()
-        *_, row = min(
-            (Fraction(values[r], rates[r]), basic[r], r) for r in range(rows) if rates[r] > 0
-        )
-        entries, determinant = pivot(entries, determinant, np.array([row]), column)
-        basic[row], nonbasic[column] = nonbasic[column], basic[row]
-    solution = np.full(columns + rows, Fraction(0))
-    solution[basic] = [Fraction(x, int(determinant[0])) for x in entries[:-1, -1, 0].tolist()]
-    return solution[:columns]
-
-
-def minimax(matrix: Floats) -> tuple[Floats, Floats]:
-    """Weights for the rows that maximise the least entry, and for the columns that oppose them."""
-    # With entries from 1 to 2 the value is positive, and 1 over it is the largest sum of weights.
-    columns, rows = by_highs(np.ones(matrix.shape[1]), 1 + matrix, np.ones(len(matrix)))
-    return rows, columns
+    if refutes(belief):
+        return None
+    if dominates(weights):
+        return weights
+    # The value is 0. Of the mixtures that lose nowhere, find the one that gains the most in all.
+    unit = unit_of(edges)
+    matrix = np.vstack([-edges.T, np.full(len(edges), unit, object)])
+    bounds, gains = np.append(np.zeros(edges.shape[1], object), matrix[-1, :1]), edges.sum(1)
+    equal, free = (np.zeros(count, bool) for count in matrix.shape)
+    program = Program(gains, Entries.of(matrix), bounds, equal, free, unit)
+    weights = optimum(program, exact=True).primal.numerators
+    return weights if gains @ weights > 0 else None

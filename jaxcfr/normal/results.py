@@ -1,7 +1,8 @@
-"""Equilibria with their names, and the check that each passes before it is returned."""
+"""Equilibria with their names."""
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.normal.payoffs import TOLERANCE, average, expected_payoffs, regrets
+from jaxcfr.normal.payoffs import average
 from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.scaling import Floats, Scaled
+from jaxcfr.normal.tableaux import Indices
+from jaxcfr.solvers.integers import Whole
 
 _READABLE = 10**20
 _TYPED_DIGITS = 13  # few floats are this short by chance
@@ -118,31 +121,50 @@ class Equilibria:
         return "\n  ".join([f"{self.game.name}: {self.summary}", *map(repr, self)])
 
 
-def verified(scaled: Scaled, weights: Sequence[npt.NDArray[Any]]) -> list[Equilibrium]:
-    """The candidates that are equilibria, from each player's `[candidate, action]` weights.
+def named(
+    scaled: Scaled, weights: Sequence[Whole], pairs: Sequence[Indices], is_exact: bool
+) -> list[Equilibrium]:
+    """Equilibria from their whole weights, in order.
 
-    Python's integers are checked exactly, and floats to within `TOLERANCE`.
+    Args:
+        weights: per player, `[strategy, action]`.
+        pairs: per player, the strategy that each equilibrium has.
+        is_exact: whether the weights have no error. They are kept if the payoffs are rational too.
     """
-    is_exact = weights[0].dtype == object
-    strategies = [(own / own.sum(1, keepdims=True)).astype(np.float64) for own in weights]
-    if is_exact:
-        passed = (regrets(scaled.whole, weights) == 0).all(-1)
-    else:
-        passed = (regrets(scaled.unit, strategies) <= TOLERANCE).all(-1)
-    passed = passed & np.all([(own >= 0).all(1) for own in weights], 0)
-    payoffs = expected_payoffs(scaled.game, strategies).reshape(-1, len(weights))
+    totals = [own.sum(1) for own in weights]
+    shares = [
+        (own / total[:, None]).astype(float) for own, total in zip(weights, totals, strict=True)
+    ]
+    strategies = [own[chosen] for own, chosen in zip(shares, pairs, strict=True)]
+    # Floats would lose a small payoff where large ones cancel.
+    below = math.prod(total[chosen] for total, chosen in zip(totals, pairs, strict=True))
+    sums = [_sums(table, weights, pairs) / (below * unit) for table, unit in scaled.numerators]
+    payoffs = np.array(sums, float).T
     # Pure ones first, and then those that favour the earlier actions.
     sizes = sum(np.count_nonzero(own, axis=1) for own in strategies)
     order = np.lexsort([*-np.hstack(strategies).round(9).T[::-1], sizes])
+    keeps = is_exact and scaled.is_rational
     return [
         Equilibrium(
             scaled.game,
             tuple(own[index] for own in strategies),
             payoffs[index],
-            tuple(own[index] for own in weights) if is_exact else None,
+            tuple(own[at[index]] for own, at in zip(weights, pairs, strict=True))
+            if keeps
+            else None,
         )
-        for index in order[passed[order]]
+        for index in order
     ]
+
+
+def _sums(table: Whole, weights: Sequence[Whole], pairs: Sequence[Indices]) -> Whole:
+    """`[equilibrium]`: the weighted sum of a table. Many equilibria may share a first strategy."""
+    used = [np.flatnonzero((own != 0).any(0)) for own in weights]
+    first, *others = (own[:, actions] for own, actions in zip(weights, used, strict=True))
+    sums = np.tensordot(first, table[np.ix_(*used)], 1)[pairs[0]]
+    for own, chosen in zip(others, pairs[1:], strict=True):
+        sums = np.einsum("ea...,ea->e...", sums, own[chosen])
+    return sums
 
 
 def number_text(number: Any) -> str:

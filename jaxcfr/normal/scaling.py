@@ -2,20 +2,22 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.normal.payoffs import above_worst
 from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.records.rationals import on_grid, ranks
+from jaxcfr.solvers.integers import Whole, are_opposed, numerators
 
 Floats: TypeAlias = npt.NDArray[np.float64]
 Flags: TypeAlias = npt.NDArray[np.bool_]
-Whole: TypeAlias = npt.NDArray[Any]  # int64, or Python's integers where those could overflow
 
-_OPPOSED = 1e-10  # of the range, by which payoffs may miss a constant sum
+_TYPED_DIGITS = 10  # so short a decimal is no coincidence
+_OUTLIER = 1_000  # times the size of other payoffs
+_CAP = 30  # times that size: where an outlier is cut off
 
 
 class Scaled:
@@ -26,7 +28,7 @@ class Scaled:
 
     @functools.cached_property
     def _grids(self) -> list[Whole | None]:
-        return [on_grid(table) for table in self.game.stated]
+        return [_grid(table) for table in self.game.stated]
 
     @functools.cached_property
     def comparable(self) -> npt.NDArray[Any]:
@@ -41,49 +43,82 @@ class Scaled:
         return all(grid is not None for grid in self._grids) or self.game.exact is not None
 
     @functools.cached_property
-    def unit(self) -> Floats:
-        """`[player, *actions]` from 0 to 1."""
-        players = range(self.game.num_players)
-        return np.array([_unit(above_worst(self._numbers(p), p)) for p in players])
-
-    @functools.cached_property
-    def zero_sum(self) -> Floats | None:
-        """The first of two players' payoffs from 0 to 1, if the second's are their opposite."""
-        row, column = (_unit(table - table.min()) for table in map(self._numbers, range(2)))
-        return row if np.ptp(row + column) <= _OPPOSED else None
+    def numerators(self) -> list[tuple[Whole, int]]:
+        """Each player's payoffs with their scale and shift, as integers over a denominator."""
+        stated = self.game.stated
+        is_plain = stated.dtype.kind == "i" or self.game.exact is None
+        return list(map(numerators, stated if is_plain else self.game.exact))  # type: ignore[arg-type]
 
     @functools.cached_property
     def whole(self) -> list[Whole]:
-        """Each player's table in Python's integers, with no common factor."""
+        """Each player's table in Python's integers from 0 up, with no common factor."""
         tables = []
         for player in range(self.game.num_players):
-            table = above_worst(self._integers(player).astype(object), player)
+            table = self._integers(player)
+            table = table - table.min(player, keepdims=True)
             tables.append(table // (math.gcd(*table.flat) or 1))
         return tables
 
+    @functools.cached_property
+    def unit(self) -> Floats:
+        """`[player, *actions]` from 0 to 1."""
+        return np.array([_unit(table) for table in self.whole])
+
+    def views(self) -> Iterator[Floats]:
+        """`unit`, and then the same with the largest differences cut off, if they dwarf others.
+
+        An equilibrium that avoids the large payoffs shows only there.
+        """
+        yield self.unit
+        # Each payoff less the median against the same actions
+        tables = [
+            table - np.sort(table, p).take([(table.shape[p] - 1) // 2], p)
+            for p, table in enumerate(self.whole)
+        ]
+        sizes = [np.unique(np.abs(table[table != 0])).tolist() or [1] for table in tables]
+        caps = [own[-1] for own in sizes]
+        while True:
+            pairs = list(zip(sizes, caps, strict=True))
+            smaller = [[size for size in own if size * _OUTLIER < cap] for own, cap in pairs]
+            if not any(smaller):
+                return
+            caps = [own[-1] * _CAP if own else cap for own, cap in zip(smaller, caps, strict=True)]
+            cut = (table.clip(-cap, cap) for table, cap in zip(tables, caps, strict=True))
+            yield np.array([_unit(table - table.min()) for table in cut])
+
+    @functools.cached_property
+    def zero_sum(self) -> Whole | None:
+        """The first of two players' payoffs as integers, if the second's are their opposite.
+
+        The second's may have another scale, and the rounding of floats.
+        """
+        row, stated = self._integers(0), self.game.stated
+        if stated.dtype.kind == "f" and are_opposed(*stated):
+            return row
+        column = self._integers(1)
+        ours, theirs = (table.max() - table.min() or 1 for table in (row, column))
+        sums = row * theirs + column * ours
+        if (sums == sums.flat[0]).all():
+            return row
+        if self.is_rational or stated.dtype.kind != "f":
+            return None
+        first, second = stated / 2
+        is_scaled = np.ptp(second) and are_opposed(first, second / np.ptp(second) * np.ptp(first))
+        return row if is_scaled else None
+
     def _integers(self, player: int) -> Whole:
-        if (grid := self._grids[player]) is not None:
-            return grid
-        return _numerators(
-            (self.game.stated if self.game.exact is None else self.game.exact)[player]
-        )
-
-    def _numbers(self, player: int) -> npt.NDArray[Any]:
-        """A player's payoffs in the cheapest type that can subtract them."""
-        if self._grids[player] is None and self.game.stated.dtype != object:
-            # Halving keeps the differences of the largest floats finite.
-            halves: Floats = self.game.payoffs[player] / 2
-            return halves
-        return self._integers(player)
+        grid = self._grids[player]
+        return self.numerators[player][0] if grid is None else grid.astype(object)
 
 
-def _unit(table: npt.NDArray[Any]) -> Floats:
+def _grid(table: npt.NDArray[Any]) -> Whole | None:
+    """`on_grid`, except for short decimals, which mean what they say: 1e-9 beside 1e12 is not 0."""
+    grid = on_grid(table)
+    if grid is None or (grid == table).all():
+        return grid
+    values = np.unique(table).tolist()
+    return None if all(float(f"{x:.{_TYPED_DIGITS}g}") == x for x in values) else grid
+
+
+def _unit(table: Whole) -> Floats:
     return np.asarray(table / (table.max() or 1), np.float64)
-
-
-def _numerators(table: npt.NDArray[Any]) -> Whole:
-    """The numbers over a common denominator. A float counts as its binary value."""
-    ratios = [number.as_integer_ratio() for number in table.ravel().tolist()]
-    common = math.lcm(*{below for _, below in ratios})
-    scaled = [above * (common // below) for above, below in ratios]
-    return np.array(scaled, object).reshape(table.shape)

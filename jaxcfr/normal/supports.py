@@ -1,21 +1,31 @@
 """Equilibria of two-player games from their supports, as JAX functions with fixed shapes."""
 
+import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcfr.kernels.sums import total
-from jaxcfr.normal.payoffs import above_worst, regrets, tables_of
+from jaxcfr.kernels.sums import materialise, total
+from jaxcfr.normal.derivatives import differentiable
+from jaxcfr.normal.payoffs import shortfalls_of, tables_of, unshifted
 from jaxcfr.normal.scaling import Flags
-from jaxcfr.normal.widening import in_64_bits, widened
+from jaxcfr.normal.widening import Widened, in_64_bits, widened
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 MAX_SUPPORTS = 200_000  # a 10x10 game has 184,755 pairs
 _AT_ONCE = 4096
+_LOST = 16  # times the tolerance of a weight: what a solution's errors may add up to
+_DWARFED = 1e-3  # an action whose payoffs vary by less than this share gets a scale of its own
+_MARGIN = 2.0**-40  # stands for float64's rounding, so that a sure weight has some digits right
+_UNDERESTIMATE = 8  # of the norm of an inverse, by one probe
+_RESOLVED = 1e7  # the largest determinant of whole payoffs whose ties the tolerance tells
 
 
 class Candidate(NamedTuple):
@@ -29,15 +39,48 @@ class Candidate(NamedTuple):
     def checked(
         cls, row: jax.Array, column: jax.Array, weights: Sequence[jax.Array], valid: Any = True
     ) -> "Candidate":
-        """Normalise the weights, and keep them if they are an equilibrium of the unit matrices."""
-        tolerance = _tolerance(row)
-        strategies = []
-        for own in weights:
-            own = jnp.where(own > tolerance * own.max(), own, 0)
-            valid &= own.sum() > 0
-            strategies.append(own / jnp.where(own.sum() > 0, own.sum(), 1))
-        valid &= regrets((row, column), strategies).max() <= 8 * tolerance
+        """Normalise the weights, and keep them if they are an equilibrium of the payoffs."""
+        strategies = materialise([own / jnp.where(own.sum() > 0, own.sum(), 1) for own in weights])
+        for player, own in enumerate(strategies):
+            _, is_tied = shortfalls_of([row, column], strategies, player, _LOST * tolerance(own))
+            valid &= (own.sum() > 0) & ((own == 0) | is_tied).all()
+        valid = materialise(valid)
         return cls(jnp.where(valid, strategies[0], 0), jnp.where(valid, strategies[1], 0), valid)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Candidates:
+    """A `Candidate` for each pair of supports. It unpacks and indexes as one does, by three fields."""
+
+    row: jax.Array  # [pair, row action]
+    column: jax.Array  # [pair, column action]
+    mask: jax.Array  # [pair]
+    settled: jax.Array  # []: false where rounding may have changed the mask
+
+    def __iter__(self) -> Iterator[jax.Array]:
+        return iter((self.row, self.column, self.mask))
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return tuple(self)[index]
+
+
+def refusing_wrapped_integers(solve: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Outside 64-bit mode, JAX would keep only the low 32 bits of NumPy's integers."""
+
+    @functools.wraps(solve)
+    def checked(*arguments: _P.args, **options: _P.kwargs) -> _T:
+        for array in (*arguments, *options.values()):
+            if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
+                narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+                if (array.astype(narrow) != array).any():
+                    raise ValueError(
+                        f"these payoffs do not fit {narrow}: call {solve.__name__} inside "
+                        "`with jax.enable_x64(True):`"
+                    )
+        return solve(*arguments, **options)
+
+    return checked
 
 
 def working_type(*tables: jax.Array) -> Any:
@@ -45,16 +88,7 @@ def working_type(*tables: jax.Array) -> Any:
     return jnp.promote_types(jnp.result_type(*tables, float), jnp.float32)
 
 
-def unit_matrices(row: Any, column: Any) -> tuple[jax.Array, jax.Array]:
-    """Both players' payoffs as floats from 0 to 1, which have the same equilibria."""
-    tables = tables_of([jnp.asarray(row), jnp.asarray(column)])
-    dtype, scaled = working_type(*tables), []
-    for player, table in enumerate(tables):
-        above = above_worst(table, player).astype(dtype)
-        scaled.append(above / jnp.where(above.max() == 0, 1, above.max()))
-    return scaled[0], scaled[1]
-
-
+@refusing_wrapped_integers
 @jax.jit
 def equilibrium_on(row: Any, column: Any, row_support: Any, column_support: Any) -> Candidate:
     """The strategies on these supports that make each player indifferent among the own support.
@@ -66,37 +100,50 @@ def equilibrium_on(row: Any, column: Any, row_support: Any, column_support: Any)
         row, column: the two players' payoffs, each `[row action, column action]`.
         row_support, column_support: a flag for each action.
     """
-    row, column = unit_matrices(row, column)
+    row, column = tables_of([jnp.asarray(row), jnp.asarray(column)])
     flags = jnp.asarray(row_support), jnp.asarray(column_support)
     if (shapes := tuple(own.shape for own in flags)) != tuple((size,) for size in row.shape):
         raise ValueError(f"supports need a flag per action, {row.shape}, not the shapes {shapes}")
-    return _on_supports(row, column, flags[0] != 0, flags[1] != 0)
+    ours, theirs, dtype = flags[0] != 0, flags[1] != 0, working_type(row, column)
+    x = _levelling(unshifted(column.T, 0).astype(dtype), theirs, ours)
+    y = _levelling(unshifted(row, 0).astype(dtype), ours, theirs)
+    return Candidate.checked(row, column, [x.weights, y.weights], x.is_full & y.is_full)
 
 
+@refusing_wrapped_integers
 @jax.jit
-def support_enumeration(row: Any, column: Any) -> Candidate:
-    """Try every pair of supports of equal size; each field has a leading axis of the pairs.
+def support_enumeration(row: Any, column: Any) -> Candidates:
+    """Try every pair of supports of equal size. Works under `jit`, `vmap` and `grad`.
 
-    This finds every equilibrium of a game that is not degenerate. `extreme_equilibria` is faster
-    and right on all games.
+    If `settled`, this finds every equilibrium of a game that is not degenerate.
+    `extreme_equilibria` is faster, and lists those of degenerate games too.
+
+    Args:
+        row, column: the two players' payoffs, each `[row action, column action]`.
     """
     row, column = tables_of([jnp.asarray(row), jnp.asarray(column)])
     pairs, dtype = support_pairs(*row.shape), working_type(row, column)
 
-    def solve(*tables: jax.Array) -> Candidate:
-        unit = unit_matrices(*(widened(table[..., None])[..., 0] for table in tables))
-        x, y, mask = jax.lax.map(lambda on: _on_supports(*unit, *on), pairs, batch_size=_AT_ONCE)
-        return Candidate(x.astype(dtype), y.astype(dtype), mask)
+    def solve(row: jax.Array, column: jax.Array) -> tuple[jax.Array, ...]:
+        sides = (widened(table[..., None]) for table in (column.T, row))
+        first, second = (Widened(*(field[..., 0] for field in side)) for side in sides)
+        attempt = functools.partial(_attempt, first, second)
+        (x, y, mask), is_sure = jax.lax.map(attempt, pairs, batch_size=_AT_ONCE)
+        settled = is_sure.all() | (_has_sure_ties(first) & _has_sure_ties(second))
+        return x.astype(dtype), y.astype(dtype), mask, settled
 
-    return in_64_bits(jax.vmap(solve), row, column)
+    x, y, mask, settled = in_64_bits(jax.vmap(solve), row, column)
+    ours, theirs = (own & mask[:, None] for own in pairs)
+    x, y = differentiable(column.T, x, ours, theirs), differentiable(row, y, theirs, ours)
+    return Candidates(x, y, mask, settled)
 
 
 def support_pairs(rows: int, columns: int) -> tuple[Flags, Flags]:
     """The `[pair, action]` flags of all supports of equal size, smallest first."""
     if math.comb(rows + columns, rows) > MAX_SUPPORTS:
         raise ValueError(
-            f"a {rows}x{columns} game has too many supports to try them all: use nash, which walks "
-            "over vertices, or for one equilibrium of a large game its method lemke-howson"
+            f"a {rows}x{columns} game has too many supports to try them all: use nash with the "
+            "method vertices, or for one equilibrium of a large game the method lemke-howson"
         )
     left, right = [], []
     for size in range(1, min(rows, columns) + 1):
@@ -113,37 +160,83 @@ def _subsets(count: int, size: int) -> Flags:
     return flags
 
 
-def _on_supports(
-    row: jax.Array, column: jax.Array, ours: jax.Array, theirs: jax.Array
-) -> Candidate:
-    x, y = _levelling(column.T, theirs, ours), _levelling(row, ours, theirs)
-    tolerance = _tolerance(row)
-    full = ((x > tolerance * x.max()) == ours).all() & ((y > tolerance * y.max()) == theirs).all()
-    return Candidate.checked(row, column, [x, y], full)
+class _Levelled(NamedTuple):
+    """Weights that make some replies equally good."""
+
+    weights: jax.Array  # [action]
+    is_full: jax.Array  # whether every action of the support has a positive one
+    scales: jax.Array  # [action]: what its payoffs were divided by in the equations
+    growth: jax.Array  # about how much the equations magnify an error; infinite if singular
 
 
-def _levelling(matrix: jax.Array, replies: jax.Array, own: jax.Array) -> jax.Array:
-    """The least weights on the own actions that give each of the replies a payoff of 1.
+def _attempt(first: Widened, second: Widened, pair: Any) -> tuple[Candidate, jax.Array]:
+    """What a pair of supports gives, and whether no rounding can have changed its mask."""
+    ours, theirs = pair
+    x, y = _levelling(first.payoffs, theirs, ours), _levelling(second.payoffs, ours, theirs)
+    verdicts = materialise([_verdict(first, x, theirs, ours), _verdict(second, y, ours, theirs)])
+    fails, holds = verdicts[0][0] | verdicts[1][0], verdicts[0][1] & verdicts[1][1]
+    valid = x.is_full & y.is_full & ~fails
+    found = Candidate.checked(second.payoffs, first.payoffs.T, [x.weights, y.weights], valid)
+    return found, fails | (holds & found.mask)
+
+
+def _verdict(
+    side: Widened, levelled: _Levelled, replies: jax.Array, own: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Whether weights surely fail, and surely succeed, to be positive and make the replies best."""
+    (payoffs, noise, _), (weights, _, scales, growth) = side, levelled
+    moved = jnp.where(replies[:, None] & own & (own.sum() > 1), noise / scales, 0).max() + _MARGIN
+    errors = jnp.where(own, moved * growth * total(jnp.abs(weights) * scales) / scales, 0)
+    first = jax.lax.argmax(replies, 0, "int32")
+    gaps, noise = payoffs - payoffs[first], noise + noise[first]
+    gains = total(gaps * weights, 1)
+    bounds = total(jnp.abs(gaps) * errors + noise * (jnp.abs(weights) + errors), 1)
+    fails = (weights < -errors).any() | (~replies & (gains > bounds)).any()
+    return fails, (~own | (weights > errors)).all() & (replies | (gains < -bounds)).all()
+
+
+def _has_sure_ties(side: Widened) -> jax.Array:
+    """Whether the payoffs are such small whole numbers that whatever seems a tie is one."""
+    size = min(side.payoffs.shape)
+    return side.is_whole & (jnp.ptp(side.payoffs, 0).max() ** size * size ** (size / 2) < _RESOLVED)
+
+
+def _levelling(matrix: jax.Array, replies: jax.Array, own: jax.Array) -> _Levelled:
+    """The least weights on the own actions that give all the replies one payoff.
 
     Gram-Schmidt on the equations needs no pivots, and passes over those that add nothing.
     """
-    system = jnp.where(replies[:, None] & own, 1 + matrix, 0)
+    # Only the payoffs on the supports set the scale. No shift or scale changes the solution.
+    block, fixed = replies[:, None] & own, jax.lax.stop_gradient(matrix)
+    above = jnp.where(block, matrix - jnp.where(block, fixed, fixed.max(0)).min(0), 0)
+    spans = jax.lax.stop_gradient(above).max(0)
+    widest = jnp.where(spans.max() > 0, spans.max(), 1)
+    scales = materialise(jnp.where((spans > 0) & (spans < _DWARFED * widest), spans, widest))
+    system = jnp.where(block, 1 + above / scales, 0)
 
     def project(remainders: jax.Array, reply: jax.Array) -> tuple[jax.Array, jax.Array]:
         direction = remainders[reply]
-        is_new = jnp.abs(direction).max() > _tolerance(matrix)
+        is_new = jnp.abs(direction).max() > tolerance(matrix)
         dual = jnp.where(is_new, direction, 0) / jnp.where(is_new, total(direction**2), 1)
         return remainders - total(remainders * dual, 1)[:, None] * direction, dual
 
-    def satisfy(weights: jax.Array, reply: jax.Array) -> tuple[jax.Array, None]:
-        return weights + (1 - total(system[reply] * weights)) * duals[reply], None
+    def solved(target: jax.Array, passes: int) -> jax.Array:
+        def satisfy(weights: jax.Array, reply: jax.Array) -> tuple[jax.Array, None]:
+            return weights + (target[reply] - total(system[reply] * weights)) * duals[reply], None
+
+        return jax.lax.scan(satisfy, jnp.zeros_like(system[0]), jnp.tile(order, passes))[0]
 
     order = jnp.arange(len(system))
     duals = jax.lax.scan(project, system, order)[1]
     # A nearly dependent equation disturbs those before it, which a second pass restores.
-    weights: jax.Array = jax.lax.scan(satisfy, jnp.zeros_like(system[0]), jnp.tile(order, 2))[0]
-    return weights
+    weights = solved(jnp.ones_like(system[:, 0]), 2)
+    probe = solved(jnp.asarray(np.cos(np.arange(len(system)) ** 2 * 2.0), system.dtype), 1)
+    growth = _UNDERESTIMATE * jnp.maximum(jnp.abs(probe).max(), jnp.abs(duals).max())
+    growth = jnp.where((duals.any(1) == replies).all(), growth, jnp.inf)
+    is_full = ((weights > tolerance(matrix) * weights.max()) == own).all()
+    return _Levelled(weights * (scales.min() / scales), is_full, scales, growth)
 
 
-def _tolerance(array: jax.Array) -> float:
+def tolerance(array: jax.Array) -> float:
+    """The share of the largest weight below which another is rounding error."""
     return math.pow(np.finfo(array.dtype).eps, 0.75)

@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.normal.scaling import Flags, Whole
+from jaxcfr.normal.scaling import Flags
+from jaxcfr.solvers.integers import Whole
 
 Indices: TypeAlias = npt.NDArray[np.intp]
 
@@ -69,11 +70,12 @@ def _eliminate(a: Whole, b: Whole, c: Whole, d: Whole, divisor: Whole) -> Whole:
 def tableaux_at(matrix: Whole, zero: Flags) -> Tableaux:
     """A tableau for each of some vertices, given as the `[variable, vertex]` that are 0 there.
 
-    A coordinate that the zero slacks do not determine stays 0.
+    A coordinate that the zero slacks do not determine stays 0. Each vertex may have a matrix of
+    its own, along a last axis.
     """
-    (rows, columns), count = matrix.shape, zero.shape[1]
-    start = np.column_stack([matrix, np.ones(rows, matrix.dtype)])
-    entries, determinant = np.repeat(start[..., None], count, -1), np.ones(count, matrix.dtype)
+    (rows, columns), count = matrix.shape[:2], zero.shape[1]
+    entries = np.ones((rows, columns + 1, count), matrix.dtype)
+    entries[:, :-1], determinant = np.atleast_3d(matrix), np.ones(count, matrix.dtype)
     numbers = np.repeat(np.arange(columns + rows)[:, None], count, -1)
     nonbasic, basic = numbers[:columns], numbers[columns:]
     free = zero[columns:].copy()
@@ -99,7 +101,7 @@ def leaving_rows(tableaux: Tableaux) -> Indices:
     rows, columns, count = entries.shape[0], entries.shape[1] - 1, len(determinant)
     rates = entries[:, :-1].reshape(rows, -1)  # [row, edge]
     basis = np.tile(np.arange(count), columns)
-    least = _least_quotients(entries[:, -1, basis], rates, rates > 0)
+    least = least_quotients(entries[:, -1, basis], rates, rates > 0)
     for slack in range(rows):
         if not len(tied := np.flatnonzero(least.sum(0) > 1)):
             break
@@ -108,12 +110,12 @@ def leaving_rows(tableaux: Tableaux) -> Indices:
         place = np.minimum(basic[slack, at], columns)
         unit = (np.arange(rows) == slack)[:, None] * determinant[at]
         perturbation = np.where(place < columns, entries[:, place, at], unit)
-        least[:, tied] = _least_quotients(perturbation, rates[:, tied], least[:, tied])
+        least[:, tied] = least_quotients(perturbation, rates[:, tied], least[:, tied])
     leaving: Indices = least.argmax(0).reshape(columns, count)
     return leaving
 
 
-def _least_quotients(above: Whole, below: Whole, allowed: Flags) -> Flags:
+def least_quotients(above: Whole, below: Whole, allowed: Flags) -> Flags:
     """Which allowed rows have the least `above / below` in their column; `below` is positive."""
     tops, bottoms = above[allowed], below[allowed]
     if above.dtype != object and max(np.abs(tops).max(), bottoms.max()) < _EXACT_QUOTIENTS:

@@ -10,34 +10,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.normal.scaling import Flags, Floats, Whole
+from jaxcfr.normal.scaling import Flags, Floats
 from jaxcfr.normal.tableaux import Indices, leaving_rows, narrowed, tableaux_at
+from jaxcfr.progress import Update
+from jaxcfr.solvers.integers import Whole
 
 Sets: TypeAlias = npt.NDArray[Any]  # of labels, as bits: uint64, or Python's integers if over 64
 
 _ROUNDOFF = np.finfo(np.float64).eps / 2
 _CACHED_ENTRIES = 2**17
+_EXACT_AT_ONCE = 512
 _UNBUFFERED = 64  # NumPy copies a broadcast operand whose rows are shorter than its buffer
 
 
 class TooManyVertices(Exception):
     """The walk has passed its limit."""
-
-
-class Vertices(NamedTuple):
-    """A polytope's vertices, without the origin."""
-
-    labels: Sets  # [vertex], ascending: the variables that are 0 there
-    basis: Indices  # [vertex]: one of its bases
-    points: Floats  # [row, basis]: the basic variables' values
-    basic: Sets  # [row, basis]: their labels
-
-    def values(self, chosen: Indices, variables: Sets) -> Floats:
-        """`[vertex, variable]` for some vertices."""
-        bases = self.basis[chosen]
-        is_basic = self.basic[:, bases, None] == variables
-        values: Floats = np.einsum("rv,rvx->vx", self.points[:, bases], is_basic)
-        return values
 
 
 class _Level(NamedTuple):
@@ -69,8 +56,8 @@ class Polytope:
 
     # Overflow and NaN only put a tableau in doubt. Leaving the scope also restores the buffer.
     @np.errstate(all="ignore")
-    def vertices(self, limit: float) -> Vertices:
-        """Walk over the vertices, through at most `limit` bases."""
+    def vertices(self, limit: float, update: Update) -> Sets:
+        """The labels of each vertex but the origin, ascending, from at most `limit` bases."""
         np.setbufsize(_UNBUFFERED)
         rows, columns = self.matrix.shape
         origin = np.column_stack([self._floats, np.ones(rows)])[..., None]
@@ -80,7 +67,8 @@ class Polytope:
         previous, found, count = level.key[:0], [], 0
         while size := len(level.key):
             leaving, labels = self._edges(level, row, column)
-            found.append((labels, level.entries[:, -1].copy(), level.basic))
+            update(f"Listing vertices: {count:,} of at most {limit:,.0f}")
+            found.append(labels)
             lost = level.basic.take(leaving * size + np.arange(size))
             ends = (level.key ^ level.nonbasic ^ lost).ravel()
             # An edge leads at most one level back.
@@ -90,9 +78,27 @@ class Polytope:
             (column, parent), row = np.divmod(edges, size), leaving.take(edges)
             copies = (field.take(parent, -1) for field in level[:-1])
             previous, level = level.key, _Level._make([*copies, ends[edges]])
-        labels, points, basic = (np.concatenate(x[1:], -1) for x in zip(*found, strict=True))
-        distinct = _new(labels, labels[:0])
-        return Vertices(labels[distinct], distinct, points, basic)
+        labels = np.concatenate(found[1:])
+        distinct: Sets = labels[_new(labels, labels[:0])]
+        return distinct
+
+    def points(self, labels: Sets) -> Whole:
+        """`[vertex, action]` whole weights of the vertices that hold these labels."""
+        actions = self.matrix.shape[1]
+        used, tight = np.split(self.zeros(labels), [actions])
+        used, points = ~used, np.zeros((len(labels), actions), object)
+        # Only the used actions and the tight replies count, so equal numbers of those go together.
+        counts = np.stack([tight.sum(0), used.sum(0)], axis=1)
+        for count in np.unique(counts, axis=0):
+            alike = np.flatnonzero((counts == count).all(1))
+            for some in np.split(alike, range(_EXACT_AT_ONCE, len(alike), _EXACT_AT_ONCE)):
+                rows, columns = (
+                    np.nonzero(x[:, some].T)[1].reshape(len(some), -1) for x in (tight, used)
+                )
+                zero = np.repeat([[True], [False]], count, axis=0)[::-1].repeat(len(some), 1)
+                found = tableaux_at(self.matrix[rows.T[:, None], columns.T], zero)
+                points[some[:, None], columns] = found.coordinates()
+        return points
 
     def _edges(self, level: _Level, row: Indices, column: Indices) -> tuple[Indices, Sets]:
         """Pivot copies of the parents into a level, and test each while it is in the cache.

@@ -1,33 +1,45 @@
 """Work in float64 for callers in float32, where rounding would change the number of equilibria."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxcfr.kernels.sums import largest, materialise
+from jaxcfr.normal.payoffs import are_whole, unshifted
 
 _T = TypeVar("_T")
 _COINCIDENCE = 0.25  # about how often a single random float seems to be a fraction
+_COARSEST = 1e-4  # of the range: with more rounding than this, no grid can be trusted
+_HIDDEN = 16  # times the rounding: a payoff this small could pass for 0 on a grid
+_REFINEMENTS = 3  # of a grid, each by the denominator of a payoff that lies off it
 _TERMS = 8  # of a continued fraction; each at least doubles the denominator
 
 
-def in_64_bits(
-    solve: Callable[[jax.Array, jax.Array], _T], row: jax.Array, column: jax.Array
-) -> _T:
-    """Run `solve` on `[game, row action, column action]` payoffs in 64-bit mode, with no gradient.
+class Widened(NamedTuple):
+    """One player's payoffs in float64, up to a scale and a shift for each action of the other."""
 
-    The leading axes of the payoffs become the games, and so do those of any `vmap`, which could
+    payoffs: jax.Array  # [reply, action, game]
+    noise: jax.Array  # likewise: how far the caller's rounding may have moved each
+    is_whole: jax.Array  # [game]: whether they are whole numbers with no noise
+
+
+def in_64_bits(solve: Callable[..., _T], *tables: jax.Array) -> _T:
+    """Run `solve` on `[game, row, column]` arrays in 64-bit mode, with no gradient.
+
+    The leading axes of the arrays become the games, and so do those of any `vmap`, which could
     not transform 64-bit operations from outside the mode.
     """
 
     @jax.custom_batching.custom_vmap
-    def flat(row: jax.Array, column: jax.Array) -> Any:
+    def flat(*tables: jax.Array) -> Any:
         with jax.enable_x64(True):
-            found = solve(*(table.reshape(-1, *row.shape[-2:]) for table in (row, column)))
-        return jax.tree.map(lambda field: field.reshape(row.shape[:-2] + field.shape[1:]), found)
+            found = solve(*(table.reshape(-1, *table.shape[-2:]) for table in tables))
+        batch = tables[0].shape[:-2]
+        return jax.tree.map(lambda field: field.reshape(batch + field.shape[1:]), found)
 
     @flat.def_vmap
     def _(count: int, batched: list[bool], *tables: jax.Array) -> tuple[Any, Any]:
@@ -35,48 +47,71 @@ def in_64_bits(
         found = flat(*(x if is_many else lax.broadcast(x, [count]) for x, is_many in pairs))
         return found, jax.tree.map(lambda _: True, found)
 
-    found: _T = flat(*lax.stop_gradient((row, column)))
+    found: _T = flat(*lax.stop_gradient(tables))
     return found
 
 
-def widened(payoffs: jax.Array) -> jax.Array:
-    """`[reply, action, game]` payoffs in float64, up to a scale and a shift. Needs 64-bit mode.
+def widened(payoffs: jax.Array) -> Widened:
+    """Widen `[reply, action, game]` payoffs. Needs 64-bit mode.
 
-    A game of narrow floats that are all simple fractions of their range becomes those fractions, so
-    that `0.1 * A + 0.3` has the ties of `A`. Any other game keeps its binary values.
+    Floats that lie on a grid to within their rounding become its whole numbers, so that
+    `0.1 * A + 0.3` has the ties of `A`. Any other game keeps its binary values.
     """
-    wide = materialise(payoffs.astype(jnp.float64))
-    if wide.dtype == payoffs.dtype or not jnp.issubdtype(payoffs.dtype, jnp.floating):
-        return wide
-    high, low = materialise((largest(largest(wide)), -largest(largest(-wide))))
-    span = jnp.where(high > low, high - low, 1)
-    error = 2 * _epsilon(payoffs) * jnp.maximum(high, -low) / span
-    fractions = materialise(_simplest((wide - low) / span, materialise(error)))
+    if not jnp.issubdtype(payoffs.dtype, jnp.floating):
+        wide = materialise(unshifted(payoffs, 0).astype(jnp.float64))
+        return Widened(wide, jnp.zeros_like(wide), _most(jnp.abs(wide)) < 2**53)
+    wide, epsilon = materialise(payoffs.astype(jnp.float64)), epsilon_of(payoffs)
+    high, low, is_rounded = materialise((_most(wide), -_most(-wide), _most(~are_whole(payoffs))))
+    span, reach = high - low, jnp.maximum(high, -low)
+    error = materialise(2 * epsilon * reach / span)
+    shares = materialise((wide - low) / span)
+    steps = materialise(_steps(shares, error))
+    marks = materialise((shares * steps).round())
     # Payoffs that differ stay different, however close they are.
-    new, old = (table.reshape(-1, table.shape[-1]) for table in (fractions, wide))
-    unfit = largest(largest((new[:, None] == new) & (old[:, None] != old)) | jnp.isnan(new))
-    return jnp.where(materialise(unfit | are_whole(payoffs)), wide, fractions)
+    merged = largest((marks[:, None] == marks) & (wide[:, None] != wide))
+    hidden = (wide != 0) & (jnp.abs(wide) < _HIDDEN * error * span)
+    is_off = _most(merged | hidden | (jnp.abs(shares * steps - marks) > error * steps))
+    is_fine = (steps**2 * error <= _COINCIDENCE) & (error <= _COARSEST)
+    on_grid = materialise(is_rounded & is_fine & ~is_off)
+    # Where floats are too large to hold units, a tie may be all that is left of a difference.
+    is_whole = ~is_rounded | (on_grid & are_whole(reach.astype(payoffs.dtype).round()))
+    noise = jnp.where(is_whole, 0, jnp.where(on_grid, error * steps, epsilon / 2 * jnp.abs(wide)))
+    return materialise(Widened(unshifted(jnp.where(on_grid, marks, wide), 0), noise, is_whole))
 
 
-def are_whole(payoffs: jax.Array) -> jax.Array:
-    """`[game]`: whether all of a game's payoffs are whole, and too small to have been rounded."""
-    too_large = jnp.abs(payoffs) * _epsilon(payoffs) > 2
-    return ~largest(largest(too_large | (payoffs != payoffs.round())))
+def epsilon_of(numbers: jax.Array) -> float:
+    """The relative rounding of an array's type; 0 for integers."""
+    if not jnp.issubdtype(numbers.dtype, jnp.floating):
+        return 0
+    return float(jnp.finfo(numbers.dtype).eps)  # type: ignore[no-untyped-call, unused-ignore]
 
 
-def _epsilon(floats: jax.Array) -> float:
-    return float(jnp.finfo(floats.dtype).eps)  # type: ignore[no-untyped-call, unused-ignore]
+def _most(table: jax.Array) -> jax.Array:
+    """`[game]`: the largest of `[reply, action, game]`."""
+    return largest(largest(table))
 
 
-def _simplest(shares: jax.Array, error: jax.Array) -> jax.Array:
-    """The simplest fraction within the error of each share, or NaN if chance could explain it."""
-    # Euclid's algorithm; a remainder is its denominator times the share, less a whole number.
-    earlier, remainder = jnp.ones_like(shares), shares - shares.round()
-    before, below = jnp.zeros_like(shares), jnp.ones_like(shares)
-    for _ in range(_TERMS):
+def _steps(shares: jax.Array, error: jax.Array) -> jax.Array:
+    """`[game]`: the common denominator of the shares, if they have a small one."""
+
+    def refine(_: jax.Array, steps: jax.Array) -> jax.Array:
+        misses = shares * steps
+        return steps * _denominator(_most(jnp.abs(misses - misses.round())), error * steps)
+
+    steps: jax.Array = lax.fori_loop(0, _REFINEMENTS, refine, jnp.ones_like(error))
+    return steps
+
+
+def _denominator(share: jax.Array, error: jax.Array) -> jax.Array:
+    """That of the simplest fraction within the error of a share, by Euclid's algorithm."""
+
+    def divide(_: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        # A remainder is its denominator times the share, less a whole number.
+        earlier, remainder, before, below = state
         going = jnp.abs(remainder) > error * jnp.abs(below)
         times = (earlier / remainder).round()
-        earlier, remainder = remainder, jnp.where(going, earlier - times * remainder, remainder)
-        before, below = below, jnp.where(going, before - times * below, below)
-    fits = (jnp.abs(remainder) <= error * jnp.abs(below)) & (below**2 * error <= _COINCIDENCE)
-    return jnp.where(fits, (shares * below).round() / below, jnp.nan)
+        after = remainder, earlier - times * remainder, below, before - times * below
+        return tuple(map(functools.partial(jnp.where, going), after, state))
+
+    ones = jnp.ones_like(share)
+    return jnp.abs(lax.fori_loop(0, _TERMS, divide, (ones, share, 0 * ones, ones))[-1])

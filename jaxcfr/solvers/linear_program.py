@@ -1,17 +1,25 @@
 """The sequence form as SciPy matrices, and the exact solution of two-player constant-sum games."""
 
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
 from jaxcfr.compiling.decisions import Decisions, Floats
-from jaxcfr.evaluation.host import evaluate
+from jaxcfr.compiling.tree import Tree
 from jaxcfr.game import Game
 from jaxcfr.loading import load
+from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.rationals import all_meant
 from jaxcfr.policy import Policy
+from jaxcfr.solvers.integers import Whole, are_opposed, numerators, typical
+from jaxcfr.solvers.optimum import optimum
+from jaxcfr.solvers.programs import Entries, maximin_program, unit_of
+from jaxcfr.statements import statement
 
 _MAX_ENTRIES = 500_000
+_SLACK = 8  # chance's probabilities are rounded at each product
 
 
 class SequenceForm(NamedTuple):
@@ -26,25 +34,33 @@ class SequenceForm(NamedTuple):
     sequences: tuple[list[tuple[str, str] | None], ...]  # (infoset, action); None is the empty one
 
 
-class ExactSolution(NamedTuple):
-    """An equilibrium, and what exact best responses measure of it."""
-
+class _Figures(NamedTuple):
     policy: Policy
-    values: Floats
+    values: Floats  # [player]
     nash_conv: float
     exploitability: float
+
+
+class ExactSolution(_Figures):
+    """An equilibrium, and what exact best responses measure of it.
+
+    It unpacks as `policy, values, nash_conv, exploitability`.
+
+    Attributes:
+        note: what the figures do not promise in this game, or nothing.
+    """
+
+    note = ""
+
+    def __repr__(self) -> str:
+        remark = f", note={self.note!r}" if self.note else ""
+        return f"{super().__repr__().removesuffix(')')}{remark})"
 
 
 def sequence_form(game: Any) -> SequenceForm:
     """The payoff and constraint matrices, with chance folded into the payoffs."""
     tree = load(game).master.tree.expanded
-    shape = tuple(decisions.num_sequences for decisions in tree.players)
-    payoffs = []
-    for column in tree.payoffs.T:
-        matrix = sparse.coo_array((tree.chance * column, tuple(tree.sequences.T)), shape, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        payoffs.append(matrix.tocsr() if len(shape) == 2 else matrix)
+    payoffs = [_payoff_matrix(tree, player) for player in range(len(tree.players))]
     names: list[list[tuple[str, str] | None]] = [
         [
             None,
@@ -60,52 +76,123 @@ def sequence_form(game: Any) -> SequenceForm:
 
 
 def solve_exact(game: Any, *, max_entries: float = _MAX_ENTRIES) -> ExactSolution:
-    """Solve a small two-player constant-sum game by one linear program, with HiGHS.
+    """Solve a small two-player constant-sum game by one linear program, verified in integers.
 
     Args:
+        game: a compiled game, or anything that `load` takes.
         max_entries: the most non-zero entries of the payoff matrix to accept.
+
+    Raises:
+        ValueError: if the game is of another kind or too large, or no solution can be verified.
     """
-    compiled: Game = load(game).master
-    tree = compiled.tree
+    stated = statement(game)
+    compiled: Game = load(game if isinstance(game, Game) else stated).master
+    name = compiled.tree.name
     if compiled.buckets is not None and not compiled.buckets.lossless:
         raise ValueError("an exact solution cannot keep to buckets: pass the game without them")
-    if not tree.is_constant_sum:
+    tree = compiled.tree.expanded if compiled.tree.is_constant_sum else None
+    if tree is None or not are_opposed(*tree.payoffs[tree.chance > 0].T):
+        raise ValueError(f"an exact solution needs two players and constant sum; {name} is not so")
+    if (count := _payoff_matrix(tree, 0).nnz) > max_entries:
         raise ValueError(
-            f"an exact solution needs two players and constant sum; {tree.name} is not so"
+            f"{name} has {count:,} payoff entries, and the limit for an exact solution is "
+            f"{max_entries:,.0f}: solve it by CFR, or in Python raise max_entries of solve_exact"
         )
-    (payoffs, _), (first, second), _ = sequence_form(compiled)
-    if payoffs.nnz > max_entries:
-        raise ValueError(
-            f"{tree.name} has {payoffs.nnz:,} payoff entries, and the limit for an exact solution "
-            f"is {max_entries:,.0f}: use CFR, or raise max_entries="
-        )
+    # A table may hold integers and Fractions that its compiled floats have rounded.
+    table = stated.rules
+    payoffs = table.stated.reshape(2, -1).T if isinstance(table, NormalForm) else tree.payoffs
+    (first, second), shifts, denominator = _whole_payoffs(tree, payoffs)
 
-    # Maximise v[0] over plans x and the opponent's infoset values v, where F'v <= A'x.
-    # HiGHS's tolerances are absolute, so the typical entry is scaled to 1.
-    scale = np.median(np.abs(payoffs.data)) if payoffs.nnz else 1.0
-    num_plans, num_values = first.shape[1], second.shape[0]
-    solution = optimize.linprog(
-        c=-np.eye(1, num_plans + num_values, num_plans)[0],
-        A_ub=sparse.hstack([-payoffs.T / scale, second.T]),
-        b_ub=np.zeros(second.shape[1]),
-        A_eq=sparse.hstack([first, sparse.csr_array((first.shape[0], num_values))]),
-        b_eq=np.eye(1, first.shape[0])[0],
-        bounds=[(0, None)] * num_plans + [(None, None)] * num_values,
-        method="highs",
-        options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+    constraints = (_constraints(decisions).tocoo() for decisions in tree.players)
+    ours, theirs = (
+        Entries(*c.coords, c.data.astype(int).astype(object), c.shape) for c in constraints
     )
-    if not solution.success:
-        raise ValueError(f"HiGHS could not solve {tree.name}: {solution.message}")
-
-    plans = solution.x[:num_plans], -solution.ineqlin.marginals
+    program = maximin_program(first, ours, theirs, unit_of(first.values))
+    solution = optimum(program)
     behaviour = []
-    for decisions, plan in zip(tree.players, plans, strict=True):
+    for decisions, (plan, _) in zip(compiled.tree.players, solution, strict=True):
         weights = np.zeros(decisions.shape)
-        weights.flat[decisions.flat_position] = plan.clip(0) + 0.0
+        weights.flat[decisions.flat_position] = _shares(decisions.flat, plan)
         behaviour.append(decisions.normalise(weights))
+
+    # Floats would measure their own rounding wherever large payoffs cancel.
+    matrices, places = (first, second.transposed()), 2 * program.close_bits
+    pairs = zip(compiled.tree.players, behaviour, strict=True)
+    plans = [_plan(own.flat, played.ravel()[own.flat_position], places) for own, played in pairs]
+    values, gains = [], []
+    for player, matrix in enumerate(matrices):
+        own, below = solution[player]
+        other, under = solution[1 - player]
+        value = own[: matrix.shape[0]] @ matrix.times(other[: matrix.shape[1]])
+        values.append(float(shifts[player] + Fraction(value, below * under * denominator)))
+        immediate = matrix.times(plans[1 - player])
+        gain = (_best(tree.players[player], immediate) << places) - plans[player] @ immediate
+        # Anything smaller is the rounding of the fixed point.
+        is_real = gain >> 2 * places - program.close_bits > 0
+        gains.append(gain / (denominator << 2 * places) if is_real else 0.0)
     policy = Policy(tuple(behaviour), compiled.origin)
-    measured = evaluate(compiled, policy)
-    return ExactSolution(policy, measured.values, measured.nash_conv, measured.exploitability)
+    solved = ExactSolution(policy, np.array(values), sum(gains), sum(gains) / 2)
+    solved.note = compiled.tree.note
+    return solved
+
+
+def _payoff_matrix(tree: Tree, player: int) -> Any:
+    shape = tuple(decisions.num_sequences for decisions in tree.players)
+    weights = tree.chance * tree.payoffs[:, player]
+    matrix = sparse.coo_array((weights, tuple(tree.sequences.T)), shape, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix.tocsr() if len(shape) == 2 else matrix
+
+
+def _whole_payoffs(tree: Tree, payoffs: Any) -> tuple[list[Entries], list[Fraction], int]:
+    """Each player's matrix in integers, the shift taken out of each, and their denominator.
+
+    The shift goes before chance is folded in, or it would magnify the rounding of the odds.
+    """
+    odds, which = np.unique(tree.chance, return_inverse=True)
+    fractions = all_meant(odds, _SLACK)
+    chance, below = numerators(odds if fractions is None else fractions)
+    whole, denominator = numerators(payoffs)
+    shape = tree.players[0].num_sequences, tree.players[1].num_sequences
+    cells, cell = np.unique(np.ravel_multi_index(tree.sequences.T, shape), return_inverse=True)
+    matrices, shifts = [], []
+    for own in whole.T:
+        shift, sums = typical(own[tree.chance > 0]), np.zeros(len(cells), object)
+        np.add.at(sums, cell, chance[which] * (own - shift))
+        rows, columns = np.divmod(cells[sums != 0], shape[1])
+        matrices.append(Entries(rows, columns, sums[sums != 0], shape))
+        shifts.append(Fraction(shift, denominator))
+    return matrices, shifts, denominator * below
+
+
+def _shares(decisions: Decisions, plan: Whole) -> Floats:
+    """`[sequence]`: the probability of its last action, or 0 where the plan never arrives."""
+    plan = plan[: decisions.num_sequences].clip(0)
+    return np.asarray(plan / _totals(decisions, plan).clip(1), np.float64)
+
+
+def _plan(decisions: Decisions, probabilities: Floats, places: int) -> Whole:
+    """`[sequence]`: its probability in fixed point, with each infoset's shares adding up to 1."""
+    shares, _ = numerators(probabilities)
+    totals, plan = _totals(decisions, shares), [1 << places]
+    for sequence, parent in enumerate(decisions.parent[decisions.owner[1:]].tolist(), 1):
+        plan.append(plan[parent] * shares[sequence] // totals[sequence])
+    return np.array(plan, object)
+
+
+def _totals(decisions: Decisions, weights: Whole) -> Whole:
+    """`[sequence]`: the sum over its infoset."""
+    return np.add.reduceat(weights, np.append(0, decisions.first))[decisions.owner + 1]
+
+
+def _best(decisions: Decisions, immediate: Whole) -> int:
+    """The value of a best response, from each sequence's immediate value."""
+    values: list[int] = immediate.tolist()
+    columns = decisions.parent, decisions.first, decisions.width
+    for parent, first, width in zip(*(column[::-1].tolist() for column in columns), strict=True):
+        values[parent] += max(values[first : first + width])
+    return values[0]
 
 
 def _constraints(decisions: Decisions) -> Any:

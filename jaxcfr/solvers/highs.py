@@ -1,0 +1,117 @@
+"""A vertex from HiGHS, and its iterative refinement to any number of binary places."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from scipy import optimize, sparse
+from scipy.sparse import linalg
+
+from jaxcfr.solvers.integers import Whole, numerators
+from jaxcfr.solvers.programs import Entries, Point, Program, Solution
+
+_TOLERANCE = 1e-10  # the least that HiGHS accepts
+_LARGEST = 1e7  # in units; with larger entries HiGHS often fails
+_INTERIOR_ENTRIES = 20_000  # from here on, the interior-point method is faster on a dense matrix
+_ITERATIONS = 100  # per variable
+_ZERO = 1e-12
+_TIGHT = 1e-9
+_DAMPING = 1e-10
+_LEAST_GAIN = 4  # bits for each step of refinement
+
+
+class Vertex:
+    """What HiGHS takes for the optimum. Only the variables in use and the tight rows are trusted.
+
+    Attributes:
+        guess: its solution, or None if it failed.
+    """
+
+    def __init__(self, program: Program) -> None:
+        matrix, equal = program.matrix, program.equal
+        entries = sparse.csr_array((program.floats(matrix.values), matrix[:2]), matrix.shape)
+        gains, bounds = program.floats(program.gains), program.floats(program.bounds)
+        clipped = entries.copy()
+        clipped.data = clipped.data.clip(-_LARGEST, _LARGEST)
+        is_dense = clipped.nnz > max(_INTERIOR_ENTRIES, np.prod(matrix.shape) / 10)
+        found = optimize.linprog(
+            -gains.clip(-_LARGEST, _LARGEST),
+            clipped[~equal],
+            bounds[~equal],
+            clipped[equal],
+            bounds[equal],
+            [(None if free else 0, None) for free in program.free],
+            method="highs-ipm" if is_dense else "highs-ds",
+            options={
+                "primal_feasibility_tolerance": _TOLERANCE,
+                "dual_feasibility_tolerance": _TOLERANCE,
+                "maxiter": _ITERATIONS * sum(matrix.shape),
+            },
+        )
+        self.guess: Solution | None = None
+        if not found.success:
+            return
+        x, y = found.x, np.zeros(len(equal))
+        y[~equal], y[equal] = -found.ineqlin.marginals, -found.eqlin.marginals
+        columns, rows = program.free | (x > _ZERO), equal | (y > _ZERO)
+        self.guess = Solution(Point(*numerators(x * columns)), Point(*numerators(y * rows)))
+        tight = rows | (bounds - clipped @ x < _TIGHT)
+        level = columns | (clipped.T @ y - gains < _TIGHT)
+        self._systems = (
+            (matrix, entries, program.bounds, tight, columns),
+            (matrix.transposed(), entries.T.tocsr(), program.gains, level, rows),
+        )
+        self._unit = program.unit
+
+    def refined(self, places: int) -> Solution:
+        """The solution to so many binary places, if HiGHS chose the right vertex."""
+        assert self.guess is not None
+        pairs = zip(self.guess, self._systems, strict=True)
+        self.guess = Solution(*(_refined(x, places, self._unit, *system) for x, system in pairs))
+        return self.guess
+
+
+def _refined(
+    start: Point,
+    places: int,
+    unit: int,
+    matrix: Entries,
+    floats: Any,
+    target: Whole,
+    rows: npt.NDArray[np.bool_],
+    columns: npt.NDArray[np.bool_],
+) -> Point:
+    """Solve some rows for some columns, by corrections in floats to residuals that are exact."""
+    if not rows.any() or not columns.any():
+        return start
+    kept = rows[matrix.rows] & columns[matrix.columns]
+    matrix = Entries(matrix.rows[kept], matrix.columns[kept], matrix.values[kept], matrix.shape)
+    correction = _least_squares(floats[rows][:, columns])
+    point = (start.numerators << places) // start.denominator
+    residual = (target << places) - matrix.times(point)
+    size = None
+    while True:
+        size, before = (np.abs(residual[rows]).max() // unit).bit_length(), size
+        if size == 0 or (before is not None and size > before - _LEAST_GAIN):
+            return Point(point, 1 << places)
+        steps, below = numerators(correction((residual[rows] / (unit << size)).astype(float)))
+        change = np.zeros_like(point)
+        change[columns] = (steps << size) // below
+        point, residual = point + change, residual - matrix.times(change)
+
+
+def _least_squares(matrix: Any) -> Any:
+    """A function that solves equations. At a degenerate vertex they outnumber the unknowns."""
+
+    def scales(axis: int) -> Any:
+        sizes = abs(matrix).max(axis).toarray()
+        return 1 / np.where(sizes > 1e-150, sizes, 1)
+
+    right = scales(0)
+    matrix = matrix * right
+    left = scales(1)
+    matrix = matrix * left[:, None]
+    # The damping makes the system regular whatever the rank.
+    top, bottom = (_DAMPING * sparse.eye_array(count) for count in matrix.shape)
+    factors = linalg.splu(sparse.block_array([[top, matrix], [matrix.T, -bottom]], format="csc"))
+    return lambda target: right * factors.solve(np.append(left * target, 0 * right))[len(left) :]
