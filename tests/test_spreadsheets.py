@@ -137,6 +137,12 @@ def test_a_table_of_one_column(saved, text):
     assert read_game(saved(text)).payoffs[0].tolist() == [[1], [2]]
 
 
+@pytest.mark.parametrize(("cell", "delimiter"), [("(10;2)", ","), ("(10, 2)", " "), ("10,2", " ")])
+def test_a_wide_table(saved, cell, delimiter):
+    path = saved("\n".join([delimiter.join([cell] * 300)] * 2))
+    assert read_game(path, payoffs="pairs").payoffs.tolist() == [[[x] * 300] * 2 for x in (10, 2)]
+
+
 def test_a_long_integer_among_short_ones_stays_exact(saved):
     long = read_game(saved(f"1,2\n{2**60 + 1},4\n"))
     assert long.exact[0, 1, 0] == 2**60 + 1

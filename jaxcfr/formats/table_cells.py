@@ -19,6 +19,7 @@ _PLAIN_PAIR = re.compile(r"\(([^,]++), ?([^)]++)\)")
 # Accounts put a loss in brackets, and a dash for zero.
 _LOSS = re.compile(rf"([{CURRENCIES}]? *+)\((.*)\)")
 _NOTHING = re.compile(rf"[{CURRENCIES}] *+-|- *+[{CURRENCIES}]")
+_WORD = re.compile(r"[^\W\d]")
 _SEPARATORS = tuple(map(re.compile, ("[;|]", ", | ,", " +", ",")))
 
 
@@ -52,7 +53,8 @@ class Notation(NamedTuple):
     def _read_plain(self, cells: list[str]) -> list[Number] | None:
         """The quick way."""
         if self.decimal == "comma":
-            return None
+            is_plain = self.payoffs == "single" and "." not in "".join(cells)
+            return plain_numbers([cell.replace(",", ".") for cell in cells]) if is_plain else None
         if self.payoffs == "single":
             return plain_numbers(cells)
         found = list(filter(None, map(_PLAIN_PAIR.fullmatch, cells)))
@@ -113,7 +115,7 @@ def is_bracketed(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether the cell is a number or a pair, in any notation."""
-    return any(notation.fits(cell) for notation in NOTATIONS)
+    return not _WORD.match(cell) and any(notation.fits(cell) for notation in NOTATIONS)
 
 
 def is_payoff(cell: str) -> bool:

@@ -66,10 +66,10 @@ def _agrees(notation: Notation, options: Mapping[str, Any]) -> bool:
 
 def _may_group(text: str, delimiter: str) -> bool:
     """Whether cells that can be read with decimal points may be meant otherwise."""
-    if re.search(r"\d,\d{3}", text) and (";" in text or "(" not in text):
+    if re.search(r",\d{3}", text) and (";" in text or "(" not in text):
         return True
     # A program that wrote a decimal 1.250 would not write 500 beside it, but 500.000.
-    padded = re.search(r"\.\d\d0\b", text) and re.search(r"^[^.\n]+$", text, re.MULTILINE)
+    padded = re.search(r"\.\d\d0\b", text) and text.count(".") <= text.count("\n")
     return "." in text and (delimiter == ";" or bool(padded))
 
 
@@ -90,14 +90,16 @@ def _which_notation(body: list[Row], found: _Found) -> AmbiguityError:
         for cell in row.cells
         if len({tuple(notation.read([cell])) for notation in found}) > 1
     )
-    meanings, choices = {}, []
+    meanings, choices = [], []
     for notation, payoffs in found.items():
         words = ", ".join(f"{float(number):.15g}" for number in notation.read([cell]))
-        meanings[words if notation.payoffs == "single" else f"the pair ({words})"] = None
+        meanings.append(words if notation.payoffs == "single" else f"the pair ({words})")
         # One option is enough if it rules out every other game.
         key = "decimal" if notation.payoffs == "single" else "payoffs"
         choice = {key: getattr(notation, key)}
         enough = all(np.array_equal(found[x], payoffs) for x in found if _agrees(x, choice))
         choices.append(choice if enough else notation._asdict())
-    cause = f"the decimal mark is unclear: {shown(cell)} may be {' or '.join(meanings)}"
+    cause = (
+        f"the decimal mark is unclear: {shown(cell)} may be {' or '.join(dict.fromkeys(meanings))}"
+    )
     return AmbiguityError(line, cause, choices)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from jaxcfr.formats.table_cells import is_payoff
 from jaxcfr.formats.words import shown
 
-_SAMPLE_LINES, _SAMPLE_WIDTH = 50, 500  # enough of the text to tell its delimiter
+_SAMPLE = 50  # enough lines, and cells of each, to tell the delimiter
 _DECORATED = re.compile(r" *+\[{1,2}([^\[\]]*+)\]{1,2},? *|[|:]*+ ?---[-|: ]*+")
+_ENCLOSED = re.compile(r'"[^"]*+"|\([^()]*+\)|\[[^\[\]]*+\]')
 _BRACKETS = {"(": ")", "[": "]"}
 _PAIR_FIELDS = 5  # between spaces, `( 3 , 2 )` is as many
 
@@ -43,13 +44,12 @@ def split_lines(text: str) -> list[str]:
 def find_delimiter(lines: list[str]) -> str:
     """The comma, semicolon, tab, bar or space that parts the most payoffs."""
     votes = Counter({",": 0})
-    for line in [line for line in lines if not _is_comment(line)][:_SAMPLE_LINES]:
+    for line in [line for line in lines if not _is_comment(line)][:_SAMPLE]:
         if re.match(r',"?[^\W\d]', line):  # an empty corner before a label
             return ","
-        bare = re.sub(r'"[^"]*"', "(0)", line[:_SAMPLE_WIDTH])
-        bare = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "(0)", bare).strip(" \t,;")
+        bare = _ENCLOSED.sub("(0)", line).strip(" \t,;")
         delimiter = _delimiter_of(bare)
-        votes[delimiter] += sum(is_payoff(cell.strip()) for cell in bare.split(delimiter))
+        votes[delimiter] += sum(is_payoff(cell.strip()) for cell in bare.split(delimiter)[:_SAMPLE])
     return votes.most_common(1)[0][0]
 
 
@@ -62,7 +62,7 @@ def _delimiter_of(line: str) -> str:
     if "," not in line:
         return " " if " " in line else ","
     # As in `4,4 0,6` or `"up" 0,5 1`, but not `4 4,0 6`.
-    spaced = re.fullmatch(r"([^ ,]+ +)?([^ ,]+,[^ ,]+ +)+[^ ,]+,[^ ,]+|\(0\) +[^ ,].*", line)
+    spaced = re.fullmatch(r"([^ ,]++ +)?([^ ,]++,[^ ,]++ +)++[^ ,]++,[^ ,]++|\(0\) +[^ ,].*", line)
     return " " if spaced else ","
 
 
@@ -75,7 +75,12 @@ def read_rows(lines: list[str], delimiter: str) -> list[Row]:
     try:
         for fields in reader:
             text = "\n".join(lines[start : reader.line_num])
-            if cells := _cells(fields, delimiter):
+            bracketed = "(" in text or "[" in text
+            whole = _with_pairs_joined(fields, delimiter) if bracketed else fields
+            cells = list(map(str.strip, whole))
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
                 rows.append(Row(start + 1, cells, text, gap))
             start, gap = reader.line_num, not cells or _is_comment(text)
     except csv.Error as error:
@@ -87,8 +92,8 @@ def _is_comment(line: str) -> bool:
     return bool(re.match(r" *#(\s|$|[^,;\t]*$)", line)) and not is_payoff(line.strip())
 
 
-def _cells(fields: list[str], delimiter: str) -> list[str]:
-    """Join again the parts of a pair that had no quotes around it, and drop empty last cells."""
+def _with_pairs_joined(fields: list[str], delimiter: str) -> list[str]:
+    """Join again the parts of a pair that had no quotes around it."""
     cells: list[str] = []
     opened = None  # the place of a cell whose bracket is still open
     for field in fields:
@@ -100,9 +105,6 @@ def _cells(fields: list[str], delimiter: str) -> list[str]:
             if len(cells) - opened <= _PAIR_FIELDS:
                 cells[opened:] = [delimiter.join(cells[opened:])]
             opened = None
-    cells = list(map(str.strip, cells))
-    while cells and not cells[-1]:
-        cells.pop()
     return cells
 
 
