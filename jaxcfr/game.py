@@ -35,8 +35,14 @@ class Game:
     aids: dict[str, Any] = dataclasses.field(default_factory=dict)  # see `having`
 
     @classmethod
-    def compiled(cls, tree: Outline, layout: Layout, buckets: "Buckets | None" = None) -> "Game":
-        return cls._of(Source(tree, layout, buckets=buckets))
+    def compiled(
+        cls,
+        tree: Outline,
+        layout: Layout,
+        buckets: "Buckets | None" = None,
+        file: Path | None = None,
+    ) -> "Game":
+        return cls._of(Source(tree, layout, buckets=buckets, file=file))
 
     @classmethod
     def _of(cls, source: Source) -> "Game":
@@ -130,7 +136,8 @@ class Game:
             layout = weigh(source.complete, tree.chance[:, None] * jnp.asarray(payoffs))
             return Game(*layout, Origin.of(source.names_only))
         tree = dataclasses.replace(tree, payoffs=np.array(payoffs, np.float64))
-        return self._of(Source(tree, weigh(source.complete, tree.chance[:, None] * tree.payoffs)))
+        layout = weigh(source.complete, tree.chance[:, None] * tree.payoffs)
+        return self.compiled(tree, layout, file=source.file)
 
     def table(self, player: int) -> Table:
         stored = self.numberings[self.check_player(player)].table

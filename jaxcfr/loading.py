@@ -3,13 +3,13 @@
 from typing import Any
 
 from jaxcfr.compiling.array_rules import ArrayRules
-from jaxcfr.compiling.layout import compact_layout
+from jaxcfr.compiling.layout import Layout, compact_layout
 from jaxcfr.compiling.openspiel import is_openspiel_game, walk_openspiel
 from jaxcfr.compiling.public import PublicTree, public_layout, walk_public
 from jaxcfr.compiling.rules import python_rules
 from jaxcfr.compiling.size import TooLarge, lack_of_memory
 from jaxcfr.compiling.tables import compile_table
-from jaxcfr.compiling.tree import Tree
+from jaxcfr.compiling.tree import Outline, Tree
 from jaxcfr.compiling.walk import walk
 from jaxcfr.defaults import MAX_ARRAY_HISTORIES, MAX_HISTORIES
 from jaxcfr.game import Game
@@ -41,16 +41,16 @@ def load(game: Any, *, max_histories: float | None = None, max_bytes: float | No
     if max_histories is not None and not max_histories >= 1:
         raise ValueError(f"max_histories must be at least 1, not {max_histories}")
     with progress("reading the game") as update:
-        name, rules = statement(game)
+        name, rules, file = statement(game)
         update(f"building {name}")
         if isinstance(rules, NormalForm):
-            return _from_table(rules, name, max_histories)
+            return Game.compiled(*_from_table(rules, name, max_histories), file=file)
         if isinstance(rules, Spot):
-            return Game.compiled(*compile_spot(rules, max_bytes))
+            return Game.compiled(*compile_spot(rules, max_bytes), file=file)
         tree = _tree(rules, name, max_histories)
         update(f"laying out {name}: {tree.histories:,} histories")
         layout = compact_layout(tree) if isinstance(tree, Tree) else public_layout(tree)
-        return Game.compiled(tree, layout)
+        return Game.compiled(tree, layout, file=file)
 
 
 def _tree(rules: Any, name: str, max_histories: float | None) -> Tree | PublicTree:
@@ -67,7 +67,9 @@ def _tree(rules: Any, name: str, max_histories: float | None) -> Tree | PublicTr
     return walk(python_rules(rules), name, limit)
 
 
-def _from_table(table: NormalForm, name: str, max_histories: float | None) -> Game:
+def _from_table(
+    table: NormalForm, name: str, max_histories: float | None
+) -> tuple[Outline, Layout]:
     if lack := lack_of_memory(2 * table.payoffs.nbytes):  # each player's operator is a copy
         raise TooLarge(f"{name} is too large: its table {lack}")
     outline, layout = compile_table(table.payoffs, table.players, table.actions, name)
@@ -76,4 +78,4 @@ def _from_table(table: NormalForm, name: str, max_histories: float | None) -> Ga
             f"{name} is too large: it has {outline.histories:,} histories "
             f"and the limit is {max_histories:,.0f}"
         )
-    return Game.compiled(outline, layout)
+    return outline, layout

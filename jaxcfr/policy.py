@@ -19,7 +19,7 @@ from jaxcfr.kernels.masters import register_masters
 from jaxcfr.kernels.numbering import Table
 from jaxcfr.kernels.sums import Data
 from jaxcfr.loading import load
-from jaxcfr.origin import Origin, Source
+from jaxcfr.origin import Origin
 
 
 @register_masters
@@ -185,5 +185,6 @@ def _compiled(game: Game, outline: SpotOutline) -> Game:
         return game
     made, name = game.origin.source.aids, f"suits merged by {outline.plan.symmetries}"
     if name not in made:
-        made[name] = Source(*compile_unmerged(outline), file=game.file)
-    return Game(*made[name].layout, Origin.of(made[name]))
+        made[name] = Game.compiled(*compile_unmerged(outline), file=game.file)
+    form: Game = made[name]
+    return form

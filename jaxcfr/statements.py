@@ -14,6 +14,7 @@ GAME_SUFFIXES = (".nfg", ".efg", ".csv", ".tsv")
 class Statement(NamedTuple):
     name: str
     rules: Any  # a state, array rules, a table of payoffs, a spot or a `pyspiel.Game`
+    file: Path | None = None  # that it was read from
 
 
 def statement(game: Any) -> Statement:
@@ -22,13 +23,15 @@ def statement(game: Any) -> Statement:
         return game
     if isinstance(game, type):
         raise ValueError(f"pass the initial state, such as {game.__name__}(), not its class")
+    file = _named_file(game)
     if _is_openspiel(game):
         from jaxcfr.compiling.openspiel import load_openspiel
 
-        return Statement(game.strip(), load_openspiel(game.partition(":")[2].strip()))
-    if file := game_file(game):
+        rules = load_openspiel(game.partition(":")[2].strip())
+        return Statement(game.strip(), rules, file and file.absolute())
+    if file:
         try:
-            return _read(file, os.fspath(game))
+            return _read(file, os.fspath(game))._replace(file=file.absolute())
         except OSError as error:
             raise ValueError(f"cannot read {game}: {error.strerror}") from None
     if isinstance(game, str):
@@ -43,7 +46,12 @@ def statement(game: Any) -> Statement:
 
 
 def game_file(game: Any) -> Path | None:
-    """The file that a spec or a path names, whether or not it exists. None for any other game."""
+    """The file of a spec, a path, a statement or a compiled game, if any. It need not exist."""
+    read_from = getattr(game, "file", None)  # importing `Game` to test for it would need JAX
+    return read_from if isinstance(read_from, Path) else _named_file(game)
+
+
+def _named_file(game: Any) -> Path | None:
     if _is_openspiel(game):
         named = re.search(r"[(,]filename=([^,)]+)", game)
         return Path(named[1]) if named else None

@@ -77,7 +77,7 @@ def test_info_games_and_exact():
     [
         ("solve poker", "Valid: 2048"),
         ("solve openspiel:poker", "leduc_poker"),
-        ("info openspiel:chess", "--max-histories"),
+        ("info openspiel:chess", "no memory holds them"),
         ("info leduc --max-histories 100", "too large"),
         ("solve kuhn --algorithm best", "Valid: regret-matching"),
         ("solve kuhn --out missing/run", "does not exist"),

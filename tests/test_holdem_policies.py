@@ -167,6 +167,24 @@ def test_a_locked_run_is_a_blueprint_in_the_free_spot():
     assert_close(found.policy.to_dict(), expected.policy.to_dict())
 
 
+def test_a_locked_run_plays_a_match_in_the_free_spot():
+    found = jaxcfr.match(game("free"), solved("free"), solved("lopsided"), hands=2000)
+    expected = jaxcfr.match(game("unmerged"), solved("free"), solved("lopsided"), hands=2)
+    assert found.by_seat == pytest.approx(expected.by_seat, abs=1e-10)
+    assert abs(found.mean - found.exact) < 5 * found.deviation / found.hands**0.5
+
+
+def test_a_locked_run_warm_starts_the_free_spot_and_that_run_resumes(tmp_path):
+    start = {"warm_start": solved("lopsided"), "dtype": "float64"}
+    first = jaxcfr.solve(game("free"), iterations=0, checkpoint=tmp_path / "run", **start)
+    assert first.nash_conv == pytest.approx(
+        jaxcfr.nash_conv(game("free"), start["warm_start"].policy)
+    )
+    whole = jaxcfr.solve(game("free"), iterations=3, **start)
+    for resume in first, tmp_path / "run":
+        assert jaxcfr.solve(game("free"), iterations=3, resume=resume).nash_conv == whole.nash_conv
+
+
 def test_a_policy_is_lifted_across_mergings():
     for source, target in [("lopsided", "free"), ("free", "unmerged")]:
         lifted = betting.lift(game(target), solved(source).policy)

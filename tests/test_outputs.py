@@ -97,6 +97,29 @@ def test_solve_writes_over_no_input(inputs, kuhn):
             jaxcfr.solve(game, **options)
 
 
+def test_a_loaded_game_guards_its_file(inputs, monkeypatch):
+    game = jaxcfr.load("game.csv")
+    result, path = jaxcfr.solve(game, iterations=1), Path("hard.csv").absolute()
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir("..")
+        for write in (
+            result.save,
+            jaxcfr.sweep([game], ["cfr"], iterations=1).save,
+            lambda path: jaxcfr.export_policy(result.policy, path),
+            lambda path: jaxcfr.solve(game.with_payoffs(-game.payoffs), checkpoint=path),
+            lambda path: jaxcfr.solve(jaxcfr.abstract(game, "lossless"), checkpoint=path),
+        ):
+            with pytest.raises(ValueError, match="would overwrite the game"):
+                write(path)
+
+
+def test_resolve_writes_over_no_blueprint(inputs, kuhn):
+    with pytest.raises(ValueError, match="would overwrite the blueprint"):
+        jaxcfr.resolve(kuhn, "run", "check", 1, checkpoint="run")
+    with pytest.raises(ValueError, match="would overwrite the blueprint"):
+        jaxcfr.resolve(kuhn, "run", "check", 1, iterations=1).save("run")
+
+
 @pytest.mark.parametrize("path", ["/proc/run", "/proc/version", "x" * 300, "loop", "~nobody0/run"])
 def test_a_destination_is_tried_before_the_game_is_built(path):
     Path("loop").symlink_to("loop")

@@ -18,7 +18,16 @@ def table(games, algorithms):
     labels = [{"run": number, **row} for number, row in enumerate(labels)]
     return Sweep(
         [
-            Run(GAME, None, row, name, [(1, 0.0)], np.full((1, 2, 2), 1 / (1 + row["run"])), None)
+            Run(
+                GAME,
+                None,
+                row,
+                name,
+                "cpu",
+                [(1, 0.0)],
+                np.full((1, 2, 2), 1 / (1 + row["run"])),
+                None,
+            )
             for row, name in zip(labels, names_of(labels), strict=True)
         ]
     )

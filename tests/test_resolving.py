@@ -309,7 +309,7 @@ def test_the_command_writes_a_policy_of_the_whole_game(leduc, tmp_path):
     with pytest.raises(ValueError, match="no run to resume: warm start"):
         jaxcfr.solve(leduc, resume=out)
     clash = [*words, "--line", "check", "--export", str(export), "--checkpoint", str(export)]
-    assert "would both write" in str(CliRunner().invoke(app, clash).exception)
+    assert "would overwrite --checkpoint" in str(CliRunner().invoke(app, clash).exception)
     assert "one of --line" in str(CliRunner().invoke(app, words).exception)
 
 

@@ -215,14 +215,14 @@ def test_gambits_own_files(name, tmp_path):
     )
 
 
-def test_a_games_own_file_is_never_replaced(tmp_path):
+@pytest.mark.parametrize("given", [str, jaxcfr.load], ids=["path", "loaded"])
+def test_a_games_own_file_is_never_replaced(given, tmp_path):
     write_game("stag_hunt", path := tmp_path / "a.nfg")
     (link := tmp_path / "link.efg").symlink_to(path)
     before = path.read_bytes()
-    for game in path, str(path), jaxcfr.load(path):
-        for destination in path, link:
-            with pytest.raises(ValueError, match="would overwrite the game"):
-                write_game(game, destination)
+    for destination in path, link:
+        with pytest.raises(ValueError, match="would overwrite the game"):
+            write_game(given(path), destination)
     assert path.read_bytes() == before
 
 

@@ -49,4 +49,4 @@ def abstract(game: Any, buckets: Any) -> Game:
     # Buckets that join nothing lose nothing, so a slow run must not be blamed on them.
     lossless = lossless or counts == [decisions.counts[0] for decisions in game.tree.players]
     found = Buckets(name, tuple(counts), lossless, game.tree.players, tuple(partitions))
-    return Game.compiled(game.tree, layout, found)
+    return Game.compiled(game.tree, layout, found, game.file)

@@ -84,7 +84,7 @@ class FullGame(NamedTuple):
 
     @classmethod
     def of(cls, statement: Statement) -> "FullGame":
-        name, root = statement
+        name, root, _ = statement
         tree, nodes = BetTree.of(stated_nodes(Restricted.of(root, root.bet_range)))
         return cls(tree, read_stakes(name, tree, nodes), root.bet_range)
 

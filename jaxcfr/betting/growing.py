@@ -86,7 +86,7 @@ def saef(
 class _Run:
     def __init__(self, game: Any, candidates: Grid, grid: Grid) -> None:
         start = time.perf_counter()
-        self.rules = name, root = stackless_rules(game)
+        self.rules = name, root, _ = stackless_rules(game)
         self.candidates = grid_sizes("candidates", candidates, root.bet_range)
         self.grid = grid_sizes("grid", grid, root.bet_range)
         self.full = FullGame.of(self.rules)

@@ -83,7 +83,7 @@ class Growth:
     @functools.cached_property
     def game(self) -> Game:
         """The abstraction as a compiled game."""
-        name, root = self._rules
+        name, root, _ = self._rules
         return load(Statement(f"{name} with grown bets", Restricted.of(root, _Sizes(self.sizes))))
 
     @functools.cached_property

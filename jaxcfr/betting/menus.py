@@ -14,7 +14,7 @@ from jaxcfr.holdem.outline import SpotOutline
 from jaxcfr.holdem.sizes import PLAYERS, Sizes, SizeTable
 from jaxcfr.holdem.spot import Spot
 from jaxcfr.loading import load
-from jaxcfr.statements import Statement, statement
+from jaxcfr.statements import Statement, game_file, statement
 
 _NOTE = "measured against the abstraction's bet sizes only, and not in the full game"
 _MEMBERS = ("pair_weights", "bet_range", "fraction", "bet")
@@ -87,11 +87,11 @@ def restrict(game: Any, sizes: Menu) -> Game:
         sizes: fractions of the pot. For a `BettingState` it may be a function from a state where a
             bet is allowed to the sizes there, which may be none.
     """
-    name, rules = betting_rules(game)
+    name, rules, file = betting_rules(game)
     if callable(sizes):
         if isinstance(rules, Spot):
             raise ValueError("a spot needs a list of sizes; for finer choices set its bets")
-        return load(Statement(f"{name} with chosen bets", Restricted.of(rules, sizes)))
+        return load(Statement(f"{name} with chosen bets", Restricted.of(rules, sizes), file))
     sizes = legal_sizes(sizes, (0, math.inf))
     name = f"{name or 'the spot'} with bets of {', '.join(f'{100 * x:.4g}%' for x in sizes)}"
     if isinstance(rules, Spot):
@@ -99,8 +99,8 @@ def restrict(game: Any, sizes: Menu) -> Game:
         bets, raises = (_where_offered(x, shares) for x in (rules.bet_sizes, rules.raise_sizes))
         spot = load(dataclasses.replace(rules, bets=bets, raises=raises, name=name))
         outline = dataclasses.replace(spot.tree, caveat=_NOTE)
-        return Game.compiled(outline, Layout(spot.stages, spot.numberings))
-    return load(Statement(name, Restricted.of(rules, sizes)))
+        return Game.compiled(outline, Layout(spot.stages, spot.numberings), file=file)
+    return load(Statement(name, Restricted.of(rules, sizes), file))
 
 
 def _where_offered(table: SizeTable, shares: list[str]) -> Sizes:
@@ -127,13 +127,15 @@ def betting_rules(game: Any) -> Statement:
     if isinstance(game, Game) and game.buckets is not None:
         raise ValueError("new bet sizes would lose the buckets: choose them before jaxcfr.abstract")
     tree = game.tree if isinstance(game, Game) else game
-    name, rules = (tree.name, _stated(tree)) if isinstance(tree, Outline) else statement(game)
+    if isinstance(tree, Outline):
+        game = Statement(tree.name, _stated(tree), game_file(game))
+    name, rules, _ = stated = statement(game)
     if not isinstance(rules, Spot) and not all(hasattr(rules, member) for member in _MEMBERS):
         raise ValueError(
             f"{name} does not state its bets as fractions of the pot: "
             "it must be a hold'em spot or a jaxcfr.betting.BettingState"
         )
-    return Statement(name, rules)
+    return stated
 
 
 def _stated(tree: Any) -> Any:

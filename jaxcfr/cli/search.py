@@ -32,6 +32,7 @@ def search(
     """Find the value and a best first action of a game with perfect information."""
     from jaxcfr.cli.loading import refuse
     from jaxcfr.compiling.array_rules import ArrayRules
+    from jaxcfr.devices import device_name
 
     stated = statement(game)
     options = {"pruning": pruning, "samples": samples, "seed": seed}
@@ -51,7 +52,8 @@ def search(
             record = _solve(stated, max_nodes)
         else:
             record = _look_ahead(stated, depth, {**options, "max_nodes": max_nodes})
-    _show({"game": stated.name, **record}, as_json)
+    device = device_name() if has_arrays else "cpu"  # other games are walked on the host
+    _show({"game": stated.name, **record, "device": device}, as_json)
 
 
 def _walk(stated: Statement, depth: int | None, max_histories: float | None) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from jaxcfr.cli.loading import load_game, refuse
 from jaxcfr.cli.outputs import Work, check_outputs, deliver
 from jaxcfr.cli.terminal import measurements, report, say
 from jaxcfr.defaults import DEFAULT_ITERATIONS
-from jaxcfr.files.checkpoint import read_archive, write_policy
+from jaxcfr.files.checkpoint import is_sampled, write_policy
 from jaxcfr.files.plot import check_plot_path
 from jaxcfr.files.policies import check_export_path, is_checkpoint
 from jaxcfr.progress import progress
@@ -192,7 +192,7 @@ def _usual_devices(game: jaxcfr.Game, algorithm: str | None, resume: Path | None
     if resume is None:
         samples = algorithm is not None and isinstance(as_solver(algorithm), MonteCarlo)
     else:
-        samples = read_archive(resume, None)[0].get("solver", {}).get("method") == "monte-carlo"
+        samples = is_sampled(resume)
     return None if samples else min(usable_cores(), jax.device_count())
 
 

@@ -119,7 +119,7 @@ def _in_32_bits(function: Callable[..., Any], *arguments: Any) -> Any:
         if not isinstance(leaf, jax.Array):
             return leaf
         with jax.enable_x64(False):
-            dtype = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+            dtype: Any = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
         return leaf if dtype == leaf.dtype else leaf.astype(dtype)
 
     arguments = jax.tree.map(narrowed, arguments)

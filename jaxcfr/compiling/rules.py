@@ -107,7 +107,8 @@ def name_of(key: Any) -> str:
     if isinstance(key, frozenset):
         ordered = ", ".join(map(_nested, _in_order(key)))
         return name.replace(repr(key), f"frozenset({{{ordered}}})")
-    is_plain = type(key).__repr__ is object.__repr__ and type(key).__eq__ is not object.__eq__
+    kind: Any = type(key)
+    is_plain = kind.__repr__ is object.__repr__ and kind.__eq__ is not object.__eq__
     if is_plain and (fields := getattr(key, "__dict__", None)):
         shown = ", ".join(f"{field}={_nested(value)}" for field, value in fields.items())
         return name.replace(repr(key), f"{type(key).__name__}({shown})")

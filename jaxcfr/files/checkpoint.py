@@ -71,6 +71,11 @@ class Checkpoint:
     history: Floats  # [check, (iteration, exploitability, nash_conv, seconds)]
     tallies: dict[str, Any]  # as in `SolverState`
 
+    @property
+    def has_regrets(self) -> bool:
+        """Whether the rule's state is known to start with them, as that of a built-in rule is."""
+        return self.solver.get("rule") in _RULES
+
 
 def continuing(saved: dict[str, Any], given: Solver | None) -> Solver:
     """The solver to go on with: the one given, if it is the same, or else the saved one."""
@@ -181,9 +186,10 @@ def is_treeless(path: PathLike) -> bool:
         return bool(archive.kind == TABLE_FORMAT)
 
 
-def read_archive(path: PathLike, kind: None) -> tuple[dict[str, Any], None]:
+def is_sampled(path: PathLike) -> bool:
+    """Whether a checkpoint is from a Monte Carlo run."""
     with open_archive(path) as archive:
-        return {"solver": saved_solver(archive)}, kind
+        return _METHODS.get(saved_solver(archive).get("method", "")) is MonteCarlo
 
 
 def saved_solver(archive: Archive) -> dict[str, Any]:

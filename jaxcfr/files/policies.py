@@ -22,7 +22,7 @@ from jaxcfr.loading import load
 from jaxcfr.policy import Policy, uniform_policy
 from jaxcfr.sampling.policy import SampledPolicy
 from jaxcfr.sampling.tables import table_policy
-from jaxcfr.statements import statement
+from jaxcfr.statements import Statement, statement
 
 _FORMAT = "jaxcfr-policy"
 _VERSION = 1
@@ -61,7 +61,8 @@ def load_policy(game: Any, path: PathLike, *, current: bool = False) -> Policy |
         current: take a checkpoint's current policy instead of its average.
     """
     if is_checkpoint(path) and is_treeless(path):
-        name, rules = (game.name, game.tree.rules) if isinstance(game, Game) else statement(game)
+        stated = Statement(game.name, game.tree.rules) if isinstance(game, Game) else game
+        name, rules, _ = statement(stated)
         if not isinstance(rules, ArrayRules):
             raise ValueError(f"{path} is from another game: {name} is not stated as array rules")
         sampled = table_policy(rules, read_treeless(path, rules, name).table, current)

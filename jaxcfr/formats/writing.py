@@ -1,6 +1,5 @@
 """From any small game to a Gambit file."""
 
-from pathlib import Path
 from typing import Any
 
 from jaxcfr.atomic import PathLike, check_format, check_outputs, replacing
@@ -27,9 +26,7 @@ def write_game(game: Any, path: PathLike, *, outcomes: bool = False) -> None:
             strategies' names in Gambit. OpenSpiel cannot read that form.
     """
     kind = check_format(path, ("nfg", "efg"), "write a game")
-    loaded_from = getattr(game, "file", None)  # of a `Game`, whose import would need JAX
-    source = loaded_from if isinstance(loaded_from, Path) else game_file(game)
-    check_outputs({"write_game": path}, {"the game": source})
+    check_outputs({"write_game": path}, {"the game": game_file(game)})
     if kind == "nfg":
         lines = nfg_lines(normal_form(game), outcomes)
     elif outcomes:

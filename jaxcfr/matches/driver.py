@@ -17,7 +17,7 @@ from jaxcfr.matches.aivat import gains, lead
 from jaxcfr.matches.dealing import Seating, lanes_for, play
 from jaxcfr.matches.estimates import Estimate, check_confidence
 from jaxcfr.playing.games import as_rules
-from jaxcfr.policy import Policy
+from jaxcfr.policy import Policy, in_one_game
 from jaxcfr.progress import progress
 from jaxcfr.running.policies import given_policy
 
@@ -76,8 +76,10 @@ def match(
     game = load(game).master
     if game.num_players < 2:
         raise ValueError(f"a match needs two players or more, and {game.name} has one")
-    sides = [_arrays(game, "a", a), _arrays(game, "b", b)]
-    sides.append(sides[aivat != "a"] if model is None else _arrays(game, "the model", model))
+    given = [_policy(game, "a", a), _policy(game, "b", b)]
+    given.append(given[aivat != "a"] if model is None else _policy(game, "the model", model))
+    game, given = in_one_game(game, given)
+    sides = [_arrays(game, policy) for policy in given]
     if aivat and not game.tree.is_constant_sum and isinstance(game.tree.players[0], RangeDecisions):
         places = [decisions.flat_position for decisions in game.tree.players]
         sides = [[x.ravel()[at] for x, at in zip(side, places, strict=True)] for side in sides]
@@ -122,11 +124,15 @@ def check_options(hands: Any, seed: Any, duplicate: Any, aivat: Any, confidence:
         raise ValueError(f"aivat says whose strategy is known: a, b or both, not {aivat!r}")
 
 
-def _arrays(game: Game, name: str, policy: Any) -> list[Any]:
+def _policy(game: Game, name: str, source: Any) -> Policy:
     try:
-        arrays: Any = given_policy(game, policy).probabilities
+        return given_policy(game, source)
     except ValueError as error:
         raise ValueError(f"{name} cannot play {game.name}: {error}") from None
+
+
+def _arrays(game: Game, policy: Policy) -> list[Any]:
+    arrays: Any = policy.probabilities
     pairs = zip(game.tree.players, arrays, strict=True)
     # Normalising puts the locks in.
     return [d.normalise(x) if isinstance(d, RangeDecisions) and d.locks else x for d, x in pairs]

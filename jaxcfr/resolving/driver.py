@@ -13,6 +13,7 @@ from jaxcfr.resolving.gadgets import Gadget, gadget
 from jaxcfr.resolving.naming import SubgameName
 from jaxcfr.running.driver import solve
 from jaxcfr.running.result import Result
+from jaxcfr.statements import game_file
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +26,7 @@ class Resolution:
 
     gadget: Gadget
     result: Result
+    _inputs: dict[str, object] = dataclasses.field(default_factory=dict)  # no output replaces them
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -52,7 +54,7 @@ class Resolution:
 
     def save(self, path: PathLike) -> None:
         """Write `policy` as a checkpoint of the whole game. It has no run to resume."""
-        check_outputs({"the checkpoint": path}, {"the game": self.policy.game.file})
+        check_outputs({"the checkpoint": path}, self._inputs)
         write_policy(path, self.policy)
 
     def __repr__(self) -> str:
@@ -88,5 +90,7 @@ def resolve(
         algorithm, iterations, options: for `solve`, so a `target` is the gadget's exploitability.
         bets, raises: in a hold'em spot, other sizes for the subgame.
     """
+    inputs = {"the game": game_file(game), "the blueprint": blueprint}
+    check_outputs({"the checkpoint": options.get("checkpoint")}, inputs)
     built = gadget(game, blueprint, subgame, player, method, bets=bets, raises=raises)
-    return Resolution(built, solve(built.game, algorithm, iterations, **options))
+    return Resolution(built, solve(built.game, algorithm, iterations, **options), inputs)

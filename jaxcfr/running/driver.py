@@ -13,6 +13,7 @@ from jaxcfr.running import starting
 from jaxcfr.running.agreement import check_same_run
 from jaxcfr.running.engine import Engine, TreeEngine
 from jaxcfr.running.options import Options
+from jaxcfr.running.policies import game_to_run
 from jaxcfr.running.result import Check, Interrupted, Result, attach_result
 from jaxcfr.running.saving import Saving
 from jaxcfr.running.stopping import (
@@ -95,8 +96,8 @@ def solve(
     options = options.checked()
     team = Team(mesh_of(devices))
     team.check_same({"limits": limits, "checks": check_every, "saving": checkpoint is not None})
-    file = game.file if isinstance(game, Game) else game_file(game)
-    saving = Saving(team, checkpoint, resume, {"the game": file, "the warm start": warm_start})
+    inputs = {"the game": game_file(game), "the warm start": warm_start}
+    saving = Saving(team, checkpoint, resume, inputs)
     start = time.perf_counter()
     built = starting.build(game, options.algorithm, resume, tree)
     build_seconds = time.perf_counter() - start
@@ -169,6 +170,7 @@ def solve(
 
 
 def _with_tree(game: Game, options: Options, team: Team) -> _Run:
+    game, warm_start = game_to_run(game, options.resume, options.warm_start)
     target = in_payoff_units(options.target, game.tree)
     solver, precision, saved = starting.with_tree(
         game, options.algorithm, options.seed, options.dtype, target, options.resume
@@ -182,10 +184,8 @@ def _with_tree(game: Game, options: Options, team: Team) -> _Run:
     stopping = Stopping(game.tree, precision, done, *limits, batch, lossy)
     start = time.perf_counter()
     warming = {}
-    if options.warm_start is not None:
-        saved = starting.warmed(
-            game, solver, precision, options.warm_start, options.warm_iterations
-        )
+    if warm_start is not None:
+        saved = starting.warmed(game, solver, precision, warm_start, options.warm_iterations)
         warming["warm_start"] = time.perf_counter() - start
     check_same_run(team, game, solver, precision, saved)
     engine = TreeEngine(game, solver, precision, saved, team)
@@ -221,7 +221,10 @@ def _treeless(stated: Statement, options: Options, team: Team) -> _Run:
     def result(record: Callable[[float, float], dict[str, Any]]) -> Result:
         engine.check_finite()
         fields = record(math.nan, math.nan)
-        return cast(Result, TreelessResult(*stated, solver, _fingerprint=fingerprint, **fields))
+        found = TreelessResult(
+            stated.name, stated.rules, solver, _fingerprint=fingerprint, **fields
+        )
+        return cast(Result, found)
 
     return _Run(engine, stopping, _checks(history), result)
 

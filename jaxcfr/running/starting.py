@@ -128,7 +128,7 @@ def without_tree(
     stated: Statement, algorithm: Any, seed: int | None, dtype: Any, resume: Any
 ) -> tuple[MonteCarlo, tables.Table, str, Any]:
     """The solver, its table, the game's fingerprint, and the rows of any earlier history."""
-    name, rules = stated
+    name, rules, _ = stated
     solver: Any
     if resume is None:
         saved, solver = None, _seeded(as_solver(algorithm), seed)

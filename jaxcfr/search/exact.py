@@ -103,7 +103,7 @@ def solve_states(
     """
     check_number("tolerance", tolerance, _FINEST)
     limit = min(checked_limit("max_states", max_states, _USUAL_STATES), MAX_STATES)
-    name, rules = array_statement(game)
+    name, rules, _ = array_statement(game)
     batched = Batched(rules)
     if batched.has_infosets:
         raise hidden_information(name, "its rules have an infoset")

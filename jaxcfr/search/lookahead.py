@@ -11,6 +11,7 @@ import numpy as np
 from jaxcfr.checks import check_count
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.decisions import Floats
+from jaxcfr.jitting import jit
 from jaxcfr.search.backup import choose
 from jaxcfr.search.checks import USE_CFR, checked_roots, hidden_information, state_parts
 from jaxcfr.search.entering import array_statement
@@ -50,7 +51,7 @@ def search(
         ValueError: if the game hides information, its rules are inconsistent, a value lies outside
             the bounds of pruning, or the search would visit more than `max_nodes`.
     """
-    name, rules = array_statement(game)
+    name, rules, _ = array_statement(game)
     given = call("search", Options, options)
     with jax.enable_x64(True):
         view = given.view(rules, root)
@@ -68,7 +69,7 @@ def search_batch(game: Any, depth: int, roots: Any, **options: Any) -> Findings:
             `max_nodes` is for the whole batch: 1e10 by default, or 1e9 with pruning. `devices` is
             a count or a list of devices to share the roots among, each with `max_bytes`.
     """
-    name, rules = array_statement(game)
+    name, rules, _ = array_statement(game)
     given = call("search_batch", Options, options)
     with jax.enable_x64(True):
         view = given.view(rules, roots)
@@ -83,7 +84,7 @@ def _check_open(name: str, rules: ArrayRules, roots: Any) -> None:
         raise hidden_information(name, "its rules have an infoset", USE_CFR + also)
 
 
-@jax.jit
+@jit
 def appearance(rules: ArrayRules, roots: Any) -> Any:
     """The mover, the legal actions and the infoset of each root."""
     return jax.vmap(lambda s: (rules.player(s), rules.legal(s), rules.infoset(s)))(roots)

@@ -73,7 +73,7 @@ def search_tree(
     if depth is not None:
         depth = check_count("depth", depth, 1, MAX_DEPTH)
     limit = int(checked_limit("max_histories", max_histories, MAX_HISTORIES))
-    name, root = statement(game)
+    name, root, _ = statement(game)
     with contextlib.ExitStack() as stack:
         if is_openspiel_game(game := root.get_game() if hasattr(root, "get_game") else root):
             name = openspiel_name(game)
