@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcfr.checks import check_count
+from jaxcfr.jitting import jit
 
 _T = TypeVar("_T")
 
@@ -115,9 +116,9 @@ def over_batch(
         options: for `jax.jit`.
     """
     if mesh is None:
-        alone = jax.jit(function, **options)
+        alone = jit(function, **options)
         return lambda *arguments: fetch(alone(*arguments))
-    program = jax.jit(
+    program = jit(
         sharded(lambda x, rest: function(x, *rest), mesh, (SPLIT, COPIED), SPLIT), **options
     )
 

@@ -5,8 +5,6 @@ import jax
 import pytest
 
 import jaxcfr
-from jaxcfr.batching import programs as batch_programs
-from jaxcfr.running import programs
 
 
 def pytest_configure(config):
@@ -20,10 +18,8 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True, scope="module")
 def few_compiled_programs():
-    """Each holds hundreds of memory maps, and Linux allows a process 65,530."""
+    """The library limits its own programs, but not those that tests compile with `jax.jit`."""
     yield
-    programs._compiled.cache_clear()
-    batch_programs._compiled.cache_clear()
     jax.clear_caches()
 
 

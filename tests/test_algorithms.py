@@ -1,11 +1,15 @@
+import json
+
 import jax
 import numpy as np
 import optax
 import pytest
 import trees
 from trees import Matrix, flat, random_tree
+from typer.testing import CliRunner
 
 import jaxcfr
+from jaxcfr.cli.app import app
 
 
 def d(t, power, offset=1):
@@ -87,9 +91,38 @@ def test_discounts_may_be_schedules():
     assert_iterates_match(solver, (update, None, 2), seed=2)
 
 
+def test_a_schedule_may_look_its_value_up(kuhn):
+    table = np.random.default_rng(0).uniform(1, 3, 12)
+    solver = jaxcfr.dcfr(lambda count: jax.numpy.asarray(table)[count])
+    update = discounted(lambda t: table[t - 1], lambda t: 0)
+    assert_iterates_match(solver, (update, None, 2), seed=2)
+    for untraceable in table, table.tolist():
+        with pytest.raises(ValueError, match=r"write jnp.asarray\(table\)\[count\]"):
+            jaxcfr.solve(kuhn, jaxcfr.dcfr(untraceable.__getitem__))
+
+
+def test_a_state_that_is_not_regrets_is_not_shown_as_regrets(kuhn, tmp_path):
+    class Fictitious(jaxcfr.Rule):
+        def update(self, state, feedback):
+            sums = state + feedback.values
+            return sums >= sums.max(axis=0, where=feedback.mask, initial=-np.inf), sums
+
+    result = jaxcfr.solve(kuhn, Fictitious(), 3, checkpoint=tmp_path / "run")
+    for ask in (
+        lambda: result.regrets,
+        lambda: jaxcfr.regrets(kuhn, result.state),
+        lambda: jaxcfr.zero_reach(Fictitious(), guard=True),
+    ):
+        with pytest.raises(ValueError, match="keeps_regrets = True"):
+            ask()
+    shown = CliRunner().invoke(app, ["show", "kuhn", str(tmp_path / "run"), "--json"])
+    assert "regrets" not in json.loads(shown.stdout)["infosets"][0]
+
+
 def test_a_rule_of_ones_own():
     class Hedge(jaxcfr.Rule):
         rate: float
+        keeps_regrets = True
 
         def update(self, state, feedback):
             total = state + feedback.regrets

@@ -157,9 +157,15 @@ def test_a_run_too_large_for_its_device_is_refused():
         def memory_stats(self):
             return {"bytes_limit": 1000}
 
-    program = jax.jit(jax.numpy.flip).lower(np.zeros(1000, np.float32)).compile()
-    with pytest.raises(ValueError, match="use more devices"):
-        programs._check_room(program, Small())
+    def program(function, size):
+        return jax.jit(function).lower(np.zeros(size, np.float32)).compile()
+
+    fits, reads_much = program(jax.numpy.flip, 100), program(jax.numpy.sum, 1000)
+    writes_much = program(lambda x: x.repeat(1000), 1)
+    programs.check_room(programs.Programs(fits, fits, fits), Small(), "")
+    for three in (writes_much, fits, fits), (fits, reads_much, fits), (fits, fits, reads_much):
+        with pytest.raises(ValueError, match=r"needs 4e-06 GB .*: advice"):
+            programs.check_room(programs.Programs(*three), Small(), "advice")
 
 
 @pytest.mark.parametrize(("solver", "devices"), [(jaxcfr.cfr(), 2), (jaxcfr.mccfr_outcome(), None)])

@@ -136,6 +136,20 @@ def test_the_table_and_the_stack_grow_and_a_resumed_run_agrees(monkeypatch):
     assert bits(run(400, resume=run(20))) == bits(whole)
 
 
+def test_a_pure_run_whose_play_outgrows_its_stack_gives_no_policy():
+    @jax.jit
+    def run(rules, state):
+        state = solver.advance(rules, state, 20)
+        return state, solver.policy(rules, state).probabilities(rules.initial())
+
+    rules, solver = Climb(top=500), jaxcfr.mccfr_external(batch=8, max_infosets=500)
+    assert run(Climb(), solver.init(Climb()))[1][1] > 0.9
+    state, first_move = run(rules, solver.init(rules))
+    assert np.isnan(first_move).all()
+    with pytest.raises(ValueError, match=r"use jaxcfr\.solve"):
+        solver.policy(rules, state)
+
+
 @pytest.mark.slow
 def test_three_players_in_the_pure_functions(load):
     spec = "goofspiel(cards=3,players=3)"

@@ -16,8 +16,9 @@ from jax.sharding import Mesh
 
 from jaxcfr.devices import COPIED, SPLIT, sharded
 from jaxcfr.game import Game
+from jaxcfr.jitting import MAX_RUNS
 from jaxcfr.kernels.lanewise import each
-from jaxcfr.running.programs import Programs, measure_average
+from jaxcfr.running.programs import Programs, check_room, measure_average
 from jaxcfr.solvers.solver import Solver
 
 
@@ -45,11 +46,13 @@ def programs_for(plan: Plan, own: list[jax.Array], shared: list[jax.Array]) -> P
         tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding) for x in arrays)
         for arrays in (own, shared)
     )
-    return _compiled(plan, *shapes)
+    programs = _compiled(plan, *shapes)
+    device = own[0].addressable_shards[0].device
+    check_room(programs, device, "use float32, or solve that game alone on several devices")
+    return programs
 
 
-# Each program holds hundreds of memory maps, and Linux allows a process 65,530.
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=MAX_RUNS // 2)
 def _compiled(plan: Plan, own: tuple[Any, ...], shared: tuple[Any, ...]) -> Programs:
     init, advance, measure = functions(plan)
 

@@ -15,6 +15,7 @@ from jaxcfr.betting.room import Outgrown, Placed, Room
 from jaxcfr.betting.stakes import Stakes
 from jaxcfr.betting.trees import BetTree
 from jaxcfr.compiling.decisions import Floats
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.options import ONE_CORE, PLAIN_EMITTERS, SAME_BITS
 from jaxcfr.kernels.payoff import Payoff
 from jaxcfr.kernels.stages import Seat, Stage
@@ -149,4 +150,4 @@ def iterate(seats: tuple[Seat, ...], sums: list[jax.Array], count: Any) -> list[
     return list(map(stacked, seats, learners))
 
 
-_iterate = jax.jit(iterate, compiler_options=ONE_CORE | PLAIN_EMITTERS | SAME_BITS)
+_iterate = jit(iterate, compiler_options=ONE_CORE | PLAIN_EMITTERS | SAME_BITS)

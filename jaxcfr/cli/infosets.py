@@ -45,7 +45,7 @@ def _read(game: jaxcfr.Game, path: Path | None, current: bool) -> tuple[jaxcfr.P
     if path is None or not is_checkpoint(path):
         return read_policy(game, path, current), None
     saved = read_checkpoint(path, game.tree)
-    regrets = portable_regrets(game, saved.learners) if saved.solver else None
+    regrets = portable_regrets(game, saved.learners) if saved.has_regrets else None
     return portable_policy(game, saved.learners, current), regrets
 
 

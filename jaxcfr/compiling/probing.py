@@ -23,6 +23,7 @@ from jaxcfr.compiling.size import (
     too_large,
 )
 from jaxcfr.defaults import MAX_DEPTH
+from jaxcfr.jitting import jit
 
 _LINES = 1024
 _REPEATS = 3
@@ -117,7 +118,7 @@ def _is_endless(batched: Batched, states: Leaves, depth: int) -> bool:
         return bool(_outlasts(batched.rules, batched.one(states, 0), MAX_DEPTH - depth + 1))
 
 
-@jax.jit
+@jit
 def _outlasts(rules: ArrayRules, state: Any, moves: int) -> jax.Array:
     def step(line: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         state, made, _ = line

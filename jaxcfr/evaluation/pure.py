@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.stages import Play, Site, with_board
 from jaxcfr.kernels.treeplex import Blocks, Reduction, expectation, maximum, up
 from jaxcfr.kernels.walk import Note, traverse
@@ -33,13 +34,13 @@ def measure(game: Game, strategy_at: Callable[[Site, int], Blocks], dtype: Any) 
     return jnp.array(columns).T
 
 
-@jax.jit
+@jit
 def measure_policy(game: Game, policy: Policy) -> jax.Array:
     """`measure` for a policy."""
     return measure(game, *policy_reader(game, policy))
 
 
-@jax.jit  # so that the best responses are left out
+@jit  # so that the best responses are left out
 def expected_values(game: Game, policy: Policy) -> jax.Array:
     """`[player]`: the expected payoffs."""
     return jnp.asarray(measure_policy(game, policy)[0])
@@ -55,7 +56,7 @@ def exploitability(game: Game, policy: Policy) -> jax.Array:
     return nash_conv(game, policy) / game.num_players
 
 
-@functools.partial(jax.jit, static_argnames="player")
+@functools.partial(jit, static_argnames="player")
 def best_response(game: Game, policy: Policy, player: int) -> BestResponse:
     """A pure strategy that is best at every infoset. Ties go to the first action."""
 
@@ -75,7 +76,7 @@ def best_response(game: Game, policy: Policy, player: int) -> BestResponse:
     return BestResponse(value, Policy(tuple(probabilities), game.origin))
 
 
-@functools.partial(jax.jit, static_argnames="player")
+@functools.partial(jit, static_argnames="player")
 def action_values(game: Game, policy: Policy, player: int) -> jax.Array:
     """The counterfactual value of each of a player's sequences; 0 where the layout has none."""
     value, by_slot = note_values(game, policy, player, expectation, lambda _, values: values)

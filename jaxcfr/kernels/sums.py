@@ -19,6 +19,8 @@ Data: TypeAlias = jax.Array | npt.NDArray[Any]
 _T = TypeVar("_T")
 _MAX_UNROLLED = 32
 _TINY = 16
+_GOLDEN_RATIO = 2_654_435_769  # its fractional part, times 2^32
+_EXPONENT_BITS = 0x7F80_0000  # of a float32
 
 
 def materialise(arrays: _T) -> _T:
@@ -125,6 +127,31 @@ def total(x: jax.Array, axis: int = 0) -> jax.Array:
 def largest(x: jax.Array, axis: int = 0) -> jax.Array:
     """`x.max(axis)`, several times faster on a CPU when the axis is short."""
     return _fold(x, axis, jnp.maximum, jnp.max)
+
+
+def accumulate(sums: jax.Array, terms: Any, count: Any, decay: Any = 1) -> jax.Array:
+    """`sums * decay + terms`, for sums that are not negative and take millions of terms.
+
+    Rounding to the nearest float32 errs in the same direction for as long as the terms stay alike,
+    so after n terms a sum is off by up to n / 2^24 of itself. Here a dither of up to half the gap
+    between floats is added first, which makes the errors cancel, and needs no second array as
+    compensated summation does. Multiples of the golden ratio spread it evenly over any run of
+    counts, and the same count gives the same bits.
+
+    Args:
+        count: an integer that goes up by one from each call to the next, or one for each sum.
+    """
+    if sums.dtype != jnp.float32:
+        return jnp.asarray(sums * decay + terms)
+    phase = (jnp.asarray(count).astype("uint32") * jnp.uint32(_GOLDEN_RATIO)) >> 9
+    dither = (phase.astype("float32") + 0.5) * 2.0**-23 - 0.5
+    bits = lax.bitcast_convert_type(lax.stop_gradient(sums), "int32")
+    gap = lax.bitcast_convert_type(bits & _EXPONENT_BITS, "float32") * 2.0**-23
+    change = terms - sums * (1 - decay)
+    after = sums + (change + dither * gap)
+    # Floats lie closer below a power of two, so there the dither alone could take a sum down.
+    least = jnp.where(change < 0, 0, sums)
+    return jnp.where(after < least, least, after)
 
 
 @jax.tree_util.register_dataclass

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxcfr.compiling.rules import CHANCE, TERMINAL
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import Data, materialise, take
 from jaxcfr.matches.aivat import Gains, lead
@@ -48,7 +49,7 @@ def _uniform(seed: jax.Array, places: jax.Array) -> jax.Array:
     return materialise(((word ^ (word >> 31)) >> 11).astype("int64") * 2.0**-53)
 
 
-@functools.partial(jax.jit, static_argnames="lanes")
+@functools.partial(jit, static_argnames="lanes")
 def play(
     rules: CompiledRules, seating: Seating, cards: jax.Array, choices: jax.Array, lanes: int
 ) -> jax.Array:

@@ -11,6 +11,7 @@ from jaxcfr.compiling.decisions import Floats
 from jaxcfr.evaluation.host import best_response
 from jaxcfr.evaluation.pure import note_values
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.treeplex import maximum
 from jaxcfr.policy import Policy, uniform_policy
 from jaxcfr.resolving.cuts import Cut
@@ -52,7 +53,7 @@ class Probe:
         return policy
 
 
-@functools.partial(jax.jit, static_argnames="rival")
+@functools.partial(jit, static_argnames="rival")
 def _door_values(game: Game, policy: Policy, doors: Any, rival: int) -> jax.Array:
     _, by_slot = note_values(game, policy, rival, maximum, lambda _, values: values)
     # The doors are in the first stage. One that leads to no payoff reads slot 0, which holds 0.

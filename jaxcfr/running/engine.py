@@ -13,6 +13,7 @@ import numpy as np
 from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.files.checkpoint import Checkpoint
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.running.programs import compiler_options, programs_for
 from jaxcfr.running.shortcuts import Shortcuts, has_shortcuts
 from jaxcfr.running.team import Team, signals_held
@@ -113,25 +114,33 @@ class TreeEngine(Engine):
             self._put_solver(solver)
             self._programs = programs_for(self.solver, self.game, dtype, options, placement.mesh)
             team.wait()  # the others may take longer to compile
-            state = self._programs.init(self.solver, self.game)
-            if saved is not None:
-                state = self._restored(game, saved, state)
+            state = self._fresh() if saved is None else self._restored(game, saved)
             self._advance = self._programs.advance
             self._state = jax.block_until_ready(self._advance(self.solver, self.game, state, 0))
         if team.mesh is None and has_shortcuts(solver, game):
             compiling = functools.partial(self._timed, "jit")
             self._advance = Shortcuts(self._advance, game, options, compiling)
 
-    def _restored(self, game: Game, saved: Checkpoint, fresh: SolverState) -> Any:
-        placement, where = self.placement, jax.tree.map(lambda x: x.sharding, fresh)
-        whole = placement.read_state(fresh)
+    def _fresh(self) -> Any:
+        return self._programs.init(self.solver, self.game)
+
+    def _restored(self, game: Game, saved: Checkpoint) -> Any:
+        placement = self.placement
+        # The fresh state is gone before the saved one arrives, so a run that fitted fits again.
         state = placement.put_state(
-            from_portable(game, saved.learners, whole, saved.iterations, saved.tallies)
+            from_portable(
+                game,
+                saved.learners,
+                jax.device_get(placement.read_state(self._fresh())),
+                saved.iterations,
+                saved.tallies,
+            )
         )
         if len(game.stages) > 1:
             return state
-        planned = jax.jit(on_each_device(with_plans, placement.mesh), out_shardings=where)
-        return planned(self.game, state)
+        plan = on_each_device(with_plans, placement.mesh)
+        where = self._programs.init.output_shardings
+        return jit(plan, out_shardings=where, donate_argnums=1)(self.game, state)
 
     def evaluate(self) -> Evaluation:
         with self._timed("evaluate"):

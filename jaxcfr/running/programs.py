@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from jaxcfr.evaluation.pure import measure
 from jaxcfr.game import Game
+from jaxcfr.jitting import MAX_RUNS
 from jaxcfr.kernels.cards import CardPayoff
 from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, PLAIN_EMITTERS, SAME_BITS, WIDE_VECTORS
 from jaxcfr.sharding.placement import on_each_device, shardings
@@ -49,16 +50,21 @@ def programs_for(
     leaves, structure = jax.tree.flatten((solver, game))
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding) for x in leaves)
     programs = _compiled(structure, shapes, dtype, tuple(options.items()), mesh)
-    _check_room(programs.advance, leaves[0].addressable_shards[0].device)
+    check_room(programs, leaves[0].addressable_shards[0].device, "use more devices, or float32")
     return programs
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=MAX_RUNS)
 def _compiled(structure: Any, shapes: Any, dtype: str, options: Any, mesh: Mesh | None) -> Programs:
     solver, game = structure.unflatten(shapes)
-    init = functools.partial(type(solver).init, dtype=dtype)
+    # JAX keeps a program for as long as its function lives, so each is a new object.
     start, advance, measuring = (
-        on_each_device(function, mesh) for function in (init, type(solver).advance, measure_average)
+        on_each_device(function, mesh)
+        for function in (
+            functools.partial(type(solver).init, dtype=dtype),
+            functools.partial(type(solver).advance),
+            functools.partial(measure_average),
+        )
     )
     state = jax.eval_shape(start, solver, game)
     # Left to itself, XLA would put an array that is made from nothing on the default device.
@@ -81,11 +87,17 @@ def _compiled(structure: Any, shapes: Any, dtype: str, options: Any, mesh: Mesh 
         return Programs(*pool.map(lambda program: program.compile(), lowered))
 
 
-def _check_room(program: Any, device: Any) -> None:
-    if limit := (device.memory_stats() or {}).get("bytes_limit"):
-        sizes = program.memory_analysis()
-        if (needed := sizes.argument_size_in_bytes + sizes.temp_size_in_bytes) > limit:
-            raise ValueError(
-                f"the run needs {needed / 1e9:.3g} GB on each device, which has {limit / 1e9:.3g}: "
-                "use more devices, or float32"
-            )
+def check_room(programs: Programs, device: Any, advice: str) -> None:
+    """Refuse a run now if any of its programs would not fit the device."""
+    limit = (device.memory_stats() or {}).get("bytes_limit")
+    if limit and (needed := max(map(_peak_bytes, programs))) > limit:
+        raise ValueError(
+            f"the run needs {needed / 1e9:.3g} GB on each device, which has {limit / 1e9:.3g}: "
+            + advice
+        )
+
+
+def _peak_bytes(program: Any) -> int:
+    sizes = program.memory_analysis()
+    new_results = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return int(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + new_results)

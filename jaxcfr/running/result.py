@@ -14,7 +14,7 @@ from jaxcfr.files.checkpoint import Checkpoint, describe, write_checkpoint
 from jaxcfr.game import Game
 from jaxcfr.policy import Policy
 from jaxcfr.running.engine import Loan
-from jaxcfr.solvers.portable import Unpadder, portable_policy, portable_regrets, to_portable
+from jaxcfr.solvers.portable import Unpadder, portable_policy, regrets, to_portable
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState
 
@@ -90,8 +90,8 @@ class Result:
 
     @functools.cached_property
     def regrets(self) -> dict[int, dict[str, dict[str, float]]]:
-        """Player -> infoset -> action -> cumulative regret."""
-        return portable_regrets(self.game, self._portable)
+        """Player -> infoset -> action -> cumulative regret, if the rule `keeps_regrets`."""
+        return regrets(self.game, self._loan.whole)
 
     @functools.cached_property
     def nodes_touched(self) -> int:

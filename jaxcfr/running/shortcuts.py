@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxcfr.compiling.decisions import Ints
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.payoff import SparsePayoff
 from jaxcfr.solvers.compaction import Compaction
 from jaxcfr.solvers.pruning import Pruning
@@ -43,7 +44,7 @@ class Shortcuts:
         compiling: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self.advance, self.master, self.compiling = advance, master, compiling
-        self.quietly = jax.jit(Pruning.advance_quietly, compiler_options=options)
+        self.quietly = jit(Pruning.advance_quietly, compiler_options=options)
         self.program: Any = None
         self.sizes: Ints = np.zeros((), int)
         self.sized_at, self.review = 0, -1

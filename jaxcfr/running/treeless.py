@@ -14,6 +14,7 @@ from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.files.checkpoint import describe
 from jaxcfr.files.treeless import TreelessCheckpoint, write_treeless
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.options import NO_LIBRARIES, ONE_CORE, SAME_BITS, WIDE_VECTORS
 from jaxcfr.running.engine import Engine, Loan
 from jaxcfr.running.result import Check
@@ -29,7 +30,7 @@ from jaxcfr.sharding.placement import Placement
 _COMPILER = WIDE_VECTORS | ONE_CORE | NO_LIBRARIES | SAME_BITS
 
 
-@functools.partial(jax.jit, donate_argnums=2, static_argnums=4, compiler_options=_COMPILER)
+@functools.partial(jit, donate_argnums=2, static_argnums=4, compiler_options=_COMPILER)
 def _advance(solver: MonteCarlo, rules: ArrayRules, state: Any, goal: int, limit: int) -> Any:
     """Step until an iteration, or until the state should grow."""
     return lax.while_loop(

@@ -120,7 +120,9 @@ def iterate(solver: SamplingSettings, game: Game, state: SolverState) -> SolverS
         errors, counts = solver.pooled((sums.baseline.errors, sums.baseline.counts))
         learned = Baseline(sums.baseline.guesses, errors, counts).learned()
         tallies["baseline"] = learned.astype(guesses.dtype)
-    return SolverState(learners, state.iteration + 1, tallies)
+    return dataclasses.replace(
+        state, learners=learners, iteration=state.iteration + 1, tallies=tallies
+    )
 
 
 def _learn(

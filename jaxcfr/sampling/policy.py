@@ -15,6 +15,7 @@ from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.histories import runs
 from jaxcfr.compiling.rules import TERMINAL
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.masters import register_masters
 from jaxcfr.kernels.sums import Data, take
@@ -145,13 +146,14 @@ class SampledPolicy:
                 "ask with the same precision, which for `solve` is jax.enable_x64(True)"
             )
         row = self.directory.find(keys, mover >= 0)
-        return playing(take(jnp.asarray(self.weights), row).T.astype(float), legal)
+        weights = take(jnp.asarray(self.weights), row).T.astype(float)
+        return jnp.where(jnp.isnan(weights), weights, playing(weights, legal))
 
     def __repr__(self) -> str:
         return f"SampledPolicy({type(self.rules).__name__}, infosets={len(self):,})"
 
 
-@jax.jit
+@jit
 def _at_each(policy: SampledPolicy, states: Any) -> jax.Array:
     rules = policy.rules
     mover, legal = each(lambda s: (jnp.int32(rules.player(s)), jnp.bool_(rules.legal(s))))(states)
@@ -169,7 +171,7 @@ def _in_chunks(policy: SampledPolicy, batched: Batched, states: list[Any]) -> Fl
     return np.concatenate(parts)[:count]
 
 
-@functools.partial(jax.jit, static_argnames="depth")
+@functools.partial(jit, static_argnames="depth")
 def play_out(policy: SampledPolicy, depth: int) -> jax.Array:
     """`[player, batch, game]`: the payoffs in thousands of games, the same for each player."""
 

@@ -1,6 +1,7 @@
 """Monte Carlo CFR as a `Solver`, for compiled games and for array rules."""
 
 import copy
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -12,8 +13,10 @@ from jaxcfr.game import Game
 from jaxcfr.sampling import compiled, tables, treeless
 from jaxcfr.sampling.policy import SampledPolicy
 from jaxcfr.sampling.settings import SamplingSettings
-from jaxcfr.sampling.survey import survey
+from jaxcfr.sampling.survey import MAX_DEPTH, survey
 from jaxcfr.solvers.state import SolverState
+
+_MORE_DEPTH = 4  # than `solve` starts with, since it alone can go deeper later
 
 
 class MonteCarlo(SamplingSettings):
@@ -53,6 +56,7 @@ class MonteCarlo(SamplingSettings):
         dtype = jnp.result_type(float if dtype is None else dtype)
         name = type(game).__name__
         table = tables.first_table(self, game, name, survey(game, name, self.sampling), dtype)
+        table = table._replace(depth=min(_MORE_DEPTH * table.depth, MAX_DEPTH))
         if self.max_infosets is not None:
             table = table._replace(capacity=tables.most_rows(self, table))
         return jax.device_put(tables.from_table(self, table))
@@ -64,12 +68,12 @@ class MonteCarlo(SamplingSettings):
 
     def policy(self, game: Any, state: Any) -> Any:
         if isinstance(game, ArrayRules):
-            return SampledPolicy.of(game, state.directory, state.rows, current=False)
+            return _treeless_policy(game, state, current=False)
         return super().policy(game, state)
 
     def current_policy(self, game: Any, state: Any) -> Any:
         if isinstance(game, ArrayRules):
-            return SampledPolicy.of(game, state.directory, state.rows, current=True)
+            return _treeless_policy(game, state, current=True)
         return super().current_policy(game, state)
 
     def first_tallies(self, game: Game) -> dict[str, jax.Array]:
@@ -77,3 +81,19 @@ class MonteCarlo(SamplingSettings):
 
     def iterate(self, game: Game, state: SolverState) -> SolverState:
         return compiled.iterate(self, game, state)
+
+
+def _treeless_policy(
+    rules: ArrayRules, state: treeless.TreelessState, current: bool
+) -> SampledPolicy:
+    """A run that has cut a line short has learned another game, and so has no policy to give."""
+    policy = SampledPolicy.of(rules, state.directory, state.rows, current)
+    cut = state.depth < MAX_DEPTH and state.tallies["cut"]
+    if isinstance(cut, jax.core.Tracer):
+        return dataclasses.replace(policy, weights=jnp.where(cut, jnp.nan, policy.weights))
+    if cut:
+        raise ValueError(
+            f"play has gone past {state.depth:,} moves, which is all that this state has room "
+            "for: use jaxcfr.solve, which makes more room as it goes"
+        )
+    return policy

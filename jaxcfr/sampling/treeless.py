@@ -18,8 +18,9 @@ import numpy as np
 from jax import lax
 
 from jaxcfr.compiling.array_rules import ArrayRules
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.lanewise import each
-from jaxcfr.kernels.sums import materialise, take, total
+from jaxcfr.kernels.sums import accumulate, materialise, take, total
 from jaxcfr.sampling.adding import add_at
 from jaxcfr.sampling.baselines import Baseline
 from jaxcfr.sampling.chunks import Nodes, Sampler, Scheme, Sums
@@ -93,7 +94,7 @@ def playing(weights: jax.Array, legal: jax.Array) -> jax.Array:
     return materialise(positive / materialise(jnp.where(mass > 0, mass, 1)))
 
 
-@jax.jit
+@jit
 def step(solver: SamplingSettings, rules: ArrayRules, state: TreelessState) -> TreelessState:
     players, known = jnp.int32(rules.num_players), state.directory.size
     state = _next_weight(solver, state)
@@ -224,7 +225,7 @@ def _learn(solver: SamplingSettings, state: TreelessState, count: jax.Array) -> 
         played = playing(old.strategy, old.legal)
         seen = jnp.where(old.legal, sums / solver.batch, 0), played, old.legal, old.visits + 1
         weights, memory = each(functools.partial(_update, solver.rule))(old.memory, *seen)
-        average = old.average + old.reach * played
+        average = accumulate(old.average, old.reach * played, old.visits)
         new = Rows(None, playing(weights, old.legal), average, 0 * old.reach, seen[3], memory)
         written = materialise(jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), (new, sums)))
         target = jnp.where(row > 0, row, state.capacity)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcfr.compiling.programs import QUICK_TO_COMPILE
 from jaxcfr.compiling.rules import CHANCE
+from jaxcfr.jitting import jit
 from jaxcfr.search.lanes import select
 from jaxcfr.search.views import View
 
@@ -60,4 +61,4 @@ def _step(view: View, state: Any, move: jax.Array) -> Any:
     return child, mover, actions | outcomes
 
 
-_advance = jax.jit(jax.vmap(_step, (None, 0, 0)), compiler_options=QUICK_TO_COMPILE)
+_advance = jit(jax.vmap(_step, (None, 0, 0)), compiler_options=QUICK_TO_COMPILE)

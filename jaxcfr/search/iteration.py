@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxcfr.compiling.decisions import Floats
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.options import ONE_CORE
 from jaxcfr.kernels.sums import materialise, put, take
 from jaxcfr.search.backup import average, choose
@@ -57,7 +58,7 @@ def converge(plan: Plan, values: Floats, residual: float, patient: bool = True) 
         return np.stack(columns)
 
 
-@functools.partial(jax.jit, donate_argnums=0, compiler_options=ONE_CORE)
+@functools.partial(jit, donate_argnums=0, compiler_options=ONE_CORE)
 def _sweeps(
     values: tuple[jax.Array, ...],
     groups: tuple[Group, Group],

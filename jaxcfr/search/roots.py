@@ -12,6 +12,7 @@ from jax import lax
 from jax.sharding import Mesh
 
 from jaxcfr.devices import over_batch
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.options import ONE_CORE, WIDE_VECTORS
 from jaxcfr.kernels.scalar_loops import as_one_kernel
 from jaxcfr.search.dense import count_lanes, search_dense
@@ -122,8 +123,8 @@ def _search(
 
 
 _STATIC = "used", "plies", "max_bytes", "is_nested"
-_NESTED = jax.jit(_search, static_argnames=_STATIC)
-_OUTERMOST = jax.jit(_search, static_argnames=_STATIC, compiler_options=_OPTIONS)
+_NESTED = jit(_search, static_argnames=_STATIC)
+_OUTERMOST = jit(_search, static_argnames=_STATIC, compiler_options=_OPTIONS)
 
 
 @functools.lru_cache(maxsize=16)

@@ -13,6 +13,7 @@ from jaxcfr.compiling.decisions import Floats
 from jaxcfr.compiling.rules import CHANCE
 from jaxcfr.compiling.tree import Tree
 from jaxcfr.compiling.walk import CHANCE_TOLERANCE
+from jaxcfr.jitting import jit
 from jaxcfr.policy import Policy
 from jaxcfr.search.sweep import Backed, Sweep
 from jaxcfr.search.trees import GameTree, game_tree, line_to
@@ -124,7 +125,7 @@ def _run_in_chunks(sweep: Sweep, payoffs: Floats, odds: Floats) -> Backed:
     return Backed(*(field.reshape(batch + field.shape[1:]) for field in fields))
 
 
-_run = jax.jit(Sweep.__call__)
+_run = jit(Sweep.__call__)
 
 
 def _check_probabilities(tree: Tree, odds: Floats) -> None:

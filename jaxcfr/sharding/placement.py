@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcfr.devices import COPIED, sharded
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.payoff import Payoff
 from jaxcfr.kernels.stages import Stage, with_operators
 from jaxcfr.sharding.boards import BoardSplit
@@ -146,8 +147,8 @@ class Boards(Copies):
             )
             for boards, stage in zip(self.split.boards[1:], state.learners[1:], strict=True)
         )
-        first = self.read(dataclasses.replace(state, learners=state.learners[:1]))
-        return SolverState((*first.learners, *later), first.iteration, first.tallies)
+        first: SolverState = self.read(dataclasses.replace(state, learners=state.learners[:1]))
+        return dataclasses.replace(first, learners=(*first.learners, *later))
 
     def _part(self, parts: jax.Array, device: int) -> Any:
         if parts.is_fully_addressable:
@@ -210,12 +211,12 @@ def _is_joined(array: Any) -> bool:
 
 
 @functools.cache
-def _broadcaster(mesh: Mesh) -> Callable[..., Any]:
+def _broadcaster(mesh: Mesh) -> Any:
     def broadcast(part: jax.Array, device: jax.Array) -> jax.Array:
         is_sender = lax.axis_index(mesh.axis_names) == device
         return jnp.asarray(lax.psum(jnp.where(is_sender, part, 0), mesh.axis_names), part.dtype)
 
-    return jax.jit(on_each_device(broadcast, mesh))
+    return jit(on_each_device(broadcast, mesh))
 
 
 def _has_no_boards(learner: Any) -> bool:

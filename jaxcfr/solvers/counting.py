@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.cards import CardPayoff
 from jaxcfr.kernels.payoff import Payoff
 from jaxcfr.kernels.stages import Play, Site, Stage, sum_boards, with_operators
@@ -28,7 +29,7 @@ def counting(stages: Sequence[Stage]) -> list[Stage]:
     return with_operators(stages, [[support(seat.payoff) for seat in s.seats] for s in stages])
 
 
-@jax.jit
+@jit
 def nodes_per_iteration(game: Game) -> jax.Array:
     """The nodes in an iteration of CFR with no pruning, as the widest float allowed."""
 

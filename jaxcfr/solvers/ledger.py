@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcfr.kernels.sums import largest
+from jaxcfr.kernels.sums import largest, materialise
 from jaxcfr.kernels.treeplex import maximum
 from jaxcfr.solvers.rules import Feedback, Rule
 
@@ -67,6 +67,8 @@ class Drowsy(Rule):
 
     plus: bool
     pruning: str
+
+    keeps_regrets = True
 
     @property
     def sleeps(self) -> bool:
@@ -138,10 +140,11 @@ def catch_up(
     settled = gains if debts.earlier else rule.add(ledger.regrets, gains)
     regrets = jnp.where(awake, ledger.regrets, settled)
 
-    standing = gains if debts.earlier else regrets
+    # Copies could round apart, so that no action was best, or one slept with nothing to wake it.
+    standing = materialise(gains if debts.earlier else regrets)
     peak = jnp.maximum(debts.peak, review.scale * debts._replace(most=most).rise)
     is_best = standing >= maximum(standing, standing, mask)
-    sleeps = mask & ~is_best & (standing + review.caution * peak < 0)
+    sleeps = materialise(mask & ~is_best & (standing + review.caution * peak < 0))
     slack, zeros = jnp.where(sleeps, -standing, jnp.inf), jnp.zeros_like(won)
     most = jnp.broadcast_to(most, slack.shape)
     debts = Debts(zeros, zeros, most, slack, peak, debts.earlier and (to_answer(ledger), won))

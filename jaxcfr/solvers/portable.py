@@ -17,6 +17,7 @@ from jaxcfr.game import Game
 from jaxcfr.kernels.buckets import Sharing
 from jaxcfr.kernels.stages import Seat
 from jaxcfr.policy import Policy
+from jaxcfr.solvers.rules import require_regrets
 from jaxcfr.solvers.state import (
     BUCKETS,
     Learner,
@@ -121,7 +122,7 @@ def from_portable(
         for index, blanks in enumerate(fresh.learners)
     )
     count: Any = np.asarray(iteration, fresh.iteration.dtype)
-    return SolverState(learners, count, tallies)
+    return dataclasses.replace(fresh, learners=learners, iteration=count, tallies=tallies)
 
 
 def portable_policy(game: Game, portable: Sequence[Portable], current: bool) -> Policy:
@@ -144,7 +145,12 @@ def portable_regrets(
 
 
 def regrets(game: Game, state: SolverState) -> dict[int, dict[str, dict[str, float]]]:
-    """Player -> infoset -> action -> cumulative regret, with the rule's discounts applied."""
+    """Player -> infoset -> action -> cumulative regret, with the rule's discounts applied.
+
+    Raises:
+        ValueError: unless the rule says that it `keeps_regrets`.
+    """
+    require_regrets("listing regrets", state.keeps_regrets)
     return portable_regrets(game, to_portable(game, state))
 
 

@@ -84,7 +84,7 @@ class Pruning(Solver):
     def clock(self, state: SolverState) -> Clock:
         # An average that decayed would have to be visited where it is pruned.
         t = super().clock(state).t
-        return Clock(t, 1, t ** value_at(self.gamma, t))
+        return Clock(t, 1, t ** value_at(self.gamma, t), state.iteration)
 
     def iterate(self, game: Game, state: SolverState) -> SolverState:
         return self.advance(game, state, 1)
@@ -188,7 +188,7 @@ class Pruning(Solver):
             "settled": learners[0][0].average.ravel()[0].astype(work.dtype),
             "credit": credit,
         }
-        return SolverState(learners, state.iteration, tallies)
+        return dataclasses.replace(state, learners=learners, tallies=tallies)
 
     def _catch_up(self, game: Game, review: Review, learners: Learners) -> Learners:
         def play(site: Site, player: int, learner: Learner) -> tuple[Play, Learner]:

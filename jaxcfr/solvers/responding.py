@@ -10,9 +10,9 @@ from jaxcfr.checks import check_flag
 from jaxcfr.game import Game
 from jaxcfr.gauges import with_gauges
 from jaxcfr.kernels.stages import Play, Site
-from jaxcfr.kernels.sums import take
+from jaxcfr.kernels.sums import materialise, take
 from jaxcfr.kernels.treeplex import Treeplex, down, expectation, maximum, up
-from jaxcfr.solvers.rules import Feedback, Rule
+from jaxcfr.solvers.rules import Feedback, Rule, require_regrets
 from jaxcfr.solvers.settings import static
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import BucketLearner, Learner, Learners, SolverState, over_boards
@@ -83,7 +83,9 @@ def _set_free(game: Game, learners: Learners, player: int) -> Learners:
 
 class _Greedy(Rule):
     def update(self, state: Any, feedback: Feedback) -> tuple[jax.Array, Any]:
-        return feedback.values >= feedback.expected, state
+        # A second copy of the values could round below the maximum, and leave no action best.
+        values = materialise(feedback.values)
+        return values >= maximum(values, feedback.strategy, feedback.mask), state
 
 
 class ZeroReach(Solver):
@@ -103,6 +105,8 @@ class ZeroReach(Solver):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_flag("guard", self.guard)
+        if self.guard:
+            require_regrets("the guard", self.rule.keeps_regrets)
 
     def prepare(self, game: Game) -> Game:
         game = super().prepare(game)

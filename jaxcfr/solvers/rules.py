@@ -4,7 +4,7 @@ In the formulas, R is the cumulative regret, r this iteration's, t counts from 1
 and d(t, a) = t^a / (t^a + 1).
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,19 +35,32 @@ class Feedback(NamedTuple):
 
 
 def value_at(hyperparameter: Hyperparameter, iteration: jax.Array) -> jax.Array:
-    """As in optax, a schedule is given the number of iterations completed."""
-    value = hyperparameter(iteration - 1) if callable(hyperparameter) else hyperparameter
-    return jnp.asarray(value, iteration.dtype)
+    """As in optax, a schedule is given the number of iterations completed, as an integer."""
+    if not callable(hyperparameter):
+        return jnp.asarray(hyperparameter, iteration.dtype)
+    try:
+        return jnp.asarray(hyperparameter(iteration.astype(int) - 1), iteration.dtype)
+    except jax.errors.JAXTypeError as error:
+        raise ValueError(
+            "a schedule's count is traced: write jnp.asarray(table)[count] to look a value up, "
+            "and use jax.numpy and jnp.where in place of NumPy, math and if"
+        ) from error
 
 
 class Rule(Settings):
-    """Subclass this, declare hyperparameters as fields, and write `update`."""
+    """Subclass this, declare hyperparameters as fields, and write `update`.
+
+    Attributes:
+        keeps_regrets: set this in the class if the first array of the state is the cumulative
+            regret. `Result.regrets`, `jaxcfr.regrets` and the guard of `zero_reach` need that.
+    """
+
+    keeps_regrets: ClassVar[bool] = False
 
     def init(self, zeros: jax.Array) -> Any:
         """The first state, given `[action, infoset]` zeros.
 
-        It is a pytree of `[action, infoset]`, `[infoset]` or scalar arrays. The first is what
-        `jaxcfr.regrets` shows.
+        It is a pytree of `[action, infoset]`, `[infoset]` or scalar arrays.
         """
         return zeros
 
@@ -59,7 +72,25 @@ class Rule(Settings):
         raise NotImplementedError(f"{type(self).__name__} must define update(state, feedback)")
 
 
-class RegretMatching(Rule):
+def require_regrets(purpose: str, keeps_regrets: bool) -> None:
+    if not keeps_regrets:
+        raise ValueError(
+            f"{purpose} needs a rule that keeps regrets. If the first array of your rule's state "
+            "is the cumulative regret, write `keeps_regrets = True` in its class"
+        )
+
+
+class _RegretRule(Rule):
+    """A rule whose state is R, and whose fields are all hyperparameters."""
+
+    keeps_regrets = True
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_hyperparameter(name, value)
+
+
+class RegretMatching(_RegretRule):
     """R = R + r. Hart and Mas-Colell, 2000."""
 
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
@@ -67,7 +98,7 @@ class RegretMatching(Rule):
         return regrets, regrets
 
 
-class RegretMatchingPlus(Rule):
+class RegretMatchingPlus(_RegretRule):
     """R = (R + r)+. Tammelin, 2014."""
 
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
@@ -75,13 +106,7 @@ class RegretMatchingPlus(Rule):
         return regrets, regrets
 
 
-class _Tunable(Rule):
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            check_hyperparameter(name, value)
-
-
-class Discounted(_Tunable):
+class Discounted(_RegretRule):
     """R = (R + r) d(t, alpha) where positive, else (R + r) d(t, beta). Brown and Sandholm, 2019."""
 
     alpha: Hyperparameter
@@ -92,7 +117,7 @@ class Discounted(_Tunable):
         return _discounted(state + feedback.regrets, _discount(t, alpha), _discount(t, beta))
 
 
-class ConstantDiscounted(_Tunable):
+class ConstantDiscounted(_RegretRule):
     """R = (R + r) d(t, alpha) where positive, else (R + r) keep."""
 
     alpha: Hyperparameter
@@ -103,7 +128,7 @@ class ConstantDiscounted(_Tunable):
         return _discounted(state + feedback.regrets, positive, feedback.at(self.keep))
 
 
-class DiscountedPlus(_Tunable):
+class DiscountedPlus(_RegretRule):
     """R = (R w + r)+, with w = (t-1)^alpha / ((t-1)^alpha + 1.5). Xu et al., 2024."""
 
     alpha: Hyperparameter
@@ -114,7 +139,7 @@ class DiscountedPlus(_Tunable):
         return regrets, regrets
 
 
-class Predictive(_Tunable):
+class Predictive(_RegretRule):
     """R = (R + r)+, and play by R + optimism r. Farina, Kroer and Sandholm, 2021."""
 
     optimism: Hyperparameter
@@ -124,7 +149,7 @@ class Predictive(_Tunable):
         return regrets + feedback.at(self.optimism) * feedback.regrets, regrets
 
 
-class PredictiveDiscounted(_Tunable):
+class PredictiveDiscounted(_RegretRule):
     """R = (R d(t-1, alpha) + r)+, and play by R d(t, alpha) + r. Xu et al., 2024."""
 
     alpha: Hyperparameter

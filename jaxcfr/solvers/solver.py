@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxcfr.checks import check_flag
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.buckets import SharingSeat
 from jaxcfr.kernels.treeplex import Treeplex, expectation, up
 from jaxcfr.policy import Policy
@@ -125,7 +126,7 @@ class Solver(Settings):
 
     def clock(self, state: SolverState) -> Clock:
         t = (state.iteration + 1).astype(state.dtype)
-        return Clock(t, ((t - 1) / t) ** value_at(self.gamma, t))
+        return Clock(t, ((t - 1) / t) ** value_at(self.gamma, t), done=state.iteration)
 
     def turns(self, game: Game) -> list[list[int]]:
         """The groups of players that update one after another."""
@@ -143,7 +144,7 @@ def require_constant_sum(method: str, game: Game) -> None:
         raise ValueError(f"{method} needs payoffs of constant sum, and those of {name} are not")
 
 
-@functools.partial(jax.jit, static_argnames="dtype")
+@functools.partial(jit, static_argnames="dtype")
 def _init(solver: Solver, game: Game, dtype: Any) -> SolverState:
     staged = len(game.stages) > 1
     derived = staged and not solver.stores_strategy and _plays_by_its_state(solver.rule, dtype)
@@ -167,7 +168,8 @@ def _init(solver: Solver, game: Game, dtype: Any) -> SolverState:
             tallies = tallies | {f"{BUCKETS}{player}": jnp.asarray(seat.sharing.digest)}
         else:
             by_player.append([over_boards(s.seats[player], dtype, learner) for s in game.stages])
-    state = SolverState(tuple(zip(*by_player, strict=True)), jnp.zeros((), int), tallies)
+    learners = tuple(zip(*by_player, strict=True))
+    state = SolverState(learners, jnp.zeros((), int), tallies, solver.rule.keeps_regrets)
     planned: SolverState = with_plans(game, state)
     return planned
 
@@ -194,7 +196,7 @@ def _first_memory(rule: Rule, zeros: jax.Array) -> Any:
     return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), memory)  # drops weak types
 
 
-@jax.jit
+@jit
 def _step(solver: Solver, game: Game, state: SolverState) -> SolverState:
     check_state(game, state)
     return solver.iterate(game, state)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.buckets import Sharing, SharingSeat
 from jaxcfr.kernels.stages import Seat, Site, Stage, locked_treeplex, on_board
 from jaxcfr.kernels.sums import materialise
@@ -55,6 +56,7 @@ class SolverState:
     learners: Learners
     iteration: jax.Array  # how many are done
     tallies: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # a method's own
+    keeps_regrets: bool = dataclasses.field(default=False, metadata={"static": True})  # see `Rule`
 
     @property
     def dtype(self) -> Any:
@@ -88,7 +90,7 @@ def over_boards(seat: Seat, dtype: Any, function: Callable[..., Any], *arrays: A
     )
 
 
-@jax.jit
+@jit
 def with_plans(game: Game, state: SolverState) -> SolverState:
     """The state with the plans of its strategies, if the game is one that keeps them."""
     if len(game.stages) > 1:
@@ -154,4 +156,4 @@ def _policy(game: Game, state: SolverState, strategy: Callable[..., Blocks]) -> 
     return Policy(tuple(probabilities), game.origin)
 
 
-state_policy = jax.jit(_policy, static_argnums=2)
+state_policy = jit(_policy, static_argnums=2)

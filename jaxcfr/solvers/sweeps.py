@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jaxcfr.kernels.buckets import Cells, Sharing
 from jaxcfr.kernels.stages import Play, Site, Stage, on_board, over_devices, with_board
-from jaxcfr.kernels.sums import materialise, take
+from jaxcfr.kernels.sums import accumulate, materialise, take
 from jaxcfr.kernels.treeplex import Blocks, Treeplex, Values, down
 from jaxcfr.kernels.walk import Note, Report, traverse
 from jaxcfr.solvers.rules import Feedback, Rule
@@ -23,6 +23,7 @@ class Clock(NamedTuple):
     t: jax.Array  # the iteration, as a float that counts from 1
     decay: jax.Array | float  # what the average keeps of its past
     weight: jax.Array | float = 1  # and what it takes of this iteration
+    done: jax.Array | int = 0  # the iterations before this one, exact where a float32 `t` is not
 
 
 class Turn(NamedTuple):
@@ -165,7 +166,7 @@ def _learn(
     update = functools.partial(_update, rule, clock.t)
     updates = treeplex.per_infoset(update, learner.memory, *seen)
     weights, memory = tuple(w for w, _ in updates), tuple(m for _, m in updates)
-    average = learner.average * clock.decay + played.plan * clock.weight
+    average = accumulate(learner.average, played.plan * clock.weight, clock.done, clock.decay)
     return _adopt(treeplex, learner, weights, memory, average)
 
 

@@ -15,6 +15,7 @@ from jax import lax
 from jaxcfr.evaluation.pure import nash_conv, policy_reader
 from jaxcfr.game import Game
 from jaxcfr.gauges import reach_stages, with_gauges
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.stages import Play, Site
 from jaxcfr.kernels.sums import total
 from jaxcfr.kernels.treeplex import expectation, maximum, up
@@ -80,7 +81,7 @@ def softened(values: jax.Array, strategy: Any, mask: jax.Array, radius: jax.Arra
     return best - radius * depth
 
 
-@jax.jit
+@jit
 def _warm_start(solver: Solver, game: Game, policy: Policy, iterations: Any) -> WarmStart:
     strategy_at, dtype = policy_reader(game, policy)
     cold = solver.init(game, dtype)

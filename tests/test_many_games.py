@@ -1,0 +1,68 @@
+"""A process holds a limited number of programs and states, however much it solves."""
+
+import functools
+import gc
+
+import jax
+import numpy as np
+import pytest
+from hasty import hasty_compiles  # noqa: F401
+from jax.extend.backend import get_backend
+
+import jaxcfr
+from jaxcfr import jitting
+from jaxcfr.holdem import Spot
+from jaxcfr.running import programs
+from jaxcfr.sharding.placement import Placement
+
+
+def live_programs():
+    gc.collect()
+    return len(get_backend().live_executables())
+
+
+def test_new_shapes_replace_old_ones(monkeypatch):
+    monkeypatch.setattr(jitting, "MAX_TRACES", 4)
+    monkeypatch.setattr(
+        programs, "_compiled", functools.lru_cache(1)(programs._compiled.__wrapped__)
+    )
+    counts = []
+    for size in range(2, 8):
+        table = np.random.default_rng(size).normal(size=(size, 2))
+        result = jaxcfr.solve(table, iterations=3)
+        assert jaxcfr.nash_conv(result.game, result.policy) == pytest.approx(result.nash_conv)
+        counts.append(live_programs())
+    assert max(counts) <= counts[0] + 2
+
+
+def test_a_function_is_traced_again_only_past_the_limit(monkeypatch):
+    monkeypatch.setattr(jitting, "MAX_TRACES", 3)
+    monkeypatch.setattr(jitting, "_traced", [])
+    traces = []
+    own, limited = jax.jit(lambda x: traces.append(0)), jitting.jit(lambda x: traces.append(len(x)))
+    for size in 1, 2, 3, 1, 2, 3, 4, 1:
+        own(0.0), limited(np.zeros(size))
+    assert traces == [0, 1, 2, 3, 4, 1]
+
+
+@pytest.mark.parametrize(
+    "game", ["kuhn", Spot("Ks9s5s3s", 100, 50, "AA", "QQ", "a")], ids=["tree", "turn"]
+)
+def test_a_resume_never_holds_two_states_on_the_device(monkeypatch, tmp_path, game):
+    def held():
+        gc.collect()
+        return sum(x.nbytes for x in jax.live_arrays())
+
+    def put_state(self, state):
+        levels.append(held())
+        return self.put(state)
+
+    game, levels = jaxcfr.load(game), []
+    note = {"callback": lambda _: levels.append(held())}
+    size = sum(x.nbytes for x in jax.tree.leaves(jaxcfr.solve(game, iterations=1).state))
+    jaxcfr.solve(game, iterations=1, checkpoint=tmp_path / "run", **note)
+    monkeypatch.setattr(Placement, "put_state", put_state)
+    jaxcfr.solve(game, iterations=2, resume=tmp_path / "run", **note)
+    running, arriving, resumed = levels
+    assert arriving <= running - size / 2
+    assert resumed <= running
