@@ -1,24 +1,33 @@
 PYTHON ?= python3
-BIN := .venv/bin
+NEWER_PYTHON ?= python3.12
+VENV ?= .venv
+BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-newest lint
 
-demo: .venv/base
+demo: $(VENV)/base
 	$(BIN)/jaxcfr solve leduc --target 1e-4
 
-test: .venv/test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+test: $(VENV)/test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
-lint: .venv/lint
+# The newest JAX needs Python 3.12, and rounds as users see it only with every optimisation on.
+test-newest:
+	$(MAKE) VENV=.venv-newest PYTHON=$(NEWER_PYTHON) .venv-newest/test
+	.venv-newest/bin/pip install -q --upgrade jax
+	.venv-newest/bin/python -c "import jax; print('JAX', jax.__version__)"
+	$(MAKE) VENV=.venv-newest PYTEST_FLAGS=--optimised test
+
+lint: $(VENV)/lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/base: pyproject.toml
-	$(PYTHON) -m venv .venv
+$(VENV)/base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/test .venv/lint: .venv/base
+$(VENV)/test $(VENV)/lint: $(VENV)/base
 	$(BIN)/pip install -q -e ".[$(@F)]"
 	touch $@

@@ -7,6 +7,10 @@ import pytest
 import jaxcfr
 
 
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile everything as users get it")
+
+
 def pytest_configure(config):
     """Make four devices, and keep compiled programs on disk, since many tests need the same."""
     jax.config.update("jax_num_cpu_devices", 4)

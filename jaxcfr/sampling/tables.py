@@ -43,11 +43,13 @@ def first_table(
             f"Use {' or '.join(remedies)}"
         )
     actions, depth = found.actions, max(found.depth, 1)
-    zeros = jnp.zeros((actions, 1), dtype)
+    zeros = jax.device_put(np.zeros((actions, 1), dtype))
     memory = jax.tree.map(lambda x: np.asarray(jnp.asarray(x))[None], solver.rule.init(zeros))
     blank = np.zeros((1, actions), dtype)
     rows = Rows(blank > 0, blank, blank, blank[:, 0], np.zeros(1, np.int32), memory)
-    states = jax.tree.map(lambda x: jnp.asarray(x)[..., None], rules.initial())
+    states = jax.eval_shape(
+        lambda: jax.tree.map(lambda x: jnp.asarray(x)[..., None], rules.initial())
+    )
     words = len(jax.eval_shape(keys_of, rules, states, np.zeros(1, np.int32)))
     wide = jnp.result_type(float)
     tallies = {

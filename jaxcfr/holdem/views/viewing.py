@@ -127,7 +127,7 @@ def view(game: Game, policy: Any, line: str = "") -> View:
         weights.append(own.weights[columns[p]] * played[p][: len(taken)].prod(axis=0))
 
     with jax.enable_x64(True):
-        values = np.asarray(action_values(game, policy, player)[rows])[:, columns[player]]
+        values = np.asarray(action_values(game, policy, player))[rows][:, columns[player]]
     stake = stakes(plan)[located.end.street]
     met = compatible(hands[player], hands[1 - player]) @ weights[1 - player]
     # Rounding leaves noise in a value, which a far smaller reach would blow up.
