@@ -136,6 +136,13 @@ def test_the_table_and_the_stack_grow_and_a_resumed_run_agrees(monkeypatch):
     assert bits(run(400, resume=run(20))) == bits(whole)
 
 
+def test_rules_that_differ_only_where_no_random_line_goes_are_another_game(tmp_path):
+    part = jaxcfr.solve(Climb(), "mccfr-outcome", 0, tree=False, checkpoint=tmp_path / "run")
+    for resume in part, tmp_path / "run":
+        with pytest.raises(ValueError, match="differ in their field top"):
+            jaxcfr.solve(Climb(top=31), resume=resume)
+
+
 def test_a_pure_run_whose_play_outgrows_its_stack_gives_no_policy():
     @jax.jit
     def run(rules, state):

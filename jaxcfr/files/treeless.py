@@ -21,7 +21,7 @@ from jaxcfr.files.checkpoint import check_numbers, saved_solver
 from jaxcfr.sampling.chunks import Scheme
 from jaxcfr.sampling.directory import keys_of
 from jaxcfr.sampling.settings import MAX_INFOSETS
-from jaxcfr.sampling.survey import MAX_DEPTH, survey
+from jaxcfr.sampling.survey import MAX_DEPTH, Fingerprint, survey
 from jaxcfr.sampling.tables import Table
 from jaxcfr.sampling.treeless import Rows
 
@@ -38,15 +38,14 @@ class TreelessCheckpoint:
     table: Table
     history: Any  # as in `Checkpoint`, with NaN for what is not measured
     game: str
-    fingerprint: str
+    fingerprint: Fingerprint
 
     @property
     def dtype(self) -> str:
         return str(self.table.rows.reach.dtype)
 
-    def check_game(self, source: object, name: str, fingerprint: str) -> None:
-        if fingerprint != self.fingerprint:
-            raise _another_game(source, self.game, name)
+    def check_game(self, source: object, name: str, fingerprint: Fingerprint) -> None:
+        _check_game(source, self.game, self.fingerprint, name, fingerprint)
 
 
 def write_treeless(path: PathLike, checkpoint: TreelessCheckpoint) -> None:
@@ -54,7 +53,7 @@ def write_treeless(path: PathLike, checkpoint: TreelessCheckpoint) -> None:
     memory = jax.tree.leaves(table.rows.memory)
     record = {
         "game": checkpoint.game,
-        "fingerprint": {"lines": checkpoint.fingerprint},
+        "fingerprint": checkpoint.fingerprint,
         "solver": checkpoint.solver,
         "dtype": checkpoint.dtype,
         "iterations": int(table.iteration),
@@ -77,17 +76,22 @@ def read_treeless(path: PathLike, rules: ArrayRules, name: str) -> TreelessCheck
     with open_archive(path, TABLE_FORMAT) as archive:
         found, solver = survey(rules, name, Scheme(0, 0)), saved_solver(archive)
         archive.require(solver, "its record has no solver")
-        game, fingerprint = (archive.entry(key, is_text) for key in ("game", "fingerprint.lines"))
-        if fingerprint != found.fingerprint:
-            raise _another_game(path, game, name)
+        game, _ = (archive.entry(key, is_text) for key in ("game", "fingerprint.lines"))
+        fingerprint = archive.record["fingerprint"]
+        _check_game(path, game, fingerprint, name, found.fingerprint)
         table = _read_table(archive, rules, found.actions)
         return TreelessCheckpoint(
             solver, table, archive.history(int(table.iteration)), game, fingerprint
         )
 
 
-def _another_game(source: object, saved: str, name: str) -> ValueError:
-    return ValueError(f"{source} is from another game: {saved[:200]} and {name} differ")
+def _check_game(source: object, saved: str, then: Fingerprint, name: str, now: Fingerprint) -> None:
+    """A field that only one of them has may have been added to the class, and is let pass."""
+    if differing := [key for key in now if then.get(key, now[key]) != now[key]]:
+        raise ValueError(
+            f"{source} is from another game: {saved[:200]} and {name} differ in their "
+            + differing[-1]
+        )
 
 
 def _read_table(archive: Archive, rules: ArrayRules, actions: int) -> Table:

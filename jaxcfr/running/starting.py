@@ -22,7 +22,7 @@ from jaxcfr.running.result import Result
 from jaxcfr.running.treeless import TreelessResult
 from jaxcfr.sampling import tables
 from jaxcfr.sampling.solver import MonteCarlo
-from jaxcfr.sampling.survey import survey
+from jaxcfr.sampling.survey import Fingerprint, survey
 from jaxcfr.solvers.portable import to_portable
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.warm import warm_start
@@ -126,7 +126,7 @@ def _check_same_game(game: Game, result: Result) -> None:
 
 def without_tree(
     stated: Statement, algorithm: Any, seed: int | None, dtype: Any, resume: Any
-) -> tuple[MonteCarlo, tables.Table, str, Any]:
+) -> tuple[MonteCarlo, tables.Table, Fingerprint, Any]:
     """The solver, its table, the game's fingerprint, and the rows of any earlier history."""
     name, rules, _ = stated
     solver: Any

@@ -22,7 +22,7 @@ from jaxcfr.running.team import Team
 from jaxcfr.sampling import tables, treeless
 from jaxcfr.sampling.policy import SampledPolicy, play_out
 from jaxcfr.sampling.solver import MonteCarlo
-from jaxcfr.sampling.survey import MAX_DEPTH
+from jaxcfr.sampling.survey import MAX_DEPTH, Fingerprint
 from jaxcfr.sampling.tables import Table
 from jaxcfr.sampling.treeless import TreelessState
 from jaxcfr.sharding.placement import Placement
@@ -83,7 +83,7 @@ class TreelessResult:
     reason: str
     seconds: dict[str, float]
     device: str
-    _fingerprint: str
+    _fingerprint: Fingerprint
     _loan: Loan
     _checks: list[Check]
 

@@ -1,8 +1,12 @@
 """What some lines of uniform play tell of array rules whose tree is never built."""
 
+import dataclasses
 import hashlib
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcfr.compiling.array_rules import ArrayRules
@@ -14,12 +18,15 @@ from jaxcfr.sampling.draws import mix
 MAX_DEPTH = 4096
 _LINES = 128
 
+# Hashes by name: `lines` for what is met along them, and `field NAME` for a field's numbers.
+Fingerprint: TypeAlias = dict[str, str]
+
 
 class Survey(NamedTuple):
     depth: int  # of the longest line
     actions: int
     nodes: float  # in one traversal for each player, by Knuth's estimate
-    fingerprint: str  # of the infosets, chance and payoffs along the lines
+    fingerprint: Fingerprint
 
 
 def survey(rules: ArrayRules, name: str, scheme: Scheme) -> Survey:
@@ -32,7 +39,8 @@ def survey(rules: ArrayRules, name: str, scheme: Scheme) -> Survey:
     for depth in range(MAX_DEPTH):
         nodes += weights.sum()
         if not len(going := np.flatnonzero(mover != TERMINAL)):
-            return Survey(depth, batched.num_actions, nodes, digest.hexdigest())
+            fingerprint = {"lines": digest.hexdigest(), **dict(_field_hashes(rules))}
+            return Survey(depth, batched.num_actions, nodes, fingerprint)
         states, mover, weights = select(states, going), mover[going], weights[going]
         moves, decides = batched.moves(states, mover), mover >= 0
         tried = np.where(mover[:, None] == learners, own, others) & decides[:, None]
@@ -47,3 +55,16 @@ def survey(rules: ArrayRules, name: str, scheme: Scheme) -> Survey:
         for array in (moves.move, mover, *known, *amounts):
             digest.update(array.tobytes())
     raise ValueError(f"{name} has a line of play over {MAX_DEPTH:,} moves long, too long to sample")
+
+
+def _field_hashes(rules: Any) -> Iterator[tuple[str, str]]:
+    """A field may matter only where no random line goes. Its hash is the same at any precision."""
+    for field in dataclasses.fields(rules):
+        digest = hashlib.sha256()
+        for leaf in jax.tree.leaves(getattr(rules, field.name)):
+            kind = leaf.dtype if isinstance(leaf, jax.Array | np.ndarray) else type(leaf)
+            if jnp.issubdtype(kind, jnp.floating):
+                digest.update(np.asarray(leaf, np.float32).tobytes())
+            elif jnp.issubdtype(kind, jnp.integer) or jnp.issubdtype(kind, jnp.bool_):
+                digest.update(f"{np.asarray(leaf).tolist()},".encode())
+        yield f"field {field.name}", digest.hexdigest()
