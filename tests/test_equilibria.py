@@ -1,3 +1,4 @@
+import errno
 import json
 import subprocess
 import sys
@@ -8,9 +9,11 @@ import numpy as np
 import pytest
 from bimatrices import CASES, brute_force, listed, rounded, tied_games
 from hasty import hasty_compiles  # noqa: F401
+from typer.testing import CliRunner
 
 from jaxcfr import normal
-from jaxcfr.normal import enumeration, vertices
+from jaxcfr.cli.app import app
+from jaxcfr.normal import diagram, enumeration, vertices
 from jaxcfr.normal.tableaux import tableaux_at
 
 GAMBIT = Path(__file__).parents[2] / "shared" / "data" / "gambit"
@@ -264,3 +267,20 @@ def test_the_command_in_json(tmp_path):
         assert one["payoffs"] == pytest.approx(values)
     assert json.loads(command("matching_pennies", "--pure", "--json").stdout)["equilibria"] == []
     assert "--pure" in command("chicken", "--pure", "--method", "descent", status=2).stderr
+
+
+def test_a_plot_neither_replaces_the_game_nor_costs_the_report(tmp_path, monkeypatch):
+    table, link = tmp_path / "game.csv", tmp_path / "link.svg"
+    table.write_text("2,-1\n-1,1\n")
+    link.symlink_to(table)
+    assert "overwrite" in command(table, "--plot", link, status=2).stderr
+    with pytest.raises(ValueError, match="overwrite"):
+        normal.plot_best_responses(table, link)
+    assert table.read_text() == "2,-1\n-1,1\n"
+
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(diagram, "save_figure", fail)
+    done = CliRunner().invoke(app, ["nash", str(table), "--plot", str(tmp_path / "full.svg")])
+    assert done.exit_code == 2 and "2/5 [1]" in done.stdout and "full.svg" in done.stderr

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hasty import hasty_compiles  # noqa: F401
+from hasty import hasty_compiles, optimised  # noqa: F401
 
 import jaxcfr
 from jaxcfr.algorithms import ALGORITHMS
@@ -81,6 +81,21 @@ def test_fictitious_play_against_whole_numbers(shape, alternating):
 def test_fictitious_play_finds_an_uneven_mixture():
     played = fictitious_play([[2, -1], [-1, 1]], 10_000)
     assert np.allclose(played.strategies, [0.4, 0.6], atol=0.02)
+
+
+@pytest.mark.usefixtures("optimised")
+def test_millions_of_rounds_in_float32_do_not_drift():
+    matrix = 0.37 * np.array([[2, -1], [-1, 1]]) + 0.11
+    played = fictitious_play(matrix, 2_000_000, alternating=True)
+    x, y = (np.array(own, float) for own in played.strategies)
+    exploitability = ((matrix @ y).max() - (x @ matrix).min()) / 2
+    assert exploitability < 1e-5
+    assert played.exploitability[-1] == pytest.approx(exploitability, abs=1e-7)
+
+    levers = np.repeat(np.float32([[0.1, 0.3], [0.31, 0.1]]), 1_000_000, axis=0)
+    learning = regret_against(levers)
+    earned = (np.array(learning.strategies, float) * levers).sum()
+    assert learning.regret[-1] == pytest.approx(levers.sum(0, float).max() - earned, abs=0.1)
 
 
 @pytest.mark.parametrize(

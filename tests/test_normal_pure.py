@@ -176,6 +176,10 @@ def test_support_enumeration_lists_each_equilibrium_once():
     case = CASES["three equilibria"]
     found = normal.support_enumeration(*jnp.array([case["row"], case["column"]]))
     assert filled(jax.device_get(found), ...) == rounded(listed(case))
+    row, column, mask = found
+    assert found.settled and len(row) == len(column) == len(mask)
+    shifted = jnp.array([case["row"], case["column"]], float) + 1e9
+    assert not normal.support_enumeration(*shifted).settled
 
 
 def test_lemke_howson_never_cycles_on_ties():

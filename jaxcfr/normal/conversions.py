@@ -1,25 +1,11 @@
 """From any statement of a game to a table of payoffs, and from a table to a tree."""
 
 import dataclasses
-import sys
 from typing import Any
 
 from jaxcfr.compiling.rules import TERMINAL, State
-from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.game import PLAIN_ARRAYS, NormalForm, check_concrete
 from jaxcfr.statements import statement
-
-PLAIN_ARRAYS = "the arrays themselves, as in jaxcfr.normal.expected_payoffs((A, B), strategies)"
-
-
-def check_concrete(name: str, traceable: str, *arguments: Any) -> None:
-    """Raise if JAX is tracing any of the arguments, and name what to use there."""
-    # A table needs no JAX, and nothing is traced unless it has been imported.
-    jax = sys.modules.get("jax")
-    if jax and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
-        raise ValueError(
-            f"{name} needs concrete numbers, so it does not work under jit, vmap or grad: "
-            f"there, use {traceable}"
-        )
 
 
 def normal_form(game: Any) -> NormalForm:
@@ -32,7 +18,7 @@ def normal_form(game: Any) -> NormalForm:
     Raises:
         ValueError: if the table would be too large.
     """
-    check_concrete("a table with names", PLAIN_ARRAYS, game)
+    check_concrete("normal_form", PLAIN_ARRAYS, game)
     stated = statement(game)
     if isinstance(stated.rules, NormalForm):
         return stated.rules

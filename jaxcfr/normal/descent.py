@@ -17,9 +17,9 @@ from jaxcfr.checks import check_count
 from jaxcfr.game import Game
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.loading import load
-from jaxcfr.normal.conversions import check_concrete
 from jaxcfr.normal.payoffs import regrets, tables_of
-from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.game import NormalForm, check_concrete
+from jaxcfr.normal.widening import concretely
 from jaxcfr.policy import Policy
 from jaxcfr.statements import statement
 
@@ -62,7 +62,7 @@ def exploitability_descent(
         played = load(game if isinstance(game, Game) else stated).master
     random = np.random.default_rng(seed)
     logits = [random.normal(0, _START, shape) for shape in _shapes(played)]
-    with jax.enable_x64(True):
+    with concretely():
         found = jax.device_get(descend(played, optimiser or _default(steps), steps, logits))
     strategies = found.strategies
     if isinstance(strategies, Policy):

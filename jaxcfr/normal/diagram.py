@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from jaxcfr.atomic import PathLike, check_outputs
 from jaxcfr.files.plot import check_plot_path, save_figure
 from jaxcfr.labels import printable
-from jaxcfr.normal.conversions import check_concrete, normal_form
+from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.equilibria import nash
-from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.game import NormalForm, check_concrete
 from jaxcfr.normal.records.rationals import meant
 from jaxcfr.statements import game_file
 

@@ -8,14 +8,13 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxcfr.normal.comparisons import better_chain, better_row, chain_weights
-from jaxcfr.normal.conversions import check_concrete, normal_form
+from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.payoffs import by_action
 from jaxcfr.normal.programs import better_mixture
-from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.game import NormalForm, check_concrete
 from jaxcfr.normal.results import mixture_text
 from jaxcfr.normal.scaling import Scaled
 from jaxcfr.progress import Update, progress
-from jaxcfr.solvers.integers import Whole
 
 _TRACEABLE = "jaxcfr.normal.dominates((A, B), player), which compares single actions"
 _EXACT_CELLS = 1_000  # in a larger game, any mixture that dominates will do, and not only the best
@@ -111,7 +110,7 @@ class _Rivals:
         names = [self.game.actions[player][action] for action in self.kept[player]]
         for is_weak in (False, True)[: 1 + weak]:
             if (row := better_row(own, place, is_weak)) is not None:
-                by: dict[str, Fraction | float] = {names[row]: Fraction(1)}
+                by: dict[str, Any] = {names[row]: Fraction(1)}
                 return Domination(self.game.players[player], names[place], by, not is_weak)
         if not mixed or len(own) <= 2:
             return None
@@ -126,20 +125,9 @@ class _Rivals:
             return None
         else:
             weights, is_simple = np.insert(found, place, 0), self._is_exact
-        return self._by_mixture(player, names, place, weights, edges, is_simple)
-
-    def _by_mixture(
-        self,
-        player: int,
-        names: list[str],
-        place: int,
-        weights: Whole,
-        edges: Whole,
-        is_simple: bool,
-    ) -> Domination:
         kind = Fraction if is_simple and self._scaled.is_rational else float
         total, shares = weights.sum(), zip(names, weights, strict=True)
-        by: dict[str, Any] = {name: kind(Fraction(p, total)) for name, p in shares if p}
+        by = {name: kind(Fraction(p, total)) for name, p in shares if p}
         is_strict = bool((weights @ edges).min() > 0)
         return Domination(self.game.players[player], names[place], by, is_strict)
 

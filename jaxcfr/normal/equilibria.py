@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxcfr.checks import check_count
 from jaxcfr.normal import methods
-from jaxcfr.normal.conversions import check_concrete, normal_form
+from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.enumeration import enumerate_extremes
 from jaxcfr.normal.payoffs import pure_equilibria
-from jaxcfr.normal.records.game import NormalForm
+from jaxcfr.normal.records.game import NormalForm, check_concrete
 from jaxcfr.normal.results import Equilibria, Equilibrium, named
 from jaxcfr.normal.scaling import Scaled
 from jaxcfr.normal.vertices import TooManyVertices
@@ -83,7 +83,11 @@ def nash(
 
 
 def zero_sum_value(game: Any) -> Fraction | float:
-    """What the first player can secure in a zero-sum game; a Fraction if it can be."""
+    """What the first player can secure in a zero-sum game; a Fraction if it can be.
+
+    Args:
+        game: a matrix of what the row player wins, or anything else that `normal_form` takes.
+    """
     traceable = "x, y, found = jaxcfr.normal.lemke_howson(A, -A), whose value is x @ A @ y"
     check_concrete("zero_sum_value", traceable, game)
     (equilibrium,) = nash(game, method="linear-program")

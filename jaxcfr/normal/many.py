@@ -5,15 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 import numpy.typing as npt
 from jax.sharding import Mesh
 
 from jaxcfr.devices import Devices, mesh_of, over_batch
 from jaxcfr.normal.batched import Slots, extreme_equilibria
-from jaxcfr.normal.conversions import check_concrete
 from jaxcfr.normal.equilibria import nash
+from jaxcfr.normal.records.game import check_concrete
+from jaxcfr.normal.widening import concretely
 from jaxcfr.progress import progress
 
 
@@ -33,7 +33,7 @@ def nash_batch(row: npt.ArrayLike, column: npt.ArrayLike, *, devices: Devices = 
         raise ValueError(f"payoffs must have one shape, not {row.shape} and {column.shape}")
     batch, shape = row.shape[:-2], row.shape[-2:]
     games = tuple(table.reshape(math.prod(batch), *shape) for table in (row, column))
-    with jax.enable_x64(True):
+    with concretely():
         slots = _program(mesh_of(devices))(games)
     is_sure = slots.settled & (slots.found <= slots.mask.shape[1])
     slots = _mended(slots, games, np.flatnonzero(~is_sure).tolist())

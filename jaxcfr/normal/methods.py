@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from jaxcfr.normal.homotopy import Landscape
+from jaxcfr.normal.indifference import indifferent_profiles
 from jaxcfr.normal.paths import exact_path
 from jaxcfr.normal.payoffs import is_nash
 from jaxcfr.normal.programs import minimax
 from jaxcfr.normal.results import Equilibrium
 from jaxcfr.normal.scaling import Floats, Scaled
-from jaxcfr.normal.verifying import one_named, verified, wants_fractions
+from jaxcfr.normal.verifying import is_nearly_optimal, one_named, verified, wants_fractions
 from jaxcfr.progress import Update
+from jaxcfr.solvers.integers import has_rounded
 
 _SMALL_CELLS = 400  # in such a game, a path in integers ends before one in floats has compiled
 _FIRST_PIVOTS = 2**5
@@ -21,6 +23,7 @@ _FALSE_ENDS = 3  # of paths in floats, before integers take over
 _PATHS = 20
 _GUESSES = 48  # starts for Newton's method; fewer in a game of over `_GUESS_CELLS` payoffs
 _GUESS_CELLS = 1_000
+_SUPPORTS = 5_000  # tried in turn where all that has failed
 _DESCENTS = 10
 _SAME = 1e-4
 
@@ -29,12 +32,14 @@ def by_supports(scaled: Scaled) -> list[Equilibrium] | None:
     """The equilibria on supports of equal size, or None if floats cannot settle which they are."""
     import jax
 
-    from jaxcfr.normal.supports import support_enumeration
+    from jaxcfr.normal.supports import check_supports, support_enumeration
+    from jaxcfr.normal.widening import concretely
 
-    # Integers are never taken for a rounded grid, so what cutting them short hides stays in doubt.
-    tables = [table >> max(table.max().bit_length() - 62, 0) for table in scaled.whole]
-    with jax.enable_x64(True):
-        tried = jax.device_get(support_enumeration(*np.array(tables, np.int64)))
+    check_supports(*scaled.game.shape)
+    if max(table.max() for table in scaled.whole) >= 2**63:
+        return None
+    with concretely():
+        tried = jax.device_get(support_enumeration(*np.array(scaled.whole, np.int64)))
     if not tried.settled:
         return None
     found = _verified(scaled, zip(tried.row[tried.mask], tried.column[tried.mask], strict=True))
@@ -65,10 +70,11 @@ def _ends_in_floats(
     import jax
 
     from jaxcfr.normal.pivoting import follow_path
+    from jaxcfr.normal.widening import concretely
 
     for number, (start, pivots) in enumerate(turns):
         update(f"Following path {number + 1:,}")
-        with jax.enable_x64(True):
+        with concretely():
             weights, _, has_ended = jax.device_get(follow_path(*scaled.unit, start, pivots))
         if has_ended:
             yield weights
@@ -80,7 +86,10 @@ def by_linear_program(scaled: Scaled) -> list[Equilibrium]:
             f"the method linear-program needs opposed payoffs, and {scaled.game.name} is not "
             "zero-sum: use nash with the method lemke-howson"
         )
-    x, y = weights = minimax(matrix, exact=False)
+    is_rounded = has_rounded(scaled.game.stated)
+    x, y = weights = minimax(
+        matrix, False, lambda x, y: is_rounded and is_nearly_optimal(matrix, x, y)
+    )
     if wants_fractions(scaled, weights):
         if (x @ matrix).min() * y.sum() != (matrix @ y).max() * x.sum():
             weights = minimax(matrix, exact=True)
@@ -103,6 +112,9 @@ def by_homotopy(scaled: Scaled, seed: int, known: list[Equilibrium]) -> list[Equ
                 found.append(new)
         if known or found:
             break
+    else:
+        profiles = indifferent_profiles(scaled.whole, _SUPPORTS, random)
+        return list(itertools.islice(_verified(scaled, profiles), 1))
     return known + sorted(found, key=lambda new: (sum(map(len, new.supports)), new.supports))
 
 

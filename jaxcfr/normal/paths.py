@@ -33,9 +33,8 @@ class _Tableau:
     """A vertex of one player's best-response polytope, with its variables named by their labels."""
 
     def __init__(self, matrix: Whole, actions: Whole, replies: Whole) -> None:
-        self._entries = narrowed(np.column_stack([matrix + 1, np.ones(len(matrix), int)]))[
-            ..., None
-        ]
+        entries = np.column_stack([matrix + 1, np.ones(len(matrix), int)])
+        self._entries = narrowed(entries)[..., None]
         self._determinant = np.ones(1, self._entries.dtype)
         self._slacks = replies.tolist()
         self._basic, self._nonbasic = replies.tolist(), actions.tolist()

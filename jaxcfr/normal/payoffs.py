@@ -103,12 +103,6 @@ def unshifted(table: Array, player: int) -> Array:
     return table - _library([table]).clip(0 * low, low, high)
 
 
-def are_whole(numbers: Array) -> Array:
-    """Which numbers are whole, and so far from the limit of their type that none was rounded."""
-    small = abs(numbers) * _precision([numbers]) <= 1 / 4
-    return small & (numbers == numbers.round())
-
-
 def joint(strategies: Sequence[Array]) -> Array:
     """`[..., profile]`: the product of some players' strategies, in the order of `by_action`."""
     product = strategies[0] if strategies else np.ones(1, int)
@@ -183,7 +177,8 @@ def shortfalls_of(
     A share of the largest payoff would let one large payoff hide every other.
 
     Args:
-        tolerance: the share of those payoffs that is a tie, if not the usual one.
+        tolerance: the share of those payoffs that is a tie, for a solver that took them as they
+            are. By default, they may have been rounded too.
     """
     table, library = tables[player] + 0, _library([*tables, *mixtures])
     values = average(unshifted(table, player), mixtures, keep=[player])
@@ -191,17 +186,21 @@ def shortfalls_of(
         return _below_best(values), values == values.max(-1, keepdims=True)
     own = library.asarray(by_action(table, player))
     others = joint([x for p, x in enumerate(mixtures) if p != player])[..., None, :] * 1.0
-    for _ in range(2):  # the first values may be too coarse to tell which action is best
-        best = own[_best(values)][..., None, :]
+    share = tolerance or _TOLERANCE + _ROUNDING * precision
+    ties = share * (others * abs(unshifted(own, 0))).sum(-1)
+    # The others are compared with the action that is surest to be good. The first values may be
+    # too coarse to tell which that is.
+    for _ in range(2):
+        best = own[_best(values - ties)][..., None, :]
         gaps = _gap(library.maximum(own, best), library.minimum(own, best))
         values = (library.where(own > best, others, -others) * gaps).sum(-1)
+        ties = share * (others * gaps).sum(-1)
     # The least difference stands for those where the others' rounding has put some weight.
-    least = library.where(gaps > 0, gaps, gaps.max(-1, keepdims=True)).min(-1)
-    ties = (tolerance or _TOLERANCE + _ROUNDING * precision) * ((others * gaps).sum(-1) + least)
-    if stated := _STATED_ROUNDING * _precision([table]):
-        is_rounded = (gaps > 0) & ~(are_whole(own) & are_whole(best))
-        sizes = library.where(is_rounded, library.maximum(abs(own), abs(best)), 0)
-        ties += stated * (others * sizes).sum(-1)
+    ties += share * library.where(gaps > 0, gaps, gaps.max(-1, keepdims=True)).min(-1)
+    if not tolerance and (epsilon := _precision([table])):
+        ulps = epsilon * library.maximum(abs(own), abs(best))
+        are_whole = (own == own.round()) & (best == best.round()) & (ulps <= 2)
+        ties += _STATED_ROUNDING * library.where(are_whole | (gaps == 0), 0, others * ulps).sum(-1)
     return _below_best(values), values + ties >= (values - ties).max(-1, keepdims=True)
 
 

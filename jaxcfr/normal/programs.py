@@ -16,7 +16,7 @@ def minimax(
 
     Args:
         exact: whether the players must secure the same value, and not just within 2**-64.
-        proves: whether some rougher weights already prove what the caller wants to know.
+        proves: whether some rougher weights are already all that the caller needs.
     """
     # The value lies between what pure strategies secure, so the entries there set the scale.
     low, high = matrix.min(1).max(), matrix.max(0).min()

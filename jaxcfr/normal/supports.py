@@ -51,7 +51,7 @@ class Candidate(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Candidates:
-    """A `Candidate` for each pair of supports. It unpacks and indexes as one does, by three fields."""
+    """A `Candidate` for each pair of supports. It unpacks and indexes as one does."""
 
     row: jax.Array  # [pair, row action]
     column: jax.Array  # [pair, column action]
@@ -138,13 +138,17 @@ def support_enumeration(row: Any, column: Any) -> Candidates:
     return Candidates(x, y, mask, settled)
 
 
-def support_pairs(rows: int, columns: int) -> tuple[Flags, Flags]:
-    """The `[pair, action]` flags of all supports of equal size, smallest first."""
+def check_supports(rows: int, columns: int) -> None:
     if math.comb(rows + columns, rows) > MAX_SUPPORTS:
         raise ValueError(
             f"a {rows}x{columns} game has too many supports to try them all: use nash with the "
             "method vertices, or for one equilibrium of a large game the method lemke-howson"
         )
+
+
+def support_pairs(rows: int, columns: int) -> tuple[Flags, Flags]:
+    """The `[pair, action]` flags of all supports of equal size, smallest first."""
+    check_supports(rows, columns)
     left, right = [], []
     for size in range(1, min(rows, columns) + 1):
         ours, theirs = _subsets(rows, size), _subsets(columns, size)
@@ -198,7 +202,8 @@ def _verdict(
 def _has_sure_ties(side: Widened) -> jax.Array:
     """Whether the payoffs are such small whole numbers that whatever seems a tie is one."""
     size = min(side.payoffs.shape)
-    return side.is_whole & (jnp.ptp(side.payoffs, 0).max() ** size * size ** (size / 2) < _RESOLVED)
+    hadamard: jax.Array = jnp.ptp(side.payoffs, 0).max() ** size * size ** (size / 2)
+    return side.is_whole & (hadamard < _RESOLVED)
 
 
 def _levelling(matrix: jax.Array, replies: jax.Array, own: jax.Array) -> _Levelled:

@@ -9,13 +9,12 @@ from jaxcfr.normal.payoffs import by_action, joint
 from jaxcfr.normal.programs import minimax
 from jaxcfr.normal.results import Equilibrium, named
 from jaxcfr.normal.scaling import Floats, Scaled
-from jaxcfr.solvers.integers import Whole, numerators
+from jaxcfr.solvers.integers import ROUNDING_BITS, Whole, numerators
 
 _EXACT_CELLS = 40_000  # fractions are not sought in a larger game,
 _EXACT_SUPPORT = 60  # nor for a larger support
 _DENOMINATOR = 10_000  # the largest that is guessed, for three or more players
 _CLOSE_BITS = 60  # a regret below this place of the whole payoffs is none
-_ROUNDING_BITS = 43  # that Newton's method gets right
 
 
 def verified(scaled: Scaled, candidate: Sequence[Floats]) -> Equilibrium | None:
@@ -45,6 +44,17 @@ def verified(scaled: Scaled, candidate: Sequence[Floats]) -> Equilibrium | None:
 def wants_fractions(scaled: Scaled, weights: Sequence[Floats | Whole]) -> bool:
     is_small = max(map(np.count_nonzero, weights)) <= _EXACT_SUPPORT
     return bool(is_small and scaled.game.payoffs[0].size <= _EXACT_CELLS and scaled.is_rational)
+
+
+def is_nearly_optimal(matrix: Whole, x: Whole, y: Whole) -> bool:
+    """Whether weights solve a zero-sum game but for the rounding of the payoffs that they reach."""
+    if not (x.any() and y.any()):
+        return False
+    rows, columns, weight = x > 0, y > 0, x.sum() * y.sum()
+    against = matrix[:, columns] @ y[columns]
+    nash_conv = against.max() * x.sum() - (x[rows] @ matrix[rows]).min() * y.sum()
+    stakes = np.abs(matrix[np.ix_(rows, columns)] - x @ against // weight)
+    return bool(nash_conv << ROUNDING_BITS <= x[rows] @ stakes @ y[columns])
 
 
 def one_named(scaled: Scaled, weights: Sequence[Whole], is_exact: bool) -> Equilibrium:
@@ -78,7 +88,7 @@ def _is_best(scaled: Scaled, weights: Sequence[Whole], player: int) -> bool:
     """
     table, others = _in_play(scaled, weights, player)
     differences = (table - own for own in table[weights[player] > 0])
-    return all((d @ others << _ROUNDING_BITS <= np.abs(d) @ others).all() for d in differences)
+    return all((d @ others << ROUNDING_BITS <= np.abs(d) @ others).all() for d in differences)
 
 
 def _in_play(scaled: Scaled, weights: Sequence[Whole], player: int) -> tuple[Whole, Whole]:

@@ -1,7 +1,7 @@
 """Work in float64 for callers in float32, where rounding would change the number of equilibria."""
 
-import functools
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcfr.kernels.sums import largest, materialise
-from jaxcfr.normal.payoffs import are_whole, unshifted
+from jaxcfr.normal.payoffs import unshifted
 
 _T = TypeVar("_T")
 _COINCIDENCE = 0.25  # about how often a single random float seems to be a fraction
@@ -25,6 +25,13 @@ class Widened(NamedTuple):
     payoffs: jax.Array  # [reply, action, game]
     noise: jax.Array  # likewise: how far the caller's rounding may have moved each
     is_whole: jax.Array  # [game]: whether they are whole numbers with no noise
+
+
+@contextlib.contextmanager
+def concretely() -> Iterator[None]:
+    """64-bit mode with concrete results, even for a caller that is being traced."""
+    with jax.core.eval_context(), jax.enable_x64(True):
+        yield
 
 
 def in_64_bits(solve: Callable[..., _T], *tables: jax.Array) -> _T:
@@ -59,9 +66,10 @@ def widened(payoffs: jax.Array) -> Widened:
     """
     if not jnp.issubdtype(payoffs.dtype, jnp.floating):
         wide = materialise(unshifted(payoffs, 0).astype(jnp.float64))
-        return Widened(wide, jnp.zeros_like(wide), _most(jnp.abs(wide)) < 2**53)
+        noise = jnp.where(jnp.abs(wide) < 2**53, 0, jnp.abs(wide) * 2.0**-53)
+        return Widened(wide, noise, _most(noise) == 0)
     wide, epsilon = materialise(payoffs.astype(jnp.float64)), epsilon_of(payoffs)
-    high, low, is_rounded = materialise((_most(wide), -_most(-wide), _most(~are_whole(payoffs))))
+    high, low, is_rounded = materialise((_most(wide), -_most(-wide), _most(~_are_whole(payoffs))))
     span, reach = high - low, jnp.maximum(high, -low)
     error = materialise(2 * epsilon * reach / span)
     shares = materialise((wide - low) / span)
@@ -74,7 +82,7 @@ def widened(payoffs: jax.Array) -> Widened:
     is_fine = (steps**2 * error <= _COINCIDENCE) & (error <= _COARSEST)
     on_grid = materialise(is_rounded & is_fine & ~is_off)
     # Where floats are too large to hold units, a tie may be all that is left of a difference.
-    is_whole = ~is_rounded | (on_grid & are_whole(reach.astype(payoffs.dtype).round()))
+    is_whole = ~is_rounded | (on_grid & _are_whole(reach.astype(payoffs.dtype).round()))
     noise = jnp.where(is_whole, 0, jnp.where(on_grid, error * steps, epsilon / 2 * jnp.abs(wide)))
     return materialise(Widened(unshifted(jnp.where(on_grid, marks, wide), 0), noise, is_whole))
 
@@ -84,6 +92,11 @@ def epsilon_of(numbers: jax.Array) -> float:
     if not jnp.issubdtype(numbers.dtype, jnp.floating):
         return 0
     return float(jnp.finfo(numbers.dtype).eps)  # type: ignore[no-untyped-call, unused-ignore]
+
+
+def _are_whole(floats: jax.Array) -> jax.Array:
+    """Which are whole, and so far from the limit of their type that none was rounded."""
+    return (jnp.abs(floats) * epsilon_of(floats) <= 1 / 4) & (floats == floats.round())
 
 
 def _most(table: jax.Array) -> jax.Array:
@@ -111,7 +124,7 @@ def _denominator(share: jax.Array, error: jax.Array) -> jax.Array:
         going = jnp.abs(remainder) > error * jnp.abs(below)
         times = (earlier / remainder).round()
         after = remainder, earlier - times * remainder, below, before - times * below
-        return tuple(map(functools.partial(jnp.where, going), after, state))
+        return tuple(jnp.where(going, new, old) for new, old in zip(after, state, strict=True))
 
     ones = jnp.ones_like(share)
     return jnp.abs(lax.fori_loop(0, _TERMS, divide, (ones, share, 0 * ones, ones))[-1])

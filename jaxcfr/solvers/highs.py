@@ -14,61 +14,57 @@ _TOLERANCE = 1e-10  # the least that HiGHS accepts
 _LARGEST = 1e7  # in units; with larger entries HiGHS often fails
 _INTERIOR_ENTRIES = 20_000  # from here on, the interior-point method is faster on a dense matrix
 _ITERATIONS = 100  # per variable
-_ZERO = 1e-12
-_TIGHT = 1e-9
 _DAMPING = 1e-10
+_NOISE_BITS = 24  # a variable that is 0 keeps some error in its last places
 _LEAST_GAIN = 4  # bits for each step of refinement
 
 
+def by_highs(program: Program) -> "Vertex | None":
+    """What HiGHS takes for the optimum, unless it fails."""
+    matrix, equal, bounds = program.matrix, program.equal, program.floats(program.bounds)
+    entries = sparse.csr_array((program.floats(matrix.values), matrix[:2]), matrix.shape)
+    clipped = entries.copy()
+    clipped.data = clipped.data.clip(-_LARGEST, _LARGEST)
+    is_dense = entries.nnz > max(_INTERIOR_ENTRIES, np.prod(matrix.shape) / 10)
+    found = optimize.linprog(
+        -program.floats(program.gains).clip(-_LARGEST, _LARGEST),
+        clipped[~equal],
+        bounds[~equal],
+        clipped[equal],
+        bounds[equal],
+        [(None if free else 0, None) for free in program.free],
+        method="highs-ipm" if is_dense else "highs-ds",
+        options={
+            "primal_feasibility_tolerance": _TOLERANCE,
+            "dual_feasibility_tolerance": _TOLERANCE,
+            "maxiter": _ITERATIONS * sum(matrix.shape),
+        },
+    )
+    return Vertex(program, entries, found) if found.success else None
+
+
 class Vertex:
-    """What HiGHS takes for the optimum. Only the variables in use and the tight rows are trusted.
+    """A result of HiGHS, of which only the variables in use and the tight rows are trusted."""
 
-    Attributes:
-        guess: its solution, or None if it failed.
-    """
-
-    def __init__(self, program: Program) -> None:
-        matrix, equal = program.matrix, program.equal
-        entries = sparse.csr_array((program.floats(matrix.values), matrix[:2]), matrix.shape)
-        gains, bounds = program.floats(program.gains), program.floats(program.bounds)
-        clipped = entries.copy()
-        clipped.data = clipped.data.clip(-_LARGEST, _LARGEST)
-        is_dense = clipped.nnz > max(_INTERIOR_ENTRIES, np.prod(matrix.shape) / 10)
-        found = optimize.linprog(
-            -gains.clip(-_LARGEST, _LARGEST),
-            clipped[~equal],
-            bounds[~equal],
-            clipped[equal],
-            bounds[equal],
-            [(None if free else 0, None) for free in program.free],
-            method="highs-ipm" if is_dense else "highs-ds",
-            options={
-                "primal_feasibility_tolerance": _TOLERANCE,
-                "dual_feasibility_tolerance": _TOLERANCE,
-                "maxiter": _ITERATIONS * sum(matrix.shape),
-            },
-        )
-        self.guess: Solution | None = None
-        if not found.success:
-            return
-        x, y = found.x, np.zeros(len(equal))
+    def __init__(self, program: Program, entries: Any, found: Any) -> None:
+        x, y, equal = found.x, np.zeros(len(program.equal)), program.equal
         y[~equal], y[equal] = -found.ineqlin.marginals, -found.eqlin.marginals
-        columns, rows = program.free | (x > _ZERO), equal | (y > _ZERO)
-        self.guess = Solution(Point(*numerators(x * columns)), Point(*numerators(y * rows)))
-        tight = rows | (bounds - clipped @ x < _TIGHT)
-        level = columns | (clipped.T @ y - gains < _TIGHT)
+        self.solution = Solution(Point(*numerators(x)), Point(*numerators(y)))
+        # SciPy hides the basis, but what lies outside it is exactly 0.
+        columns, rows, tight = program.free | (x != 0), equal | (y != 0), equal.copy()
+        tight[~equal] = found.ineqlin.residual == 0
+        level = found.lower.marginals == 0
         self._systems = (
-            (matrix, entries, program.bounds, tight, columns),
-            (matrix.transposed(), entries.T.tocsr(), program.gains, level, rows),
+            (program.matrix, entries, program.bounds, tight, columns),
+            (program.matrix.transposed(), entries.T.tocsr(), program.gains, level, rows),
         )
         self._unit = program.unit
 
     def refined(self, places: int) -> Solution:
         """The solution to so many binary places, if HiGHS chose the right vertex."""
-        assert self.guess is not None
-        pairs = zip(self.guess, self._systems, strict=True)
-        self.guess = Solution(*(_refined(x, places, self._unit, *system) for x, system in pairs))
-        return self.guess
+        pairs = zip(self.solution, self._systems, strict=True)
+        self.solution = Solution(*(_refined(x, places, self._unit, *rest) for x, rest in pairs))
+        return self.solution
 
 
 def _refined(
@@ -93,7 +89,7 @@ def _refined(
     while True:
         size, before = (np.abs(residual[rows]).max() // unit).bit_length(), size
         if size == 0 or (before is not None and size > before - _LEAST_GAIN):
-            return Point(point, 1 << places)
+            return Point(np.where(np.abs(point) >> _NOISE_BITS, point, 0), 1 << places)
         steps, below = numerators(correction((residual[rows] / (unit << size)).astype(float)))
         change = np.zeros_like(point)
         change[columns] = (steps << size) // below

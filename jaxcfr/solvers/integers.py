@@ -8,6 +8,9 @@ import numpy.typing as npt
 
 Whole: TypeAlias = npt.NDArray[Any]  # int64, or Python's integers where those could overflow
 
+# Rounded payoffs break their ties at random, and to follow that would take the slowest arithmetic.
+# So a regret that is this many binary places below the payoffs at stake counts as none.
+ROUNDING_BITS = 43
 _MANTISSA = 53
 _SAMPLE = 1_001
 _LOST_ULPS = 4  # in computing one player's payoff from the other's
@@ -38,6 +41,11 @@ def typical(numbers: npt.NDArray[Any], default: int = 0) -> Any:
     return sorted(numbers.ravel().tolist())[(numbers.size - 1) // 2] if numbers.size else default
 
 
+def has_rounded(numbers: npt.NDArray[Any]) -> bool:
+    """Whether any of the numbers is a float that may have been rounded."""
+    return numbers.dtype.kind == "f" and not _are_whole(numbers).all()
+
+
 def are_opposed(first: npt.NDArray[Any], second: npt.NDArray[Any]) -> bool:
     """Whether two players' floats have a constant sum, but for the rounding of each.
 
@@ -45,7 +53,7 @@ def are_opposed(first: npt.NDArray[Any], second: npt.NDArray[Any]) -> bool:
     """
     # Halving keeps the sums of the largest floats finite.
     sums, sizes = first / 2 + second / 2, np.maximum(np.abs(first), np.abs(second))
-    are_whole = (first == first.round()) & (second == second.round()) & (sizes <= 2**_MANTISSA)
+    are_whole = _are_whole(first) & _are_whole(second)
     slack = np.where(are_whole, 0, _LOST_ULPS / 2 * np.spacing(sizes))
     if (excess := (sums - slack).max() - (sums + slack).min()) <= 0:
         return True
@@ -54,3 +62,7 @@ def are_opposed(first: npt.NDArray[Any], second: npt.NDArray[Any]) -> bool:
     if are_whole.all() or not distances.size:
         return False
     return bool(excess <= _RESIDUE * np.quantile(distances, 0.1, method="lower"))
+
+
+def _are_whole(floats: npt.NDArray[Any]) -> Any:
+    return (floats == floats.round()) & (np.abs(floats) <= 2**_MANTISSA)

@@ -1,5 +1,6 @@
 """The sequence form as SciPy matrices, and the exact solution of two-player constant-sum games."""
 
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -13,9 +14,16 @@ from jaxcfr.loading import load
 from jaxcfr.normal.records.game import NormalForm
 from jaxcfr.normal.records.rationals import all_meant
 from jaxcfr.policy import Policy
-from jaxcfr.solvers.integers import Whole, are_opposed, numerators, typical
+from jaxcfr.solvers.integers import (
+    ROUNDING_BITS,
+    Whole,
+    are_opposed,
+    has_rounded,
+    numerators,
+    typical,
+)
 from jaxcfr.solvers.optimum import optimum
-from jaxcfr.solvers.programs import Entries, maximin_program, unit_of
+from jaxcfr.solvers.programs import Entries, Solution, maximin_program, unit_of
 from jaxcfr.statements import statement
 
 _MAX_ENTRIES = 500_000
@@ -101,39 +109,83 @@ def solve_exact(game: Any, *, max_entries: float = _MAX_ENTRIES) -> ExactSolutio
     # A table may hold integers and Fractions that its compiled floats have rounded.
     table = stated.rules
     payoffs = table.stated.reshape(2, -1).T if isinstance(table, NormalForm) else tree.payoffs
-    (first, second), shifts, denominator = _whole_payoffs(tree, payoffs)
-
-    constraints = (_constraints(decisions).tocoo() for decisions in tree.players)
-    ours, theirs = (
-        Entries(*c.coords, c.data.astype(int).astype(object), c.shape) for c in constraints
-    )
-    program = maximin_program(first, ours, theirs, unit_of(first.values))
-    solution = optimum(program)
+    whole = _WholeGame(tree, payoffs)
+    solution = optimum(whole.program, proves=whole.is_nearly_solved)
     behaviour = []
     for decisions, (plan, _) in zip(compiled.tree.players, solution, strict=True):
         weights = np.zeros(decisions.shape)
         weights.flat[decisions.flat_position] = _shares(decisions.flat, plan)
         behaviour.append(decisions.normalise(weights))
-
-    # Floats would measure their own rounding wherever large payoffs cancel.
-    matrices, places = (first, second.transposed()), 2 * program.close_bits
     pairs = zip(compiled.tree.players, behaviour, strict=True)
-    plans = [_plan(own.flat, played.ravel()[own.flat_position], places) for own, played in pairs]
-    values, gains = [], []
-    for player, matrix in enumerate(matrices):
-        own, below = solution[player]
-        other, under = solution[1 - player]
-        value = own[: matrix.shape[0]] @ matrix.times(other[: matrix.shape[1]])
-        values.append(float(shifts[player] + Fraction(value, below * under * denominator)))
-        immediate = matrix.times(plans[1 - player])
-        gain = (_best(tree.players[player], immediate) << places) - plans[player] @ immediate
-        # Anything smaller is the rounding of the fixed point.
-        is_real = gain >> 2 * places - program.close_bits > 0
-        gains.append(gain / (denominator << 2 * places) if is_real else 0.0)
-    policy = Policy(tuple(behaviour), compiled.origin)
-    solved = ExactSolution(policy, np.array(values), sum(gains), sum(gains) / 2)
+    values, nash_conv = whole.measure(whole.plans(x.ravel()[own.flat_position] for own, x in pairs))
+    solved = ExactSolution(
+        Policy(tuple(behaviour), compiled.origin), values, nash_conv, nash_conv / 2
+    )
     solved.note = compiled.tree.note
     return solved
+
+
+class _WholeGame:
+    """A game in integers. Floats would measure their own rounding where large payoffs cancel."""
+
+    def __init__(self, tree: Tree, payoffs: Any) -> None:
+        """Take a tree of two players, and its `[terminal, player]` payoffs as they were stated."""
+        odds, which = np.unique(tree.chance, return_inverse=True)
+        fractions = all_meant(odds, _SLACK)
+        chance, below = numerators(odds if fractions is None else fractions)
+        whole, denominator = numerators(payoffs)
+        shape = tree.players[0].num_sequences, tree.players[1].num_sequences
+        cells, cell = np.unique(np.ravel_multi_index(tree.sequences.T, shape), return_inverse=True)
+        matrices, self._shifts = [], []
+        for own in whole.T:
+            # The shift goes before chance is folded in, or it would magnify the odds' rounding.
+            shift, sums = typical(own[tree.chance > 0]), np.zeros(len(cells), object)
+            np.add.at(sums, cell, chance[which] * (own - shift))
+            rows, columns = np.divmod(cells[sums != 0], shape[1])
+            matrices.append(Entries(rows, columns, sums[sums != 0], shape))
+            self._shifts.append(Fraction(shift, denominator))
+        first, second = matrices
+        ours, theirs = (
+            Entries(c.row, c.col, c.data.astype(int).astype(object), c.shape)
+            for c in (_constraints(decisions).tocoo() for decisions in tree.players)
+        )
+        self.program = maximin_program(first, ours, theirs, unit_of(first.values))
+        self._tree, self._matrices = tree, (first, second.transposed())
+        self._denominator, self._bits = denominator * below, self.program.close_bits
+        self._is_rounded = fractions is None or has_rounded(payoffs)
+
+    def plans(self, probabilities: Iterable[Floats]) -> list[Whole]:
+        """Each player's `[sequence]` plan in fixed point, from the actions' probabilities."""
+        pairs = zip(self._tree.players, probabilities, strict=True)
+        return [_plan(decisions, own, 2 * self._bits) for decisions, own in pairs]
+
+    def measure(self, plans: list[Whole]) -> tuple[Floats, float]:
+        """The `[player]` values, and NashConv."""
+        bits, values, gain = self._bits, [], 0
+
+        def rounded(number: int) -> Fraction:
+            """The last places hold only the rounding of the fixed point."""
+            return Fraction(round(Fraction(number, 1 << 3 * bits)), self._denominator << bits)
+
+        for player, matrix in enumerate(self._matrices):
+            immediate = matrix.times(plans[1 - player])
+            value = int(plans[player] @ immediate)
+            values.append(self._shifts[player] + rounded(value))
+            gain += (_best(self._tree.players[player], immediate) << 2 * bits) - value
+        return np.array(values, float), float(rounded(gain))
+
+    def is_nearly_solved(self, solution: Solution) -> bool:
+        """Whether the rounding of the payoffs that the players reach explains all their gains."""
+        if not self._is_rounded:
+            return False
+        tree = self._tree
+        plans = self.plans(map(_shares, tree.players, (plan for plan, _ in solution)))
+        values, nash_conv = self.measure(plans)
+        x, y = (np.asarray(plan / plan[0], float) for plan in plans)
+        reach = tree.chance * x[tree.sequences[:, 0]] * y[tree.sequences[:, 1]]
+        # Halving keeps the differences of the largest floats finite.
+        stakes = reach @ np.abs(tree.payoffs[:, 0] / 2 - values[0] / 2)
+        return bool(nash_conv / 2 <= stakes / 2**ROUNDING_BITS)
 
 
 def _payoff_matrix(tree: Tree, player: int) -> Any:
@@ -145,31 +197,11 @@ def _payoff_matrix(tree: Tree, player: int) -> Any:
     return matrix.tocsr() if len(shape) == 2 else matrix
 
 
-def _whole_payoffs(tree: Tree, payoffs: Any) -> tuple[list[Entries], list[Fraction], int]:
-    """Each player's matrix in integers, the shift taken out of each, and their denominator.
-
-    The shift goes before chance is folded in, or it would magnify the rounding of the odds.
-    """
-    odds, which = np.unique(tree.chance, return_inverse=True)
-    fractions = all_meant(odds, _SLACK)
-    chance, below = numerators(odds if fractions is None else fractions)
-    whole, denominator = numerators(payoffs)
-    shape = tree.players[0].num_sequences, tree.players[1].num_sequences
-    cells, cell = np.unique(np.ravel_multi_index(tree.sequences.T, shape), return_inverse=True)
-    matrices, shifts = [], []
-    for own in whole.T:
-        shift, sums = typical(own[tree.chance > 0]), np.zeros(len(cells), object)
-        np.add.at(sums, cell, chance[which] * (own - shift))
-        rows, columns = np.divmod(cells[sums != 0], shape[1])
-        matrices.append(Entries(rows, columns, sums[sums != 0], shape))
-        shifts.append(Fraction(shift, denominator))
-    return matrices, shifts, denominator * below
-
-
 def _shares(decisions: Decisions, plan: Whole) -> Floats:
-    """`[sequence]`: the probability of its last action, or 0 where the plan never arrives."""
+    """`[sequence]`: the probability of its last action, uniform where the plan never arrives."""
     plan = plan[: decisions.num_sequences].clip(0)
-    return np.asarray(plan / _totals(decisions, plan).clip(1), np.float64)
+    plan = np.where(_totals(decisions, plan) == 0, 1, plan)
+    return np.asarray(plan / _totals(decisions, plan), np.float64)
 
 
 def _plan(decisions: Decisions, probabilities: Floats, places: int) -> Whole:

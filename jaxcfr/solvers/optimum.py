@@ -23,7 +23,7 @@ def optimum(
 
     Args:
         exact: whether it must have no error at all.
-        proves: whether a solution, however rough, already proves what the caller wants to know.
+        proves: whether a solution, however rough, is already all that the caller needs.
 
     Raises:
         ValueError: if floats do not suffice and the program is too large to do without them.
@@ -32,13 +32,10 @@ def optimum(
     with progress("Solving a linear program") as update:
         try:
             for solution, places in _approximations(program, update):
-                if proves(solution):
-                    return solution
-                if not places:
-                    continue
-                if (simplest := _simplest(solution, places)) and program.error(simplest) == 0:
+                simplest = _simplest(solution, places) if places else None
+                if simplest and program.error(simplest) == 0:
                     return simplest
-                if not exact:
+                if (places and not exact) or proves(solution):
                     return solution
         except TooMuchWork:
             pass
@@ -56,17 +53,17 @@ def _approximations(program: Program, update: Update) -> Iterator[tuple[Solution
     spare = (program.largest // program.unit).bit_length() + _SPARE_PLACES
 
     def holds(solution: Solution) -> bool:
-        return program.error(solution) * 2**places < 1
+        return program.error(solution) * (1 << places) < 1
 
     if math.prod(program.matrix.shape) > _SMALL_CELLS:
-        from jaxcfr.solvers.highs import Vertex
+        from jaxcfr.solvers.highs import by_highs
 
-        vertex = Vertex(program)
-        if (guess := vertex.guess) is not None:
-            yield guess, 0
+        if vertex := by_highs(program):
+            yield (guess := vertex.solution), 0
             while places < _MAX_PLACES and holds(refined := vertex.refined(places + spare)):
                 yield (guess := refined), places
                 places *= 2
+            yield refined, 0
     while places < _MAX_PLACES:
         found = by_simplex(program, places + spare, guess, update)
         if found is not None and holds(found):

@@ -93,7 +93,7 @@ class Program:
         violations = (
             Fraction(worst(over, self.equal, x, self.free), p),
             Fraction(worst(short, self.free, y, self.equal), q),
-            abs(Fraction(self.gains @ x, p) - Fraction(self.bounds @ y, q)),
+            abs(Fraction(int(self.gains @ x), p) - Fraction(int(self.bounds @ y), q)),
         )
         return max(violations) / self.unit
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -15,6 +16,10 @@ from jaxcfr.normal.records.names import check_names, player_names
 from jaxcfr.normal.records.rationals import Fractions, all_meant, as_float64
 
 MAX_PLAYERS = 30  # each is an axis
+PLAIN_ARRAYS = (
+    "the arrays themselves, as in jaxcfr.normal.expected_payoffs((A, B), strategies), or "
+    "with_payoffs of a game that was loaded outside"
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +47,7 @@ class NormalForm:
             players: their names.
             actions: the names of each player's actions; by default 1, 2, 3 and so on.
         """
+        check_concrete("a table with names", PLAIN_ARRAYS, arrays)
         stated = _stacked(arrays)
         shape = stated.shape[1:]
         if players is None:
@@ -132,6 +138,17 @@ class NormalForm:
 
     def __repr__(self) -> str:
         return f"NormalForm({self.name!r}, shape={self.shape})"
+
+
+def check_concrete(name: str, traceable: str, *arguments: Any) -> None:
+    """Raise if JAX is tracing any of the arguments, and name what to use there."""
+    # A table needs no JAX, and nothing is traced unless it has been imported.
+    jax = sys.modules.get("jax")
+    if jax and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
+        raise ValueError(
+            f"{name} needs concrete numbers, so it does not work under jit, vmap or grad: "
+            f"there, use {traceable}"
+        )
 
 
 def is_table(rules: object) -> bool:
