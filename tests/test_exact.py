@@ -185,12 +185,14 @@ def test_whole_floats_that_differ_are_no_tie():
     "solve", [normal.extreme_equilibria, normal.support_enumeration, normal.lemke_howson]
 )
 def test_an_equilibrium_has_a_gradient(solve):
-    def share(prize):
-        """The column player's first action has 2 / (prize + 3)."""
-        row = jax.numpy.asarray(PENNIES, float).at[0, 0].set(prize)
+    def share(prize, table):
+        """The column player's first action has 2 / (prize + 3) in `PENNIES`."""
+        row = jax.numpy.asarray(table, float).at[0, 0].set(prize)
         return solve(row, -PENNIES).column[..., 0].sum()
 
-    assert jax.jit(jax.grad(share))(2.0) == pytest.approx(-2 / 25)
+    slope = jax.jit(jax.grad(share))
+    assert slope(2.0, PENNIES) == pytest.approx(-2 / 25)
+    assert np.isfinite(slope(0.0, 0 * PENNIES))
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,10 @@ def _invert(payoffs: jax.Array, own: jax.Array, tight: jax.Array) -> jax.Array:
     is_sum = (ours == 1)[..., None] & own[..., None, :]
     system = matrix / scale + is_sum + jnp.eye(own.shape[-1]) * ~own[..., None]
     differences = (places * 1.0 - (theirs == 1)[..., None, :]) * (ours > 1)[..., None]
-    solved: jax.Array = jnp.linalg.solve(system, differences) / scale
-    return solved.astype(payoffs.dtype)
+    solved = jnp.linalg.solve(system, differences) / scale
+    # Inside a continuum the system is singular, and its NaN would spread to every other slot.
+    is_regular = jnp.isfinite(solved).all((-2, -1), keepdims=True)
+    return jnp.where(is_regular, solved, 0).astype(payoffs.dtype)
 
 
 @_inverse.defjvp

@@ -8,7 +8,7 @@ from jaxcfr.progress import Update, progress
 from jaxcfr.solvers.programs import Point, Program, Solution
 from jaxcfr.solvers.simplex import TooMuchWork, by_simplex
 
-_SMALL_CELLS = 1_200  # SciPy takes longer to import than such a program takes to solve
+_SMALL_CELLS = 500  # such a program takes a few milliseconds, and importing SciPy hundreds
 _MAX_PLACES = 2**17
 _SPARE_PLACES = 32  # for the rounding of the last ones
 _COINCIDENCE_BITS = 16
