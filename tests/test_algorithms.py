@@ -119,10 +119,28 @@ def test_a_state_that_is_not_regrets_is_not_shown_as_regrets(kuhn, tmp_path):
     assert "regrets" not in json.loads(shown.stdout)["infosets"][0]
 
 
+def test_a_rule_that_discounts_its_regrets_says_that_it_keeps_them(kuhn):
+    class Leaky(jaxcfr.Rule):
+        keep: float = 1.0
+
+        def update(self, state, feedback):
+            return (self.keep * state + feedback.regrets,) * 2
+
+    class Declared(Leaky):
+        keeps_regrets = True
+
+    class Plus(jaxcfr.Rule):
+        def update(self, state, feedback):
+            return (jax.numpy.maximum(state + feedback.regrets, 0),) * 2
+
+    assert not Leaky().keeps_regrets
+    for rule in Declared(), Plus():
+        assert jax.jit(jaxcfr.Solver.init)(jaxcfr.Solver(rule), kuhn).keeps_regrets
+
+
 def test_a_rule_of_ones_own():
     class Hedge(jaxcfr.Rule):
         rate: float
-        keeps_regrets = True
 
         def update(self, state, feedback):
             total = state + feedback.regrets

@@ -164,7 +164,7 @@ def test_a_run_too_large_for_its_device_is_refused():
     writes_much = program(lambda x: x.repeat(1000), 1)
     programs.check_room(programs.Programs(fits, fits, fits), Small(), "")
     for three in (writes_much, fits, fits), (fits, reads_much, fits), (fits, fits, reads_much):
-        with pytest.raises(ValueError, match=r"needs 4e-06 GB .*: advice"):
+        with pytest.raises(ValueError, match=r"needs 4.*e-06 GB .*: advice"):
             programs.check_room(programs.Programs(*three), Small(), "advice")
 
 

@@ -17,7 +17,8 @@ from jaxcfr.files.checkpoint import describe
 from jaxcfr.running.agreement import check_same_step, game_checksum
 from jaxcfr.running.result import Interrupted, attach_result
 from jaxcfr.running.stopping import next_check
-from jaxcfr.running.team import Team, signals_held
+from jaxcfr.running.team import Team
+from jaxcfr.signals import signals_held
 
 
 def sweep(

@@ -12,8 +12,9 @@ from jaxcfr.batching.programs import programs_for
 from jaxcfr.compiling.decisions import Floats
 from jaxcfr.devices import fetch
 from jaxcfr.running.engine import Engine
-from jaxcfr.running.team import Team, signals_held
+from jaxcfr.running.team import Team
 from jaxcfr.sharding.placement import Placement
+from jaxcfr.signals import signals_held
 from jaxcfr.solvers.state import SolverState
 
 

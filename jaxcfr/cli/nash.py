@@ -56,8 +56,5 @@ def nash(
         check_diagram(table, plot)
     name = "pure" if pure else method and method.value
     found = normal.nash(table, method=name, seed=seed, max_vertices=max_vertices)
-    report = functools.partial(tables.show, found, weak, as_json)
-    if plot:
-        deliver([(plot, functools.partial(normal.plot_best_responses, table))], report)
-    else:
-        report()  # `deliver` imports JAX, which takes longer than most tables do
+    files = [(plot, functools.partial(normal.plot_best_responses, table))] if plot else []
+    deliver(files, functools.partial(tables.show, found, weak, as_json))

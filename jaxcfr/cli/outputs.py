@@ -9,6 +9,7 @@ import typer
 from jaxcfr import atomic
 from jaxcfr.atomic import OutputError, PathLike, Writer
 from jaxcfr.cli.terminal import say
+from jaxcfr.signals import signals_held
 from jaxcfr.statements import game_file
 
 
@@ -78,8 +79,6 @@ def deliver(
 def _write(
     files: Iterable[tuple[Path | None, Writer]], work: Work | None, failures: list[Any]
 ) -> None:
-    from jaxcfr.running.team import signals_held
-
     with signals_held():
         if work is not None and work.path is not None:
             failures.append(atomic.Saver(work.path).save(work.write))
@@ -87,8 +86,6 @@ def _write(
 
 
 def _rescue(work: Work) -> None:
-    from jaxcfr.running.team import signals_held
-
     with signals_held() as pending:
         path = atomic.rescue(work.write, atomic.spare_name(work.suffix))
         say(f"{work.words} {path}" if path else "the work could not be saved anywhere")

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxcfr.checks import check_count
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.normal.derivatives import differentiable
 from jaxcfr.normal.minors import CODE_BITS, PAST, basis_flags, index_bits, least, vertices_of
@@ -31,7 +32,7 @@ class Slots(NamedTuple):
 
 
 @refusing_wrapped_integers
-@functools.partial(jax.jit, static_argnames="size")
+@functools.partial(jit, static_argnames="size")
 def extreme_equilibria(row: Any, column: Any, size: int | None = None) -> Slots:
     """Every extreme equilibrium of small games, each once. Works under `jit`, `vmap` and `grad`.
 

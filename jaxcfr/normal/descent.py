@@ -15,6 +15,7 @@ import optax  # type: ignore[import-untyped, unused-ignore]
 from jaxcfr import pure
 from jaxcfr.checks import check_count
 from jaxcfr.game import Game
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.loading import load
 from jaxcfr.normal.payoffs import regrets, tables_of
@@ -70,7 +71,7 @@ def exploitability_descent(
     return Descent(strategies, float(found.nash_conv), found.history)
 
 
-@functools.partial(jax.jit, static_argnames=("optimiser", "steps"))
+@functools.partial(jit, static_argnames=("optimiser", "steps"))
 def descend(
     game: Any, optimiser: optax.GradientTransformation, steps: int, logits: Any = None
 ) -> Descent:
@@ -122,7 +123,7 @@ def _shapes(game: Any) -> list[tuple[int, ...]]:
     return [(size,) for size in tables_of(game)[0].shape]
 
 
-@functools.cache
+@functools.lru_cache
 def _default(steps: int) -> optax.GradientTransformation:
     """Cached, so that runs of one length share a compilation."""
     return optax.adam(optax.cosine_decay_schedule(_RATE, steps))

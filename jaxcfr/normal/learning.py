@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxcfr.algorithms import as_solver
 from jaxcfr.checks import check_count
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.payoff import DensePayoff
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.kernels.treeplex import Block, Treeplex, expectation
@@ -60,7 +61,7 @@ def regret_against(payoffs: Any, algorithm: str | Solver | Rule = "regret-matchi
     return learning
 
 
-@jax.jit
+@jit
 def _regret_against(rule: Rule, payoffs: jax.Array) -> Learning:
     # A rule works on [action, infoset]. A treeplex of one infoset normalises as the solver does.
     zeros = jnp.zeros((payoffs.shape[1], 1), payoffs.dtype)
@@ -112,7 +113,7 @@ def fictitious_play(
     return played
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@functools.partial(jit, static_argnums=(1, 2))
 def _fictitious_play(payoffs: jax.Array, iterations: int, alternating: bool) -> FictitiousPlay:
     players, shape, dtype = range(len(payoffs)), payoffs.shape[1:], payoffs.dtype
     tables = (jnp.moveaxis(unshifted(payoffs[p], p), p, -1) for p in players)

@@ -42,7 +42,7 @@ class _Plan(NamedTuple):
     is_basic: Flags  # [basis, action or reply]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=32)
 def _plan(replies: int, actions: int) -> _Plan:
     def pairs(tall: int, wide: int) -> list[tuple[tuple[int, ...], ...]]:
         parts = (itertools.combinations(range(n), k) for n, k in ((replies, tall), (actions, wide)))

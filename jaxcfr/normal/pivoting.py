@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcfr.jitting import jit
 from jaxcfr.normal.derivatives import differentiable
 from jaxcfr.normal.payoffs import tables_of, unshifted
 from jaxcfr.normal.supports import Candidate, refusing_wrapped_integers, tolerance, working_type
@@ -26,7 +27,7 @@ class _Tableau(NamedTuple):
 
 
 @refusing_wrapped_integers
-@jax.jit
+@jit
 def lemke_howson(row: Any, column: Any, label: Any = 0, max_pivots: Any = 100_000) -> Candidate:
     """Follow the path from one missing label to an equilibrium, under `jit`, `vmap` or `grad`.
 
@@ -50,7 +51,7 @@ def lemke_howson(row: Any, column: Any, label: Any = 0, max_pivots: Any = 100_00
     return Candidate(x[0], y[0], mask)
 
 
-@jax.jit
+@jit
 def follow_path(row: jax.Array, column: jax.Array, label: Any, max_pivots: Any) -> Any:
     """Each player's `[action]` weights and basic flags where a path stops, and whether it ended."""
     dtype = working_type(row, column)

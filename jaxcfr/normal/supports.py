@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcfr.jitting import jit
 from jaxcfr.kernels.sums import materialise, total
 from jaxcfr.normal.derivatives import differentiable
 from jaxcfr.normal.payoffs import shortfalls_of, tables_of, unshifted
@@ -89,7 +90,7 @@ def working_type(*tables: jax.Array) -> Any:
 
 
 @refusing_wrapped_integers
-@jax.jit
+@jit
 def equilibrium_on(row: Any, column: Any, row_support: Any, column_support: Any) -> Candidate:
     """The strategies on these supports that make each player indifferent among the own support.
 
@@ -111,7 +112,7 @@ def equilibrium_on(row: Any, column: Any, row_support: Any, column_support: Any)
 
 
 @refusing_wrapped_integers
-@jax.jit
+@jit
 def support_enumeration(row: Any, column: Any) -> Candidates:
     """Try every pair of supports of equal size. Works under `jit`, `vmap` and `grad`.
 

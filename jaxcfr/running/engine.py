@@ -16,8 +16,9 @@ from jaxcfr.game import Game
 from jaxcfr.jitting import jit
 from jaxcfr.running.programs import compiler_options, programs_for
 from jaxcfr.running.shortcuts import Shortcuts, has_shortcuts
-from jaxcfr.running.team import Team, signals_held
+from jaxcfr.running.team import Team
 from jaxcfr.sharding.placement import Placement, on_each_device, placed
+from jaxcfr.signals import signals_held
 from jaxcfr.solvers.portable import from_portable
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState, with_plans

@@ -1,8 +1,6 @@
 """The processes that share a run, and Ctrl-C, which they must all answer at the same point."""
 
 import contextlib
-import signal
-import threading
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +10,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
-_STOPS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+from jaxcfr.signals import signals_held
+
 _FAILED = 2  # a function's answer, beside False and True
 
 
@@ -84,33 +83,3 @@ def _from_each(numbers: Any) -> Any:
             return multihost_utils.process_allgather(np.asarray(numbers, float))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         raise ConnectionError("another process has ended or is late: see its output") from error
-
-
-@contextlib.contextmanager
-def signals_held(also_raise: bool = False) -> Iterator[list[int]]:
-    """Put Ctrl-C and requests to stop in a list, and raise the first that is left at the end."""
-    pending: list[int] = []
-    handlers: dict[int, Any] = {}
-
-    def note(number: int, frame: Any) -> None:
-        if pending or not also_raise:
-            pending.append(number)
-            return
-        try:
-            handlers[number](number, frame)
-        except KeyboardInterrupt:
-            pending.append(number)
-            raise
-
-    if threading.current_thread() is threading.main_thread():
-        for number in _STOPS:
-            if callable(handler := signal.getsignal(number)):
-                handlers[number] = handler
-                signal.signal(number, note)
-    try:
-        yield pending
-    finally:
-        for held, earlier in handlers.items():
-            signal.signal(held, earlier)
-        for caught in pending[:1]:
-            signal.raise_signal(caught)

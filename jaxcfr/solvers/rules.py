@@ -4,11 +4,13 @@ In the formulas, R is the cumulative regret, r this iteration's, t counts from 1
 and d(t, a) = t^a / (t^a + 1).
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxcfr.jitting import jit
 from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparameter
 
 
@@ -48,14 +50,23 @@ def value_at(hyperparameter: Hyperparameter, iteration: jax.Array) -> jax.Array:
 
 
 class Rule(Settings):
-    """Subclass this, declare hyperparameters as fields, and write `update`.
+    """Subclass this, declare hyperparameters as fields, and write `update`."""
 
-    Attributes:
-        keeps_regrets: set this in the class if the first array of the state is the cumulative
-            regret. `Result.regrets`, `jaxcfr.regrets` and the guard of `zero_reach` need that.
-    """
+    @property
+    def keeps_regrets(self) -> bool:
+        """Whether the state's first array is the regrets, which `jaxcfr.regrets` can then show.
 
-    keeps_regrets: ClassVar[bool] = False
+        It is true if that array follows R + r or (R + r)+ on some trial values. A rule that
+        discounts its regrets says so itself, with `keeps_regrets = True` in its class.
+        """
+        leaves, structure = jax.tree.flatten(self)
+        # Its numbers may be traced, and must make no difference.
+        numbers = [np.full(np.shape(x), 0.7, jnp.result_type(x)) for x in leaves]
+        try:
+            with jax.ensure_compile_time_eval():
+                return bool(_sums_regrets(jax.tree.unflatten(structure, numbers)))
+        except Exception:  # the run itself reports a faulty rule
+            return False
 
     def init(self, zeros: jax.Array) -> Any:
         """The first state, given `[action, infoset]` zeros.
@@ -70,6 +81,19 @@ class Rule(Settings):
         Legal actions are played in proportion to their positive weights, uniformly if none is.
         """
         raise NotImplementedError(f"{type(self).__name__} must define update(state, feedback)")
+
+
+@jit
+def _sums_regrets(rule: Rule) -> jax.Array:
+    trials = np.random.default_rng(0).normal(size=(3, 2, 4))
+    total = clipped = jnp.zeros(trials.shape[1:])
+    state, strategy, mask = rule.init(total), total + 0.5, total == 0
+    for t, values in enumerate(jnp.asarray(trials), 1):
+        feedback = Feedback(values, values.mean(0), strategy, mask, jnp.asarray(t, total.dtype))
+        _, state = rule.update(state, feedback)
+        total, clipped = total + feedback.regrets, jnp.maximum(clipped + feedback.regrets, 0)
+    first = jax.tree.leaves(state)[0]
+    return jnp.allclose(first, total, atol=1e-5) | jnp.allclose(first, clipped, atol=1e-5)
 
 
 def require_regrets(purpose: str, keeps_regrets: bool) -> None:
