@@ -119,7 +119,7 @@ def test_a_state_that_is_not_regrets_is_not_shown_as_regrets(kuhn, tmp_path):
     assert "regrets" not in json.loads(shown.stdout)["infosets"][0]
 
 
-def test_a_rule_that_discounts_its_regrets_says_that_it_keeps_them(kuhn):
+def test_a_rule_that_discounts_its_regrets_says_that_it_keeps_them():
     class Leaky(jaxcfr.Rule):
         keep: float = 1.0
 
@@ -133,9 +133,11 @@ def test_a_rule_that_discounts_its_regrets_says_that_it_keeps_them(kuhn):
         def update(self, state, feedback):
             return (jax.numpy.maximum(state + feedback.regrets, 0),) * 2
 
-    assert not Leaky().keeps_regrets
+    guarded = jax.jit(lambda rule: jaxcfr.zero_reach(rule, guard=True))
     for rule in Declared(), Plus():
-        assert jax.jit(jaxcfr.Solver.init)(jaxcfr.Solver(rule), kuhn).keeps_regrets
+        assert guarded(rule).guard
+    with pytest.raises(ValueError, match="keeps_regrets = True"):
+        guarded(Leaky())
 
 
 def test_a_rule_of_ones_own():

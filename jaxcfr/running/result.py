@@ -90,7 +90,7 @@ class Result:
 
     @functools.cached_property
     def regrets(self) -> dict[int, dict[str, dict[str, float]]]:
-        """Player -> infoset -> action -> cumulative regret, if the rule `keeps_regrets`."""
+        """Player -> infoset -> action -> cumulative regret, if the rule keeps regrets."""
         return regrets(self.game, self._loan.whole)
 
     @functools.cached_property

@@ -148,9 +148,9 @@ def regrets(game: Game, state: SolverState) -> dict[int, dict[str, dict[str, flo
     """Player -> infoset -> action -> cumulative regret, with the rule's discounts applied.
 
     Raises:
-        ValueError: unless the rule says that it `keeps_regrets`.
+        ValueError: if the rule's state is not the regrets; see `Rule`.
     """
-    require_regrets("listing regrets", state.keeps_regrets)
+    require_regrets("listing regrets", state.unknown_rule)
     return portable_regrets(game, to_portable(game, state))
 
 

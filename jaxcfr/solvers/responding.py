@@ -12,7 +12,7 @@ from jaxcfr.gauges import with_gauges
 from jaxcfr.kernels.stages import Play, Site
 from jaxcfr.kernels.sums import materialise, take
 from jaxcfr.kernels.treeplex import Treeplex, down, expectation, maximum, up
-from jaxcfr.solvers.rules import Feedback, Rule, require_regrets
+from jaxcfr.solvers.rules import Feedback, Rule, require_regrets, unknown_rule
 from jaxcfr.solvers.settings import static
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import BucketLearner, Learner, Learners, SolverState, over_boards
@@ -106,7 +106,7 @@ class ZeroReach(Solver):
         super().__post_init__()
         check_flag("guard", self.guard)
         if self.guard:
-            require_regrets("the guard", self.rule.keeps_regrets)
+            require_regrets("the guard", unknown_rule(self.rule))
 
     def prepare(self, game: Game) -> Game:
         game = super().prepare(game)

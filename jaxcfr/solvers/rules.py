@@ -4,7 +4,7 @@ In the formulas, R is the cumulative regret, r this iteration's, t counts from 1
 and d(t, a) = t^a / (t^a + 1).
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,23 +50,14 @@ def value_at(hyperparameter: Hyperparameter, iteration: jax.Array) -> jax.Array:
 
 
 class Rule(Settings):
-    """Subclass this, declare hyperparameters as fields, and write `update`."""
+    """Subclass this, declare hyperparameters as fields, and write `update`.
 
-    @property
-    def keeps_regrets(self) -> bool:
-        """Whether the state's first array is the regrets, which `jaxcfr.regrets` can then show.
+    Attributes:
+        keeps_regrets: set this in the class if the first array of the state is the regrets, but
+            discounted. Otherwise `jaxcfr.regrets` shows it only if it follows R + r or (R + r)+.
+    """
 
-        It is true if that array follows R + r or (R + r)+ on some trial values. A rule that
-        discounts its regrets says so itself, with `keeps_regrets = True` in its class.
-        """
-        leaves, structure = jax.tree.flatten(self)
-        # Its numbers may be traced, and must make no difference.
-        numbers = [np.full(np.shape(x), 0.7, jnp.result_type(x)) for x in leaves]
-        try:
-            with jax.ensure_compile_time_eval():
-                return bool(_sums_regrets(jax.tree.unflatten(structure, numbers)))
-        except Exception:  # the run itself reports a faulty rule
-            return False
+    keeps_regrets: ClassVar[bool] = False
 
     def init(self, zeros: jax.Array) -> Any:
         """The first state, given `[action, infoset]` zeros.
@@ -83,8 +74,32 @@ class Rule(Settings):
         raise NotImplementedError(f"{type(self).__name__} must define update(state, feedback)")
 
 
+def unknown_rule(rule: Rule) -> Any:
+    """The rule's pytree structure, which is static, or None if it says that it keeps regrets."""
+    return None if rule.keeps_regrets else jax.tree.structure(rule)
+
+
+def require_regrets(purpose: str, unknown: Any) -> None:
+    """Raise unless the state of a rule from `unknown_rule` starts with the regrets."""
+    if unknown is None:
+        return
+    try:
+        with jax.ensure_compile_time_eval():
+            # The rule's own numbers may be traced, and must make no difference.
+            if _sums_regrets(unknown.unflatten([0.7] * unknown.num_leaves)):
+                return
+        cause = None
+    except Exception as error:
+        cause = error
+    raise ValueError(
+        f"{purpose} needs a rule that keeps regrets. If the first array of your rule's state "
+        "is the cumulative regret, write `keeps_regrets = True` in its class"
+    ) from cause
+
+
 @jit
 def _sums_regrets(rule: Rule) -> jax.Array:
+    """Whether the first array of the state follows R + r or (R + r)+ on some random values."""
     trials = np.random.default_rng(0).normal(size=(3, 2, 4))
     total = clipped = jnp.zeros(trials.shape[1:])
     state, strategy, mask = rule.init(total), total + 0.5, total == 0
@@ -94,14 +109,6 @@ def _sums_regrets(rule: Rule) -> jax.Array:
         total, clipped = total + feedback.regrets, jnp.maximum(clipped + feedback.regrets, 0)
     first = jax.tree.leaves(state)[0]
     return jnp.allclose(first, total, atol=1e-5) | jnp.allclose(first, clipped, atol=1e-5)
-
-
-def require_regrets(purpose: str, keeps_regrets: bool) -> None:
-    if not keeps_regrets:
-        raise ValueError(
-            f"{purpose} needs a rule that keeps regrets. If the first array of your rule's state "
-            "is the cumulative regret, write `keeps_regrets = True` in its class"
-        )
 
 
 class _RegretRule(Rule):

@@ -14,7 +14,7 @@ from jaxcfr.kernels.buckets import SharingSeat
 from jaxcfr.kernels.treeplex import Treeplex, expectation, up
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.counting import nodes_per_iteration
-from jaxcfr.solvers.rules import Feedback, Rule, value_at
+from jaxcfr.solvers.rules import Feedback, Rule, unknown_rule, value_at
 from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparameter
 from jaxcfr.solvers.state import (
     BUCKETS,
@@ -169,7 +169,7 @@ def _init(solver: Solver, game: Game, dtype: Any) -> SolverState:
         else:
             by_player.append([over_boards(s.seats[player], dtype, learner) for s in game.stages])
     learners = tuple(zip(*by_player, strict=True))
-    state = SolverState(learners, jnp.zeros((), int), tallies, solver.rule.keeps_regrets)
+    state = SolverState(learners, jnp.zeros((), int), tallies, unknown_rule(solver.rule))
     planned: SolverState = with_plans(game, state)
     return planned
 

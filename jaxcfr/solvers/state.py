@@ -56,7 +56,7 @@ class SolverState:
     learners: Learners
     iteration: jax.Array  # how many are done
     tallies: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # a method's own
-    keeps_regrets: bool = dataclasses.field(default=False, metadata={"static": True})  # see `Rule`
+    unknown_rule: Any = dataclasses.field(default=None, metadata={"static": True})  # see `rules`
 
     @property
     def dtype(self) -> Any:
