@@ -75,20 +75,18 @@ class Rule(Settings):
 
 
 def unknown_rule(rule: Rule) -> Any:
-    """The rule's pytree structure, which is static, or None if it says that it keeps regrets."""
-    return None if rule.keeps_regrets else jax.tree.structure(rule)
+    """The rule's pytree structure, which is static; that of None if it says it keeps regrets."""
+    return jax.tree.structure(None if rule.keeps_regrets else rule)
 
 
 def require_regrets(purpose: str, unknown: Any) -> None:
     """Raise unless the state of a rule from `unknown_rule` starts with the regrets."""
-    if unknown is None:
-        return
+    # The rule's own numbers may be traced, and must make no difference.
+    rule, cause = unknown.unflatten([0.7] * unknown.num_leaves), None
     try:
         with jax.ensure_compile_time_eval():
-            # The rule's own numbers may be traced, and must make no difference.
-            if _sums_regrets(unknown.unflatten([0.7] * unknown.num_leaves)):
+            if rule is None or _sums_regrets(rule):
                 return
-        cause = None
     except Exception as error:
         cause = error
     raise ValueError(
