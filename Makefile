@@ -1,6 +1,7 @@
 PYTHON ?= python3
 NEWER_PYTHON ?= python3.12
 VENV ?= .venv
+PYTEST_FLAGS ?= -m "not slow and not lengthy"
 BIN := $(VENV)/bin
 
 .PHONY: demo test test-newest lint

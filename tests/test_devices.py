@@ -62,6 +62,7 @@ def test_blocks_of_every_operator_give_the_run_of_one_device(load, spec, algorit
     assert_same_run(shared, jaxcfr.solve(load(spec), algorithm, 40), 1e-12)
 
 
+@pytest.mark.lengthy
 def test_a_flop_keeps_its_bits_on_a_grid_and_across_a_checkpoint(monkeypatch, tmp_path):
     monkeypatch.setattr(boards, "_factorisations", lambda *_: [(2, 2)])
     alone = jaxcfr.solve(flop(), iterations=9)

@@ -201,7 +201,7 @@ LOCKED = {"locks": {"check check 3h": {"AA": {"check": 1}, "KsQs": {"check": 1}}
         pytest.param("9s8s4s2s", LOCKED, "dc", marks=pytest.mark.slow),
         ("9s8s4h2s", {"locks": {"check check 3h": {"KdQd": {"check": 1}}}}, ""),
         pytest.param("9s8s4s", {}, "hdc", marks=pytest.mark.slow),
-        ("9s8s4h", {}, "dc"),
+        pytest.param("9s8s4h", {}, "dc", marks=pytest.mark.lengthy),
         pytest.param("9s9h4d", {}, "sh", marks=pytest.mark.slow),
         ("9s8s4s", LOPSIDED, "dc"),
         pytest.param("9s8s4s", LOCKED, "dc", marks=pytest.mark.slow),

@@ -108,6 +108,7 @@ def test_compacting_odd_trees_keeps_the_iterates_of_cfr(compacting, tree):
     assert same_policy(pruned, jaxcfr.solve(game, "cfr", 1500), 1e-9)
 
 
+@pytest.mark.lengthy
 def test_compacting_keeps_the_masked_iterates_and_resumes_to_the_bit(monkeypatch, tmp_path):
     game, solver = merged_leduc(), jaxcfr.rbp(threshold=2)
     masked = jaxcfr.solve(game, solver, 400)

@@ -143,6 +143,7 @@ def test_rules_that_differ_only_where_no_random_line_goes_are_another_game(tmp_p
             jaxcfr.solve(Climb(top=31), resume=resume)
 
 
+@pytest.mark.lengthy
 def test_a_pure_run_whose_play_outgrows_its_stack_gives_no_policy():
     @jax.jit
     def run(rules, state):

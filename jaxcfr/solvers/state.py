@@ -14,8 +14,8 @@ from jaxcfr.kernels.stages import Seat, Site, Stage, locked_treeplex, on_board
 from jaxcfr.kernels.sums import materialise
 from jaxcfr.kernels.treeplex import Blocks, Treeplex, down
 from jaxcfr.policy import Policy
-from jaxcfr.solvers.settings import static
 
+_NO_RULE = jax.tree.structure(None)
 BUCKETS = "buckets"  # with a player's number, the tally that holds the digest of their buckets
 
 
@@ -57,7 +57,8 @@ class SolverState:
     learners: Learners
     iteration: jax.Array  # how many are done
     tallies: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # a method's own
-    unknown_rule: Any = static(jax.tree.structure(None))  # from `rules.unknown_rule`
+    # As `rules.unknown_rule` gives it.
+    unknown_rule: Any = dataclasses.field(default=_NO_RULE, metadata={"static": True})
 
     @property
     def dtype(self) -> Any:
