@@ -10,6 +10,7 @@ demo: $(VENV)/base
 	$(BIN)/jaxcfr solve leduc --target 1e-4
 
 test: $(VENV)/test
+	$(BIN)/python -m compileall -q jaxcfr games  # for the many tests that start a process
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
 # The newest JAX needs Python 3.12, and rounds as users see it only with every optimisation on.
