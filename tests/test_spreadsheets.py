@@ -118,6 +118,7 @@ PAIRS = [[[3, 0], [0.5, 2]], [[2, -1], [0, 3]]]
         ("L\tR\n3, 2\t0, -1\n0.5, 0\t2, 3\n", PAIRS, "12 LR"),
         (",L,R\nU,3;2,0;-1\nD,0.5;0,2;3\n", PAIRS, "UD LR"),
         ("1;3|2;0|-1\n2;0,5|0;2|3\n", PAIRS, "12 12"),
+        ("(3/2),(0/-1)\n(1/2,0),(2 / 3)\n", PAIRS, "12 12"),
         ("[3,2],[0,-1]\n[0.5,0],[2,3]\n", PAIRS, "12 12"),
         ("(3,2),(0,-1)\n( 1/2 , 0 ), (2, 3)\n", PAIRS, "12 12"),
         (',L,R\nU,"(3,2)","(0,-1)"\nD,"(0.5,0)","(2,3)"\n', PAIRS, "UD LR"),
@@ -148,6 +149,27 @@ def test_a_long_integer_among_short_ones_stays_exact(saved):
     assert long.exact[0, 1, 0] == 2**60 + 1
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (",L,R,Row min\nU,3,-1,-1\nD,-2,4,-2", "'Row min' is the least of the others"),
+        (",L,R,Min\nU,3,-1,-1\nD,-2,4,-2\nMax,3,4,1", "'Max' is the greatest of the others"),
+        (",L,R\nU,3,-1\nD,-2,4\nAverage,0.5,1.5", "'Average' is the mean of the others"),
+        (",Unnamed: 0,L,R\n0,0,3,-1\n1,1,-2,4", "an index that pandas added"),
+    ],
+)
+def test_what_a_program_added_is_no_action(saved, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_game(saved(text))
+
+
+def test_a_list_of_cells_is_no_table(saved):
+    path = saved("row,column,payoff\n0,0,3\n0,1,-1\n1,0,-2\n1,1,4")
+    with pytest.raises(ValueError, match=r"seems to list .*\(labels=columns\)"):
+        read_game(path)
+    assert read_game(f"{path}(labels=columns)").shape == (4, 3)
+
+
 def test_an_action_may_be_called_total(saved):
     game = read_game(saved("None,2,1\nPartial,3,4\nTotal,5,0\n"))
     assert game.actions[0] == ("None", "Partial", "Total")
@@ -163,6 +185,7 @@ def test_an_action_may_be_called_total(saved):
         ("My game\n\n1 2 3\n4 5 6", [[1, 2, 3], [4, 5, 6]]),
         (" $-   , $1.00 \n $(2.00), $3.00 ", [[0, 1], [-2, 3]]),
         ("U,1,2\nD,3,4", [[1, 2], [3, 4]]),
+        ("V1,V2\n1,2\n3,4\n5,6", [[1, 2], [3, 4], [5, 6]]),
         ("1,2\n\n3,4\n\n5,6\n\n7,8", [[1, 2], [3, 4], [5, 6], [7, 8]]),
         ("1.250,2.125\n3.500,4.000", [[1.25, 2.125], [3.5, 4]]),
         ("1.125\t2\n3\t4", [[1.125, 2], [3, 4]]),
@@ -202,6 +225,9 @@ DILEMMA = [[[3, 0], [5, 1]], [[3, 5], [0, 1]]]
         ("price,low,high\n10,2,-1\n20,-1,1", "labels=both", SMALL),
         ("Ann\\Bob,7,3\nup,2,-1\ndown,-1,1", "labels=both", SMALL),
         ("bet,100%,50%\ncall,2,-1\nfold,-1,1", "labels=both", SMALL),
+        ("year,2023,2024\nlow,2,-1\nhigh,-1,1", "labels=both", SMALL),
+        ("bid,1,2,5\nlow,2,-1,0\nhigh,-1,1,0", "labels=both", [[[2, -1, 0], [-1, 1, 0]]]),
+        (",-1,3\n-2,2,-1\n1,-1,1", "labels=both", SMALL),
         ("dice,a,b\n1,2,-1\n2+,-1,1", "labels=both", SMALL),
         (",7,3\n1,2,-1\n0,-1,1", "labels=both", SMALL),
         ("a,b\n7,2,-1\n3,-1,1", "labels=both", SMALL),
@@ -220,6 +246,9 @@ DILEMMA = [[[3, 0], [5, 1]], [[3, 5], [0, 1]]]
         ("Ann\n,L,R\nU,3,0\nD,5,1\nBob\n,L,R\nU,3,5\nD,0,1", "payoffs=matrices", DILEMMA),
         (",0,1\n0,3,0\n1,5,1\n,0,1\n0,3,5\n1,0,1", "payoffs=matrices", DILEMMA),
         (",L,R\nU,3,0\nD,5,1\nU,3,5\nD,0,1", "payoffs=matrices", DILEMMA),
+        (",L,R,L,R\nU,3,0,3,5\nD,5,1,0,1", "payoffs=matrices", DILEMMA),
+        (",L,L,R,R\nU,3,3,0,5\nD,5,0,1,1", "payoffs=matrices", DILEMMA),
+        ("3,100;0,5", "payoffs=pairs", [[[3, 0]], [[100, 5]]]),
         ("3,0,,3,5\n5,1,,0,1", "payoffs=matrices", DILEMMA),
     ],
 )

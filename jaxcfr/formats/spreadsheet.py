@@ -35,10 +35,13 @@ OPTIONS: dict[str, tuple[object, ...]] = {
     "payoffs": ("single", "pairs", "matrices"),
     "comments": (True, False),
 }
-_TOTAL = re.compile(
-    r"(?i)((grand )?totaa?l[es]?|s[uo]m(m?[ae])?|gesamt\w*|all|итого|合計|[合总]计):?"
-)
-_TOTAL_ROUNDING = 0.01
+_SUMMARIES: dict[str, tuple[str, Any]] = {
+    "sum": (r"(grand )?totaa?l[es]?|s[uo]m(m?[ae])?|gesamt\w*|all|итого|合計|[合总]计", np.sum),
+    "mean": (r"mean|average|avg|all", np.mean),
+    "least": (r"min(im(um|a))?|worst", np.min),
+    "greatest": (r"max(im(um|a))?|best", np.max),
+}
+_SUMMARY_ROUNDING = 0.01
 _Options = Mapping[str, Any]
 
 
@@ -158,17 +161,40 @@ def _read_matrix(rows: list[Row], delimiter: str, options: _Options) -> _Table:
         [row.cells[0] if sided else "" for row in rows[headed:]],
         top[sided:] if headed else [""] * len(body[0].cells),
     )
-    _refuse_total(table.payoffs, table.row_labels[-1], "row", body[-1].line)
-    _refuse_total(table.payoffs.swapaxes(0, 1), table.column_labels[-1], "column", body[0].line)
+    _refuse_summary(table.payoffs, table.row_labels[-1], "row", body[-1].line)
+    _refuse_summary(table.payoffs.swapaxes(0, 1), table.column_labels[-1], "column", body[0].line)
+    if table.column_labels[0] == "Unnamed: 0":
+        raise ValueError(
+            f"line {rows[0].line}: the column 'Unnamed: 0' is an index that pandas added. Delete it"
+        )
+    if (headed, sided) == LABELS["columns"] and "labels" not in options:
+        _refuse_list(body)
     return table
 
 
-def _refuse_total(table: npt.NDArray[Any], label: str, kind: str, line: int) -> None:
-    """A last row of sums would pass for an action, and often for the best."""
-    if len(table) > 2 and _TOTAL.fullmatch(label):
-        *parts, last = table.astype(float)
-        if (abs(sum(parts) - last) <= _TOTAL_ROUNDING * np.abs(parts).sum(0)).all():
+def _refuse_summary(table: npt.NDArray[Any], label: str, kind: str, line: int) -> None:
+    """A last row of sums or maxima would pass for an action, and often for the best."""
+    for name, (words, summarise) in _SUMMARIES.items():
+        if len(table) > 2 and re.fullmatch(rf"(?i)((row|col\w*?)[ _.]*)?({words})s?[.:]?", label):
+            *parts, last = table.astype(float)
+            slack = _SUMMARY_ROUNDING * np.abs(parts).sum(0)
+            fits = abs(summarise(parts, axis=0) - last) <= slack
+            # The last cell may belong to a summary that runs the other way.
+            if fits[: max(len(fits) - 1, 2)].all():
+                raise ValueError(
+                    f"line {line}: the {kind} {shown(label)} is the {name} of the others. Delete "
+                    "it, or give it another label if it is an action"
+                )
+
+
+def _refuse_list(body: list[Row]) -> None:
+    """A row for each pair of numbered actions would pass for a tall game."""
+    if len(body[0].cells) in (3, 4):
+        pairs = {(row.cells[0], row.cells[1]) for row in body}
+        rows, columns = (len(set(actions)) for actions in zip(*pairs, strict=True))
+        if min(rows, columns) > 1 and len(body) == len(pairs) == rows * columns:
             raise ValueError(
-                f"line {line}: the {kind} {shown(label)} is the sum of the others. Delete it, or "
-                "give it another label if it is an action"
+                f"line {body[0].line}: each row seems to list two actions and their payoffs. Pivot "
+                "the table to a row for each action or, if all are payoffs, write (labels=columns) "
+                "after its path"
             )

@@ -85,7 +85,7 @@ class Notation(NamedTuple):
 
     def _halves(self, cell: str) -> list[str]:
         if is_bracketed(cell):
-            cell = cell[1:-1].strip()
+            cell = re.sub(r"^([^ ,;|/]++) *+/ *+(?=[^ ,;|/]++$)", r"\1;", cell[1:-1].strip())
         elif re.fullmatch(r"-0,\d+" if self.decimal == "point" else r"[^ ;|]*", cell):
             return []
         for separator in _SEPARATORS:

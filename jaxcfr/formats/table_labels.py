@@ -95,8 +95,9 @@ def _is_heading(corner: str, top: _Edge, side: _Edge) -> bool:
     if not corner and (any(top.texts) or any(side.texts) or top.quoted or side.quoted):
         return True
     rising = all(_rises(x) and (len(x) > 1 or _counts(x)) for x in (top.cells, side.cells))
+    signed = any(cell.startswith("-") for cell in top.cells + side.cells)
     return (
-        (rising and not corner[:1].isdigit())  # 1O is a slip of the finger
+        (rising and not signed and not corner[:1].isdigit())  # 1O is a slip of the finger
         or (top.cells == side.cells and len(top.cells) > 1)
         or (top.stands_out and side.stands_out)
     )
@@ -114,8 +115,10 @@ def _looks_numbered(corner: str, edge: list[str], other: _Edge, inner: list[str]
         others = inner if other.is_named else inner + other.cells
         if all("." in cell for cell in others) or _is_index(line, across):
             return True
+    if other.is_named and corner and _is_series([corner, *other.cells]):
+        return _counts(edge)
     mirrored = corner == "0" and edge == other.cells
-    return (other.is_named or mirrored) and _runs_evenly(edge, across)
+    return (other.is_named or mirrored) and _is_ordered(edge, across)
 
 
 def _cause(top: list[str], side: list[str], unsure: list[bool]) -> str:
@@ -167,24 +170,26 @@ def _counts(edge: list[str], starts: tuple[int, ...] = (0, 1)) -> bool:
     return any(edge == [str(start + i) for i in range(len(edge))] for start in starts)
 
 
-def _runs_evenly(edge: list[str], across: int) -> bool:
-    """Whether numbers run too evenly to be taken for payoffs, in a table that has labels.
+def _is_ordered(edge: list[str], across: int) -> bool:
+    """Whether numbers rise or fall as labels do, in a table that has labels.
 
     Args:
         across: how many rows, or columns, of payoffs there would be without these.
     """
+    signed = any(cell.startswith("-") for cell in edge)
     if len(edge) < 3:
-        is_round = all(re.fullmatch(r"[\d.,]*[05]", cell) for cell in edge)
-        return len(edge) == 2 and (_counts(edge) or (is_round and _rises(edge)))
-    if not (_rises(edge) or _rises(edge[::-1])):
-        return False
-    square = len(edge) == across
-    if len(set(_steps(edge))) == 1:
-        return square or len(edge) > 3 or not any(cell.startswith("-") for cell in edge)
-    return len(edge) > 4 or (square and _rises(edge))
+        return len(edge) == 2 and _rises(edge) and not signed
+    is_monotone = _rises(edge) or _rises(edge[::-1])
+    return is_monotone and (len(edge) == across or len(edge) > 3 or not signed)
+
+
+def _is_series(names: list[str]) -> bool:
+    """Whether names count on from the first, as `V1,V2,V3` and `a,b,c` do."""
+    stem, last = names[0][:-1], ord(names[0][-1])
+    return all(x[:-1] == stem and x and ord(x[-1]) == last + i for i, x in enumerate(names[:9]))
 
 
 def _is_index(line: list[str], across: int) -> bool:
     """It takes more among bare numbers: to count from 0, as pandas does, or a longer even run."""
     even = len(set(_steps(line))) == 1
-    return _counts(line, (0,)) or (even and (len(line) > 3 or len(line) == across == 3))
+    return _counts(line, (0,)) or (even and (len(line) > 3 or len(line) == 3 <= across))

@@ -48,7 +48,7 @@ def read_payoffs(
         raise AmbiguityError(body[0].line, cause, [{"payoffs": "pairs"}, {"payoffs": "single"}])
     if not found:
         raise ValueError(max(failures, key=lambda failure: failure[0])[1])  # it got furthest
-    if delimiter != "," and _has_decimal_commas(found, quotes_text):
+    if delimiter != "," and _has_decimal_commas(found, cells, quotes_text):
         found = {x: payoffs for x, payoffs in found.items() if x.payoffs == "single"}
     first, *others = found.values()
     if all(np.array_equal(first, other) for other in others):
@@ -73,10 +73,14 @@ def _may_group(text: str, delimiter: str) -> bool:
     return "." in text and (delimiter == ";" or bool(padded))
 
 
-def _has_decimal_commas(found: _Found, quotes_text: bool) -> bool:
+def _has_decimal_commas(found: _Found, cells: list[str], quotes_text: bool) -> bool:
     """Whether cells such as `0,75` are no pairs, where commas do not part the cells."""
     pairs = found.get(Notation("point", "pairs"))
     if pairs is None or Notation("comma", "single") not in found:
+        return False
+    # A program pads all its decimals with zeros, or none.
+    places = [cell.partition(",")[2] for cell in cells]
+    if len(set(map(len, places))) > 1 and any(digits.endswith("0") for digits in places):
         return False
     # Whatever quotes text quotes a pair too. And two players' payoffs are alike in size.
     lopsided = pairs[..., 1].max() > 10 * np.abs(pairs[..., 0]).max()

@@ -177,6 +177,8 @@ def two_matrices(rows: list[Row]) -> tuple[list[Row], list[Row]] | None:
     if middle > 1 and all(row.cells[middle : middle + 1] == [""] for row in whole):
         left = [row._replace(cells=row.cells[:middle]) for row in whole]
         return left, [row._replace(cells=row.cells[middle + 1 :]) for row in whole]
+    if twins := _twin_columns(whole):
+        return twins
     if len(whole) < 4:
         return None
     shared = len(whole) % 2  # a row of labels that serves both
@@ -188,3 +190,20 @@ def two_matrices(rows: list[Row]) -> tuple[list[Row], list[Row]] | None:
     named = any(side) and not is_payoff(side[0])
     repeated = named and side == [row.cells[0] for row in upper[shared:]]
     return (upper, upper[:shared] + lower) if captioned or spaced or repeated else None
+
+
+def _twin_columns(rows: list[Row]) -> tuple[list[Row], list[Row]] | None:
+    """The columns of each matrix, if every label is there twice: `L,R,L,R` or `L,L,R,R`."""
+    width = len(rows[0].cells)
+    sided, count = width % 2, width // 2  # a column of labels serves both
+    labels = rows[0].cells[sided:]
+    if count < 2 or any(map(is_payoff, labels)) or any(len(row.cells) != width for row in rows):
+        return None
+    for parts in (slice(count), slice(count, None)), (slice(0, None, 2), slice(1, None, 2)):
+        if labels[parts[0]] == labels[parts[1]] and len(set(labels)) == count:
+            first, second = (
+                [row._replace(cells=row.cells[:sided] + row.cells[sided:][part]) for row in rows]
+                for part in parts
+            )
+            return first, second
+    return None
