@@ -1,6 +1,7 @@
 """A behaviour strategy for every player, and its forms as dicts, padded arrays and OpenSpiel's."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -124,6 +125,8 @@ def host_policy(game: Game, policy: Any) -> Policy:
         return Policy.from_openspiel(game, policy)
     if not isinstance(policy, Policy):
         hint = ": pass its .policy" if hasattr(type(policy), "policy") else ""
+        if isinstance(policy, str | os.PathLike):
+            hint = ": read a file with jaxcfr.load_policy(game, path)"
         raise ValueError(
             f"expected a Policy, a dict or an OpenSpiel policy, not a {type(policy).__name__}{hint}"
         )

@@ -252,8 +252,12 @@ def test_another_tree_or_a_missing_hand_is_refused(tmp_path):
             jaxcfr.evaluate(wider, read(wider, form))
         with pytest.raises(ValueError, match=r"another game|lacks"):
             jaxcfr.evaluate(deeper, read(deeper, form))
-    with pytest.raises(ValueError, match="another game"):
+    with pytest.raises(ValueError, match=r"another game: .* pot, stack"):
         jaxcfr.load_policy(game("free", pot=120), tmp_path / "run")
+    with pytest.raises(ValueError, match="A warm start can take it"):
+        jaxcfr.solve(game("lopsided"), resume=tmp_path / "run")
+    with pytest.raises(ValueError, match="load_policy"):
+        jaxcfr.evaluate(game("free"), tmp_path / "run")
 
 
 def test_suits_that_would_not_fit_apart_are_refused():

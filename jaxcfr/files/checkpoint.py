@@ -150,6 +150,8 @@ def read_checkpoint(path: PathLike, tree: Outline) -> Checkpoint:
     """Read a checkpoint, and check that it is whole and belongs to this very game."""
     with open_archive(path, TREE_FORMAT) as archive:
         if difference := _difference(archive, tree):
+            if is_spot(tree):
+                difference += ". A warm start can take it if the tree and the hands are the same"
             raise ValueError(difference)
         return _unpack(archive, tree)
 
@@ -225,10 +227,13 @@ def _checksums(archive: Archive) -> list[float]:
 def _difference(archive: Archive, tree: Outline) -> str:
     """Why the checkpoint is not from this very game, or nothing."""
     name, checksums = archive.entry("game", is_text), _checksums(archive)
-    if archive.entry("fingerprint.names", is_text) != tree.names_digest:
+    has_names = archive.entry("fingerprint.names", is_text) == tree.names_digest
+    if is_spot(tree) and not tree.has_checksums(checksums):  # these also change the names
+        part = "board, pot, stack, ranges or locks"
+    elif not has_names:
         part = "infosets or actions"
     elif not tree.has_checksums(checksums):
-        part = "board, pot, stack, ranges or locks" if is_spot(tree) else "payoffs or chance"
+        part = "payoffs or chance"
     else:
         return ""
     return f"{archive.path} is from another game: {name[:200]} and {tree.name} differ in {part}"
