@@ -144,6 +144,11 @@ def test_a_wide_table(saved, cell, delimiter):
     assert read_game(path, payoffs="pairs").payoffs.tolist() == [[[x] * 300] * 2 for x in (10, 2)]
 
 
+@pytest.mark.parametrize("text", ["[3 -1; -2 4]\n", "A = [3, -1;\n     -2, 4];\n"])
+def test_a_matrix_as_typed_in_matlab(saved, text):
+    assert read_game(saved(text)).payoffs[0].tolist() == [[3, -1], [-2, 4]]
+
+
 def test_a_long_integer_among_short_ones_stays_exact(saved):
     long = read_game(saved(f"1,2\n{2**60 + 1},4\n"))
     assert long.exact[0, 1, 0] == 2**60 + 1

@@ -11,6 +11,7 @@ from jaxcfr.formats.words import shown
 
 _SAMPLE = 50  # enough lines, and cells of each, to tell the delimiter
 _DECORATED = re.compile(r" *+\[{1,2}([^\[\]]*+)\]{1,2},? *|[|:]*+ ?---[-|: ]*+")
+_MATLAB = re.compile(r"\s*+(?:\w++ *+= *+)?\[([^\[\]();]*+;[^\[\]()]*+)\];?\s*+")
 _ENCLOSED = re.compile(r'"[^"]*+"|\([^()]*+\)|\[[^\[\]]*+\]')
 _BRACKETS = {"(": ")", "[": "]"}
 _PAIR_FIELDS = 5  # between spaces, `( 3 , 2 )` is as many
@@ -36,7 +37,9 @@ class AmbiguityError(ValueError):
 
 
 def split_lines(text: str) -> list[str]:
-    """The lines, without the brackets that Python prints around a row or Markdown's rules."""
+    """The rows, without Markdown's rules or the brackets that Python and MATLAB put round them."""
+    if literal := _MATLAB.fullmatch(text):
+        text = re.sub(r"; *+\r?\n?", "\n", literal[1])
     matches = ((line, _DECORATED.fullmatch(line)) for line in text.split("\n"))
     return [match[1] or "" if match else line for line, match in matches]
 

@@ -121,7 +121,11 @@ def warmed(game: Game, solver: Solver, dtype: str, start: Any, count: int | None
 def _check_same_game(game: Game, result: Result) -> None:
     tree, other = game.tree, result.game.tree
     if not (tree.same_decisions(other) and tree.has_checksums(other.payoff_checksums)):
-        raise ValueError(f"the result is from another game: {result.game.name}, not {game.name}")
+        part = "payoffs" if tree.same_decisions(other) else "infosets or actions"
+        raise ValueError(
+            f"the result is from another game: {other.name} and {tree.name} differ in "
+            + ("board, pot, stack, sizes, ranges or locks" if is_spot(tree) else part)
+        )
 
 
 def without_tree(
