@@ -60,9 +60,14 @@ def test_the_rules_compile_and_keep_every_digit_that_they_can():
     assert set(tree.chance) == {1 / 3}
 
 
-def test_the_rules_are_searched():
-    found = search(Race(), 1, {"turn": 2, "count": 3})
+def test_the_rules_are_searched_with_an_evaluation_in_their_mode():
+    def evaluate(weights, state):
+        return lax.scan(lambda c, w: (c + w, None), jnp.zeros(2, "float32"), weights)[0]
+
+    options = {"evaluate": evaluate, "params": np.eye(2)}
+    found = search(Race(), 1, {"turn": 2, "count": 3}, **options)
     assert found.action_values[:, 0].tolist() == [0, 0.5]
+    assert search(Race(), 1, {"turn": 1, "count": 3}, **options).values.tolist() == [1, 1]
 
 
 @pytest.mark.slow

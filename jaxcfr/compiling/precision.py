@@ -5,6 +5,7 @@ or a loop that mixes the two does not trace. A random key also gives other numbe
 run in 32-bit mode, and every other method keeps all its digits.
 """
 
+import contextlib
 import contextvars
 import functools
 import warnings
@@ -58,6 +59,18 @@ def in_its_mode(name: str, method: Any) -> Callable[..., Any]:
             return call(*inputs)
 
     return wrapped
+
+
+def in_either_mode(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function that comes with the rules, in 32-bit mode if it works only there."""
+    try:
+        return function(*arguments)
+    except (TypeError, ValueError):
+        # A function that does no better in 32-bit mode has a mistake, or needs its 64 bits.
+        with warnings.catch_warnings(), contextlib.suppress(TypeError, ValueError, UserWarning):
+            warnings.filterwarnings("error", _TRUNCATED)
+            return _in_32_bits(function, *arguments)
+        raise
 
 
 @functools.lru_cache(maxsize=32)

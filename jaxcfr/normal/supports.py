@@ -143,7 +143,7 @@ def check_supports(rows: int, columns: int) -> None:
     if math.comb(rows + columns, rows) > MAX_SUPPORTS:
         raise ValueError(
             f"a {rows}x{columns} game has too many supports to try them all: use nash with the "
-            "method vertices, or for one equilibrium of a large game the method lemke-howson"
+            "method lemke-howson for one equilibrium, or up to about 18x18 with vertices for all"
         )
 
 

@@ -12,6 +12,7 @@ import numpy.typing as npt
 from jaxcfr.checks import check_count
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.decisions import Floats
+from jaxcfr.compiling.precision import in_either_mode
 from jaxcfr.defaults import MAX_DEPTH
 from jaxcfr.search.checks import checked_roots
 from jaxcfr.search.entering import array_statement
@@ -61,7 +62,7 @@ def search_hidden(
         if callable(states):
             if draws is None or probabilities is not None:
                 raise ValueError("a function that samples states needs draws, and no probabilities")
-            roots = jax.vmap(states)(jax.random.split(key, draws))
+            roots = in_either_mode(jax.vmap(states), jax.random.split(key, draws))
         elif draws is None:
             belief = _belief(len(states), probabilities)
             roots = stacked(rules, [states[i] for i in np.flatnonzero(belief).tolist()])

@@ -1,5 +1,6 @@
 """Array rules as a search sees them: checked, with its evaluation, and chance perhaps sampled."""
 
+import operator
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ from jax import lax
 
 from jaxcfr.compiling.array_rules import ArrayRules
 from jaxcfr.compiling.conforming import as_mover, like, per_player, shaped
+from jaxcfr.compiling.precision import in_either_mode
 from jaxcfr.compiling.rules import TERMINAL
 from jaxcfr.search.findings import is_bad_chance
 
@@ -73,8 +75,12 @@ class View:
     @jax.jit
     def leaf(self, state: Any) -> jax.Array:
         """The value of a state where the search stops."""
-        evaluate = self.rules.evaluate if self.evaluation is None else self.evaluation
-        guess = per_player("the evaluation", evaluate(state[0]), self.players)
+        if self.evaluation is None:
+            guess = self.rules.evaluate(state[0])
+        else:
+            # As an argument, the evaluation has its weights narrowed with the state.
+            guess = in_either_mode(operator.call, self.evaluation, state[0])
+        guess = per_player("the evaluation", guess, self.players)
         return jnp.where(self.player(state) == TERMINAL, self.payoffs(state), guess)
 
 
