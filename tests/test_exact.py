@@ -238,6 +238,11 @@ def test_ties_that_only_rounding_breaks_need_no_long_numbers(monkeypatch):
     assert jaxcfr.solve_exact(matrix).exploitability < 1e-14
 
 
+def test_a_vertex_that_is_nearly_right_is_corrected_with_no_long_numbers(monkeypatch):
+    monkeypatch.setattr(simplex, "_MAX_CELLS", 0)
+    assert jaxcfr.solve_exact("leduc(bets=[1,1e4])").nash_conv < 1e-13
+
+
 def test_a_solution_that_cannot_be_verified_is_refused(monkeypatch):
     monkeypatch.setattr(simplex, "_MAX_CELLS", 0)
     with pytest.raises(ValueError, match="no solution could be verified"):

@@ -1,5 +1,6 @@
 """A vertex from HiGHS, and its iterative refinement to any number of binary places."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ _ITERATIONS = 100  # per variable
 _DAMPING = 1e-10
 _NOISE_BITS = 24  # a variable that is 0 keeps some error in its last places
 _LEAST_GAIN = 4  # bits for each step of refinement
+_CORRECTIONS = 40
+_CORRECTION_TOLERANCE = 1e-9
+# In bits: the furthest that a correction goes, in its units, and how those units change.
+_REACH, _WIDER, _NARROWER = 20, 12, 16
 
 
 def by_highs(program: Program) -> "Vertex | None":
@@ -34,13 +39,67 @@ def by_highs(program: Program) -> "Vertex | None":
         bounds[equal],
         [(None if free else 0, None) for free in program.free],
         method="highs-ipm" if is_dense else "highs-ds",
-        options={
-            "primal_feasibility_tolerance": _TOLERANCE,
-            "dual_feasibility_tolerance": _TOLERANCE,
-            "maxiter": _ITERATIONS * sum(matrix.shape),
-        },
+        options=_options(program, _TOLERANCE),
     )
     return Vertex(program, entries, found) if found.success else None
+
+
+def corrections(program: Program, start: Solution, places: int) -> Iterator[Solution]:
+    """Solutions that tend to the optimum, to about so many binary places. They are no vertices.
+
+    HiGHS may stop at a wrong vertex that is within its tolerance of the optimum. Here it solves
+    for the magnified error (Gleixner, Steffy and Wolter, 2016). SciPy cannot start from a basis,
+    so each correction is kept near, by one limit on the primal step and one on the dual step.
+    """
+    matrix, unit, one = program.matrix, program.unit, 1 << 2 * places
+    entries = sparse.csr_array((program.floats(matrix.values), matrix[:2]), matrix.shape)
+    equations = sparse.hstack([entries, sparse.eye_array(len(program.equal))])
+    # [variable]: the columns, then the slacks
+    free = np.append(program.free, np.zeros_like(program.equal))
+    fixed = np.append(np.zeros_like(program.free), program.equal)
+    x, y = (numbers * one // below for numbers, below in start)
+    primal = dual = one >> _REACH  # the units of the steps
+    for _ in range(_CORRECTIONS):
+        values = np.append(x, (program.bounds * one - matrix.times(x)) // unit)
+        costs = np.append((matrix.transposed().times(y) - program.gains * one) // unit, y)
+        values[free] = costs[fixed] = 0
+        primal, dual = max(1, primal, *-values, *values[fixed]), max(1, dual, *-costs, *costs[free])
+        is_far, is_dear = values > primal << _REACH, costs > dual << _REACH
+        least = np.asarray(-values.clip(None, primal << _REACH) / primal, float)
+        found = optimize.linprog(
+            np.asarray(costs.clip(None, dual << _REACH) / dual, float),
+            A_eq=equations,
+            b_eq=np.zeros(len(y)),
+            bounds=np.c_[np.where(free, -np.inf, least), np.where(fixed, least, np.inf)],
+            method="highs-ds",
+            options=_options(program, _CORRECTION_TOLERANCE),
+        )
+        if not found.success:
+            primal, dual = primal << 2, dual << 2
+            continue
+        steps, below = numerators(found.x[: len(x)])
+        x = x + steps * primal // below
+        steps, below = numerators(found.eqlin.marginals)
+        y = y - steps * dual // below
+        yield Solution(Point(x, one), Point(y, one))
+
+        noise = 10 * _CORRECTION_TOLERANCE
+        primal_is_held = (is_far & (found.lower.marginals > noise)).any()
+        dual_is_held = (is_dear & (found.x - least > noise)).any()
+        if primal_is_held:
+            primal <<= _WIDER
+        if dual_is_held:
+            dual <<= _WIDER
+        if not (primal_is_held or dual_is_held):
+            primal, dual = primal >> _NARROWER, dual >> _NARROWER
+
+
+def _options(program: Program, tolerance: float) -> dict[str, float]:
+    return {
+        "primal_feasibility_tolerance": tolerance,
+        "dual_feasibility_tolerance": tolerance,
+        "maxiter": _ITERATIONS * sum(program.matrix.shape),
+    }
 
 
 class Vertex:

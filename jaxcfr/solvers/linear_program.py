@@ -98,9 +98,15 @@ def solve_exact(game: Any, *, max_entries: float = _MAX_ENTRIES) -> ExactSolutio
     name = compiled.tree.name
     if compiled.buckets is not None and not compiled.buckets.lossless:
         raise ValueError("an exact solution cannot keep to buckets: pass the game without them")
-    tree = compiled.tree.expanded if compiled.tree.is_constant_sum else None
-    if tree is None or not are_opposed(*tree.payoffs[tree.chance > 0].T):
+    if not compiled.tree.is_constant_sum:
         raise ValueError(f"an exact solution needs two players and constant sum; {name} is not so")
+    tree = compiled.tree.expanded
+    if not are_opposed(*(reached := tree.payoffs[tree.chance > 0]).T):
+        raise ValueError(
+            f"an exact solution needs two players and constant sum, and in {name} the sum varies "
+            f"by {np.ptp(reached.sum(1)):.2g}: solve it by CFR, or if that is rounding, state one "
+            "player's payoff as minus the other's"
+        )
     if (count := _payoff_matrix(tree, 0).nnz) > max_entries:
         raise ValueError(
             f"{name} has {count:,} payoff entries, and the limit for an exact solution is "
@@ -110,7 +116,7 @@ def solve_exact(game: Any, *, max_entries: float = _MAX_ENTRIES) -> ExactSolutio
     table = stated.rules
     payoffs = table.stated.reshape(2, -1).T if isinstance(table, NormalForm) else tree.payoffs
     whole = _WholeGame(tree, payoffs)
-    solution = optimum(whole.program, proves=whole.is_nearly_solved)
+    solution = optimum(whole.program, proves=whole.is_nearly_solved, needs_vertex=False)
     behaviour = []
     for decisions, (plan, _) in zip(compiled.tree.players, solution, strict=True):
         weights = np.zeros(decisions.shape)

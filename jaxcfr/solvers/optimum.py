@@ -15,7 +15,10 @@ _COINCIDENCE_BITS = 16
 
 
 def optimum(
-    program: Program, exact: bool = False, proves: Callable[[Solution], bool] = lambda _: False
+    program: Program,
+    exact: bool = False,
+    proves: Callable[[Solution], bool] = lambda _: False,
+    needs_vertex: bool = True,
 ) -> Solution:
     """A solution that exact arithmetic has verified.
 
@@ -24,6 +27,7 @@ def optimum(
     Args:
         exact: whether it must have no error at all.
         proves: whether a solution, however rough, is already all that the caller needs.
+        needs_vertex: whether the variables that are out of use must be exactly 0.
 
     Raises:
         ValueError: if floats do not suffice and the program is too large to do without them.
@@ -31,7 +35,7 @@ def optimum(
     rows, columns = program.matrix.shape
     with progress("Solving a linear program") as update:
         try:
-            for solution, places in _approximations(program, update):
+            for solution, places in _approximations(program, needs_vertex, update):
                 simplest = _simplest(solution, places) if places else None
                 if simplest and program.error(simplest) == 0:
                     return simplest
@@ -42,11 +46,13 @@ def optimum(
     raise ValueError(
         f"no solution could be verified: the payoffs differ too much in size for floats, and the "
         f"{rows:,}x{columns:,} linear program is too large for longer numbers. Bring the largest "
-        "payoffs closer to the others"
+        "payoffs closer to the others, or solve it by CFR"
     )
 
 
-def _approximations(program: Program, update: Update) -> Iterator[tuple[Solution, int]]:
+def _approximations(
+    program: Program, needs_vertex: bool, update: Update
+) -> Iterator[tuple[Solution, int]]:
     """Ever better solutions, each with the binary places to which it is verified, or else 0."""
     places, guess = program.close_bits, None
     # A rounded variable is multiplied by the largest entry.
@@ -56,7 +62,7 @@ def _approximations(program: Program, update: Update) -> Iterator[tuple[Solution
         return program.error(solution) * (1 << places) < 1
 
     if math.prod(program.matrix.shape) > _SMALL_CELLS:
-        from jaxcfr.solvers.highs import by_highs
+        from jaxcfr.solvers.highs import by_highs, corrections
 
         if vertex := by_highs(program):
             yield (guess := vertex.solution), 0
@@ -64,6 +70,9 @@ def _approximations(program: Program, update: Update) -> Iterator[tuple[Solution
                 yield (guess := refined), places
                 places *= 2
             yield refined, 0
+            if not needs_vertex:
+                for near in corrections(program, guess, places):
+                    yield near, places if holds(near) else 0
     while places < _MAX_PLACES:
         found = by_simplex(program, places + spare, guess, update)
         if found is not None and holds(found):
