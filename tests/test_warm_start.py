@@ -108,7 +108,7 @@ def test_solve_starts_from_every_form_of_policy(kuhn, tmp_path):
 def test_solve_refuses_what_it_cannot_start_from(kuhn, load):
     rough, table = jaxcfr.solve(kuhn, "cfr", 5), load("matching_pennies")
     for game, options, message in [
-        (table, {"warm_start": rough}, "another game: kuhn, not matching_pennies"),
+        (table, {"warm_start": rough}, "kuhn and matching_pennies differ in infosets"),
         (table, {"warm_start": rough.policy}, "another game, kuhn"),
         (kuhn, {"warm_start": rough, "warm_iterations": 10**8}, "can stand for at most"),
         (kuhn, {"warm_start": rough, "resume": rough}, "cannot do both"),
