@@ -89,8 +89,12 @@ class Poker(NamedTuple):
         hands = {player: self.strength(self.cards[player]) for player in self.active}
         best = max(hands.values())
         winners = [player for player, hand in hands.items() if hand == best]
-        share = sum(self.paid) / len(winners)
-        return [share * (player in winners) - paid for player, paid in enumerate(self.paid)]
+        # The pot less a winner's own stake would round differently from what the others lose.
+        lost = sum(paid for player, paid in enumerate(self.paid) if player not in winners)
+        return [
+            lost / len(winners) if player in winners else -paid
+            for player, paid in enumerate(self.paid)
+        ]
 
 
 class HeadsUp(NamedTuple):

@@ -17,7 +17,7 @@ PRUNINGS = ("alpha-beta", "star1", "star2")
 _MAX_SAMPLES = 100_000
 _NO_LIMIT = 2.0**62
 
-USE_CFR = ", so solve this game by CFR (jaxcfr.solve, or the command solve)"
+USE_CFR = ", so solve this game by CFR (jaxcfr.solve, or the command solve) if it is not too large"
 
 
 def checked_limit(name: str, value: Any, usual: float) -> float:
