@@ -13,6 +13,7 @@ from hasty import hasty_compiles, optimised  # noqa: F401
 
 import jaxcfr
 from jaxcfr import normal
+from jaxcfr.holdem import Spot
 from jaxcfr.normal import enumeration, equilibria, methods
 from jaxcfr.solvers import optimum, simplex
 
@@ -264,3 +265,13 @@ def test_an_enumeration_reports_its_progress(game, monkeypatch):
     monkeypatch.setattr(enumeration, "_SMALL", 10)
     normal.nash(game)
     assert said and all(text.startswith("Listing") for text in said)
+
+
+@pytest.mark.parametrize("method", ["resolve", "max-margin", "unsafe"])
+def test_a_gadget_whose_probabilities_do_not_add_up_to_1_is_solved(method):
+    river = Spot("Kh9d5c3s2h", 100, 50, "AA,76s", "QQ,JTs", "a")
+    game = jaxcfr.gadget(river, "uniform", "check", 1, method).game
+    solution = jaxcfr.solve_exact(game)
+    values, gains = jaxcfr.evaluate(game, solution.policy)
+    assert solution.values == pytest.approx(values, abs=1e-10)
+    assert gains.max() < 1e-10

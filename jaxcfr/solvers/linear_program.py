@@ -142,10 +142,11 @@ class _WholeGame:
         whole, denominator = numerators(payoffs)
         shape = tree.players[0].num_sequences, tree.players[1].num_sequences
         cells, cell = np.unique(np.ravel_multi_index(tree.sequences.T, shape), return_inverse=True)
-        matrices, self._shifts = [], []
+        matrices, self._shifts, may_shift = [], [], _pays_once(tree)
         for own in whole.T:
             # The shift goes before chance is folded in, or it would magnify the odds' rounding.
-            shift, sums = typical(own[tree.chance > 0]), np.zeros(len(cells), object)
+            shift = typical(own[tree.chance > 0]) if may_shift else 0
+            sums = np.zeros(len(cells), object)
             np.add.at(sums, cell, chance[which] * (own - shift))
             rows, columns = np.divmod(cells[sums != 0], shape[1])
             matrices.append(Entries(rows, columns, sums[sums != 0], shape))
@@ -201,6 +202,15 @@ def _payoff_matrix(tree: Tree, player: int) -> Any:
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     return matrix.tocsr() if len(shape) == 2 else matrix
+
+
+def _pays_once(tree: Tree) -> bool:
+    """Whether the terminals' probabilities add up to 1. A re-solving gadget's need not."""
+    random, reach = np.random.default_rng(0), tree.chance
+    for decisions, sequences in zip(tree.players, tree.sequences.T, strict=True):
+        plan = _plan(decisions, 1 + random.random(decisions.num_sequences), 64) / 2**64
+        reach = reach * plan.astype(float)[sequences]
+    return bool(abs(reach.sum() - 1) < 1e-12)
 
 
 def _shares(decisions: Decisions, plan: Whole) -> Floats:
