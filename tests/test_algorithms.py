@@ -180,6 +180,7 @@ def test_nash_conv_after_10_100_and_1000_iterations(load, spec, algorithm, expec
         ("goofspiel(cards=4)", [5.397e-3, 2.680e-4, 4.096e-4]),
     ],
 )
+@pytest.mark.lengthy
 def test_exploitability_published_with_ddcfr(load, spec, published):
     """The data of github.com/rpSebastian/DDCFR, after 1,000 iterations."""
     found = [jaxcfr.solve(load(spec), a, 1000).exploitability for a in ("cfr", "cfr+", "dcfr")]

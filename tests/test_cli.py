@@ -52,6 +52,7 @@ def test_solve_then_read_the_answer_back(tmp_path):
     assert "K check" in cli("show kuhn run").stdout
 
 
+@pytest.mark.lengthy
 def test_resume_counts_the_total(kuhn):
     cli("solve kuhn --algorithm cfr+ --iterations 10 --out run")
     resumed = cli_json("solve kuhn --resume run --iterations 100")
@@ -60,6 +61,7 @@ def test_resume_counts_the_total(kuhn):
     assert cli_json("evaluate kuhn run --current")["nash_conv"] == pytest.approx(current)
 
 
+@pytest.mark.lengthy
 def test_info_games_and_exact():
     info = cli_json("info leduc")
     assert (info["players"], info["infosets"], info["sequences"]) == (2, [468] * 2, [1093] * 2)

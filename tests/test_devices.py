@@ -98,12 +98,12 @@ def test_every_method_shares_the_boards_of_a_locked_turn(monkeypatch, algorithm,
 
 @pytest.mark.parametrize("memory", [80e9, pytest.param(8e6, marks=slow)])
 def test_boards_played_at_once_equal_those_played_in_turn(monkeypatch, x64, memory):
-    solver = jaxcfr.Solver(Hedge(0.1))
+    solver, narrow = jaxcfr.Solver(Hedge(0.1)), flop()
     monkeypatch.setattr(compiler, "_device_memory", lambda: memory)
     wide = jaxcfr.load(FLOP)
     assert [stage.deal.at_once for stage in wide.stages[:2]] == [memory > 1e9, True]
-    start = solver.init(flop())
-    found, expected = (solver.step(g, solver.step(g, start)) for g in (wide, flop()))
+    start = solver.init(narrow)
+    found, expected = (solver.step(g, solver.step(g, start)) for g in (wide, narrow))
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-12), found, expected)
 
 
@@ -262,6 +262,7 @@ def outputs(processes, status):
     return json.loads(printed[0])
 
 
+@pytest.mark.lengthy
 def test_two_processes_stop_together_and_save_the_run_of_one_device(tmp_path):
     fields = {name: getattr(FLOP, name) for name in ("board", "pot", "stack", "oop", "ip")}
     lines = [f"{name} = {value!r}" for name, value in fields.items()]

@@ -12,13 +12,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-LENGTHY = "abstraction", "bet-sizes", "holdem", "matches", "methods", "re-solving", "sampling"
+QUICK = "README", "solving", "stating", "games", "game-files", "files", "policies", "jit"
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.lengthy] * (page.stem in LENGTHY))
+        pytest.param(page, id=page.name, marks=[pytest.mark.lengthy] * (page.stem not in QUICK))
         for page in PAGES
         if BLOCK.search(page.read_text())
     ],

@@ -193,7 +193,7 @@ LOCKED = {"locks": {"check check 3h": {"AA": {"check": 1}, "KsQs": {"check": 1}}
 @pytest.mark.parametrize(
     ("board", "changes", "classes"),
     [
-        ("9s8s4s2s", {}, "hdc"),
+        pytest.param("9s8s4s2s", {}, "hdc", marks=pytest.mark.lengthy),
         ("9s8s4h2s", {}, "dc"),
         ("9s9h4d4c", {}, "sh dc"),
         ("9s8s4s2s", LOPSIDED, "dc"),
@@ -324,6 +324,7 @@ def test_every_algorithm_converges_and_resumes_with_the_same_bits(turn, name, tm
     assert jaxcfr.nash_conv(turn, saved) == pytest.approx(first.nash_conv, abs=1e-9)
 
 
+@pytest.mark.lengthy
 def test_a_rule_of_ones_own_resumes_with_the_same_bits(turn, tmp_path):
     jaxcfr.solve(turn, Ascent(), 3, checkpoint=tmp_path / "run")
     resumed = jaxcfr.solve(turn, Ascent(), 6, resume=tmp_path / "run")
@@ -348,6 +349,7 @@ def test_a_checkpoint_of_another_spot_is_refused(turn, tmp_path):
     assert jaxcfr.solve(small(name="renamed"), iterations=3, resume=result).iterations == 3
 
 
+@pytest.mark.lengthy
 def test_pure_functions_under_jit_and_vmap(turn, x64):
     def measured(game, rate):
         return pure.exploitability(game, run(jaxcfr.Solver(Hedge(rate)), game, 4))

@@ -174,6 +174,7 @@ def test_a_locked_run_plays_a_match_in_the_free_spot():
     assert abs(found.mean - found.exact) < 5 * found.deviation / found.hands**0.5
 
 
+@pytest.mark.lengthy
 def test_a_locked_run_warm_starts_the_free_spot_and_that_run_resumes(tmp_path):
     start = {"warm_start": solved("lopsided"), "dtype": "float64"}
     first = jaxcfr.solve(game("free"), iterations=0, checkpoint=tmp_path / "run", **start)

@@ -49,6 +49,7 @@ def test_a_wheel(source, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.lengthy
 def test_a_git_url(source, tmp_path):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add all", "--no-gpg-sign"]):

@@ -84,6 +84,7 @@ def test_a_catch_up_never_exceeds_its_bound(x64, name):
     )
 
 
+@pytest.mark.lengthy
 def test_partial_pruning_keeps_the_iterates_of_cfr_when_compacted(compacting, load):
     game = load("kuhn(players=3)")
     pruned, plain = jaxcfr.solve(game, "partial-pruning", 3000), jaxcfr.solve(game, "cfr", 3000)

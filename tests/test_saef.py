@@ -113,6 +113,7 @@ def every_size():
 
 @pytest.mark.parametrize("initialise", ["recovery", "transfer"])
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.lengthy
 def test_it_approaches_the_game_with_every_size_while_its_start_stalls(every_size, initialise):
     full, exact, stalled = every_size
     grown = betting.saef(START, 20_000, initialise=initialise, candidates=SIZES, grid=SIZES)
@@ -123,6 +124,7 @@ def test_it_approaches_the_game_with_every_size_while_its_start_stalls(every_siz
     assert set(grown.sizes[0][""]) <= set(SIZES)
 
 
+@pytest.mark.lengthy
 def test_a_run_on_continuous_leduc_reports_its_real_policy(shared_rooms):
     seen, before = [], len(shared_rooms.compiled)
     grown = betting.saef(continuous_leduc(), work=4e6, grid=5, callback=seen.append)

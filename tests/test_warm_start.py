@@ -39,6 +39,7 @@ def test_the_published_matrix(x64):
 
 
 @pytest.mark.parametrize("solver", [SIMULTANEOUS, jaxcfr.cfr()], ids=["simultaneous", "in turn"])
+@pytest.mark.lengthy
 def test_leduc_restarts_near_its_unbroken_curve(x64, solver):
     game, counts = merged_leduc(), [10, 30, 100, 300, 500]
     unbroken = advance(solver, game, solver.init(game), 500)
