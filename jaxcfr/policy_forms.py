@@ -1,6 +1,7 @@
 """Check probabilities from outside, and translate them from dicts and to and from OpenSpiel."""
 
 import functools
+import itertools
 import reprlib
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxcfr.compiling.decisions import Decisions, Floats
-from jaxcfr.compiling.openspiel import witness_states
+from jaxcfr.compiling.openspiel import named_states, witness_states
 from jaxcfr.compiling.tree import Outline
 
 # Wide enough for float32 and for six printed digits.
@@ -66,30 +67,38 @@ def from_dicts(tree: Outline, parts: Sequence[Mapping[str, Any]]) -> tuple[Float
 
 
 def from_openspiel(tree: Outline, policy: Any) -> tuple[Floats, ...]:
-    """Ask an OpenSpiel policy at one state of each infoset."""
-    witnesses = witness_states(tree)
+    """Ask an OpenSpiel policy at one state for each information-state string."""
+    witnesses = named_states(tree)
     ask = policy.action_probabilities
     if isinstance(policy, sys.modules["pyspiel"].Policy):
         # The one method of C++ policies that takes a player, which subclasses hide.
         ask = functools.partial(sys.modules["pyspiel"].Policy.get_state_policy, policy)
     vectors = []
     for player, states in enumerate(witnesses):
-        vector = [1.0]
-        for state in states:
+        rows: dict[str, list[float]] = {}
+        for name, state in states:
             try:
                 answer = dict(ask(state, player))
             except (KeyError, IndexError, RuntimeError):
                 raise ValueError(
                     f"the OpenSpiel policy has no answer at player {player}'s infoset "
-                    f"{state.information_state_string(player)!r}: is it for another game?"
+                    f"{name!r}: is it for another game?"
                 ) from None
-            vector += [answer.get(action, 0.0) for action in state.legal_actions(player)]
-        vectors.append(vector)
+            row = [answer.get(action, 0.0) for action in state.legal_actions(player)]
+            first = rows.setdefault(name, row)
+            if first is not row and not np.allclose(first, row, rtol=0, atol=_TOLERANCE):
+                raise ValueError(
+                    f"the OpenSpiel policy plays differently within player {player}'s infoset "
+                    f"{name!r}, whose information-state strings tell more than the player knows"
+                )
+        vectors.append([1.0, *itertools.chain.from_iterable(rows.values())])
     return checked(tree, vectors)
 
 
 def to_openspiel(tree: Outline, probabilities: Sequence[Floats]) -> Any:
     """Fill a `TabularPolicy`, sparing it its own slow search for every state."""
+    if tree.openspiel is not None and tree.openspiel_infoset is not None:
+        return _by_own_infosets(tree, probabilities, tree.openspiel_infoset)
     witnesses = witness_states(tree)
     from open_spiel.python.policy import Policy, TabularPolicy
 
@@ -114,6 +123,22 @@ def to_openspiel(tree: Outline, probabilities: Sequence[Floats]) -> Any:
     policy.action_probabilities = lambda state, player_id=None: tables[
         state.current_player() if player_id is None else player_id
     ].action_probabilities(state, player_id)
+    return policy
+
+
+def _by_own_infosets(tree: Outline, probabilities: Sequence[Floats], infoset: Any) -> Any:
+    """An OpenSpiel policy for infosets that are not its strings, by which a table goes."""
+    from open_spiel.python.policy import Policy
+
+    named = [own.by_name(array) for own, array in zip(tree.players, probabilities, strict=True)]
+
+    def action_probabilities(state: Any, player_id: int | None = None) -> dict[int, float]:
+        player = state.current_player() if player_id is None else player_id
+        row = named[player][infoset(state, player)]
+        return dict(zip(state.legal_actions(player), row.values(), strict=True))
+
+    policy = Policy(tree.openspiel, list(range(len(named))))
+    policy.action_probabilities = action_probabilities
     return policy
 
 

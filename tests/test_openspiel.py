@@ -94,6 +94,28 @@ def test_openspiel_policies_can_be_evaluated():
         jaxcfr.nash_conv(jaxcfr.load("openspiel:leduc_poker"), noisy)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "catch(rows=3,columns=2)",
+        pytest.param("dark_hex(num_rows=3,num_cols=2)", marks=pytest.mark.slow),
+    ],
+)
+def test_policies_go_both_ways_whatever_names_the_infosets(text):
+    game = jaxcfr.load(f"openspiel:{text}")
+    result = jaxcfr.solve(game, iterations=3)
+    theirs = result.policy.to_openspiel()
+
+    def value(state):
+        if state.is_terminal():
+            return state.returns()[0]
+        moves = state.chance_outcomes() if state.is_chance_node() else theirs(state).items()
+        return sum(odds * value(state.child(move)) for move, odds in moves)
+
+    assert value(pyspiel.load_game(text).new_initial_state()) == pytest.approx(result.values[0])
+    assert jaxcfr.nash_conv(game, theirs) == pytest.approx(result.nash_conv)
+
+
 def states(state):
     yield state
     for action in state.legal_actions():
@@ -109,7 +131,14 @@ def test_dark_hex_has_an_infoset_for_each_tensor():
             ones = np.flatnonzero(state.information_state_tensor())
             tensors[state.current_player()].add(" ".join(map(str, ones)))
     assert [set(game.infosets(player)) for player in (0, 1)] == tensors
-    assert jaxcfr.solve(game, target=1e-3).values[0] == pytest.approx(1, abs=2e-3)
+    sighted = jaxcfr.uniform_policy(game).to_openspiel()
+    sighted.action_probabilities = lambda state, player: {
+        state.legal_actions()[len(state.history()) % len(state.legal_actions())]: 1.0
+    }
+    with pytest.raises(ValueError, match="plays differently within"):
+        jaxcfr.Policy.from_openspiel(game, sighted)
+    # White has the shorter way across, and wins even as the second player.
+    assert jaxcfr.solve(game, target=1e-3).values[0] == pytest.approx(-1, abs=2e-3)
 
 
 def test_strings_that_forget_give_way_to_tensors(load):
