@@ -94,14 +94,14 @@ def test_every_method_shares_the_boards_of_a_locked_turn(monkeypatch, algorithm,
 
     alone = run(None)
     if at_once:
-        monkeypatch.setattr(compiler, "_device_memory", lambda: 80e9)
+        monkeypatch.setattr(compiler, "device_memory", lambda: 80e9)
     assert_same_run(run(3), alone, 1e-9)
 
 
 @pytest.mark.parametrize("memory", [80e9, pytest.param(8e6, marks=slow)])
 def test_boards_played_at_once_equal_those_played_in_turn(monkeypatch, x64, memory):
     solver, narrow = jaxcfr.Solver(Hedge(0.1)), flop()
-    monkeypatch.setattr(compiler, "_device_memory", lambda: memory)
+    monkeypatch.setattr(compiler, "device_memory", lambda: memory)
     wide = jaxcfr.load(FLOP)
     assert [stage.deal.at_once for stage in wide.stages[:2]] == [memory > 1e9, True]
     start = solver.init(narrow)

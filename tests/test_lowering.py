@@ -77,7 +77,7 @@ SOLVERS = {
 def as_on_a_gpu(monkeypatch, x64):
     """Some choices, such as the width of a chunk, are made in Python while tracing."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr("jaxcfr.holdem.compiler._device_memory", lambda: 2**36)
+    monkeypatch.setattr("jaxcfr.holdem.compiler.device_memory", lambda: 2**36)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -91,7 +91,7 @@ def main() -> None:
     def row(spec: str) -> list[str]:
         with (
             mock.patch("jax.default_backend", lambda: device.platform),
-            mock.patch("jaxcfr.holdem.compiler._device_memory", lambda: memory),
+            mock.patch("jaxcfr.holdem.compiler.device_memory", lambda: memory),
         ):
             game = jaxcfr.load(spec)
             loop = compiled_loop(solver_for(spec), game, device)

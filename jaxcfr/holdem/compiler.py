@@ -7,7 +7,6 @@ A street's treeplex is laid out once, and shared by all of its boards. What diff
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -19,18 +18,16 @@ from jaxcfr.compiler.layout import Layout, numbering
 from jaxcfr.compiler.padding import Costs
 from jaxcfr.compiler.treeplex_layout import TreeplexLayout, lay_out_treeplex
 from jaxcfr.holdem.cards import HANDS, board_strengths, lead
+from jaxcfr.holdem.memory import device_memory
 from jaxcfr.holdem.streets import Board
 from jaxcfr.holdem.structure import Range, SpotStructure, StreetStakes, StreetStructure, stakes
 from jaxcfr.kernels.card_operator import LANES, CardOperator, Ranking
 from jaxcfr.kernels.stages import Deal, LockTable, PlayerStage, Stage
 from jaxcfr.kernels.sums import index_array
-from jaxcfr.utils.memory import host_bytes
 
 if TYPE_CHECKING:
     from jaxcfr.holdem.outline import SpotOutline
 
-# Saving or reading a result takes copies of the state.
-_COPIES = 3
 # Boards that are played at once each need room for their temporary arrays.
 _COPIES_AT_ONCE = 10
 
@@ -74,30 +71,6 @@ def spot_layout(outline: SpotOutline) -> Layout:
         stages.append(Stage(tuple(player_stages), _deal(structure, index, players)))
     numberings = (numbering(d, slot, None) for d, slot in zip(outline.players, slots, strict=True))
     return Layout(tuple(stages), tuple(numberings))
-
-
-def _device_memory() -> int | None:
-    """The bytes of the default device, or None for a CPU."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-
-
-def _memory() -> float:
-    """The bytes of the machine or its container. Accelerators together must hold one copy."""
-    return min(host_bytes(), _COPIES * jax.device_count() * (_device_memory() or math.inf))
-
-
-def check_memory(structure: SpotStructure, max_bytes: float | None = None) -> float:
-    """How many times a float32 solve of the spot fits the memory. Raise unless it fits once."""
-    info, max_bytes = structure.info(), _memory() if max_bytes is None else max_bytes
-    if not _COPIES * info["bytes"] <= max_bytes:
-        first, second = info["hands"]
-        raise ValueError(
-            f"the spot needs {info['bytes'] / 1e9:.3g} GB to solve and {_COPIES} times that to "
-            f"save, but the limit is {max_bytes / 1e9:.3g} GB. It has {info['decisions']:,} "
-            f"decisions, {info['boards'][-1]:,} rivers, and {first:,} hands against {second:,}: "
-            "cut bet sizes on the turn and river first, then set max_raises, or narrow the ranges"
-        )
-    return float(max_bytes / (_COPIES * info["bytes"]))
 
 
 def _equities(structure: SpotStructure, street: StreetStructure) -> list[Ints | None]:
@@ -176,7 +149,7 @@ def _lock_table(locks: dict[int, Floats], sequence: Ints) -> LockTable | None:
 
 def _plays_at_once(structure: SpotStructure, index: int) -> bool:
     """Whether the default device should play all the boards that follow one of a street's."""
-    if (limit := _device_memory()) is None:
+    if (limit := device_memory()) is None:
         return False
     # One turn's rivers are a small part of a flop, however many devices it takes.
     return index > 0 or _COPIES_AT_ONCE * structure.info()["bytes"] <= limit

@@ -22,8 +22,9 @@ from jaxcfr.compiler.layout import Layout
 from jaxcfr.compiler.outline import Outline, Tree
 from jaxcfr.holdem import transfer
 from jaxcfr.holdem.cards import board_name, card_name, compatible, hand_name, lead
-from jaxcfr.holdem.compiler import check_memory, spot_layout
+from jaxcfr.holdem.compiler import spot_layout
 from jaxcfr.holdem.history_rules import SpotRules, public_histories
+from jaxcfr.holdem.memory import check_memory
 from jaxcfr.holdem.spot import Spot
 from jaxcfr.holdem.structure import SpotStructure, stakes
 from jaxcfr.utils.defaults import HOLDEM_ALGORITHM

@@ -19,17 +19,17 @@ from jax.sharding import Mesh
 from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.evaluation.passes import measure
 from jaxcfr.game import Game
-from jaxcfr.kernels.compilation import cached_programs, jit, lower
+from jaxcfr.kernels.compilation import cached_programs, lower
 from jaxcfr.kernels.devices import device_name
 from jaxcfr.kernels.xla import NO_LIBRARIES, ONE_CORE, PLAIN_EMITTERS, SAME_BITS, WIDE_VECTORS
 from jaxcfr.runner.compacted_advance import CompactedAdvance, can_compact
 from jaxcfr.runner.loop import Engine
 from jaxcfr.runner.placement import Placement, StateHandle, on_each_device, placed, shardings
 from jaxcfr.runner.processes import ProcessGroup
+from jaxcfr.runner.restoring import restored
 from jaxcfr.runner.result import Check, Progress, Result
 from jaxcfr.solvers.solver import Solver
-from jaxcfr.solvers.state import SolverState, average_reader, with_plans
-from jaxcfr.solvers.unpadding import pad_state
+from jaxcfr.solvers.state import SolverState, average_reader
 from jaxcfr.storage.checkpoint import Checkpoint
 from jaxcfr.storage.run_record import RunRecord
 
@@ -135,7 +135,11 @@ class TreeEngine(SolveEngine[Result]):
             check_device_memory(self._programs, device, "use more devices, or float32")
             processes.wait()  # the others may take longer to compile
             self._advance = self._programs.advance
-            self._state = self._fresh() if saved is None else self._restored(prepared, saved)
+            init = self._programs.init
+            if saved is None:
+                self._state = init(*self._arguments)
+            else:
+                self._state = restored(prepared, saved, placement, init, self._arguments)
             self.advance(0)  # a program's first call is slow, which should not count as iterating
         if processes.mesh is None and can_compact(solver, prepared):
             self._advance = CompactedAdvance(self._advance, prepared, options, self.timed)
@@ -149,24 +153,6 @@ class TreeEngine(SolveEngine[Result]):
         found.note, found.device = self.game.outline.note, self._device
         gaps = found.exploitability, found.nash_conv
         return self._result(Result, *gaps, game=self.game, evaluation=found)
-
-    def _fresh(self) -> Any:
-        return self._programs.init(*self._arguments)
-
-    def _restored(self, game: Game, saved: Checkpoint) -> Any:
-        """A saved state on the devices. A fresh one supplies the numbers for its padding."""
-        placement = self.placement
-        # The fresh state is gone before the saved one arrives, so a run that fitted fits again.
-        fresh = jax.device_get(placement.read_state(self._fresh()))
-        state = pad_state(game, saved.player_states, fresh, saved.iterations, saved.extras)
-        del fresh
-        state = placement.put_state(state)
-        if len(game.stages) > 1:
-            return state
-        # A game of one stage also keeps each player's realization plan, which no file holds.
-        plan = on_each_device(with_plans, placement.mesh)
-        where = self._programs.init.output_shardings
-        return jit(plan, out_shardings=where, donate_argnums=1)(self._arguments[1], state)
 
 
 class Programs(NamedTuple):

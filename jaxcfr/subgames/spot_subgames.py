@@ -24,7 +24,8 @@ from jaxcfr.compiler.expansion import PublicTerminal
 from jaxcfr.compiler.layout import Layout
 from jaxcfr.game import Game, compiled_game
 from jaxcfr.holdem.cards import HANDS, compatible, hand_index, hand_name
-from jaxcfr.holdem.compiler import check_memory, spot_layout
+from jaxcfr.holdem.compiler import spot_layout
+from jaxcfr.holdem.memory import check_memory
 from jaxcfr.holdem.notation import parse_line
 from jaxcfr.holdem.outline import SpotOutline, spot_decisions
 from jaxcfr.holdem.streets import BettingNode, Board, Street, streets_from

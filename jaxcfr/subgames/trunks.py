@@ -25,7 +25,8 @@ from jaxcfr.compiler.states import (
 )
 from jaxcfr.game import Game, compiled_game
 from jaxcfr.holdem.cards import compatible
-from jaxcfr.holdem.compiler import check_memory, spot_layout
+from jaxcfr.holdem.compiler import spot_layout
+from jaxcfr.holdem.memory import check_memory
 from jaxcfr.holdem.outline import SpotOutline, is_spot, spot_decisions
 from jaxcfr.holdem.spot import Spot
 from jaxcfr.holdem.streets import Street, betting_tree, list_boards, streets_from
