@@ -15,7 +15,7 @@ from jaxcfr.solvers.prune_state import PrunedRegretMatching
 from jaxcfr.solvers.pruning import Pruning
 from jaxcfr.solvers.settings import Hyperparameter
 from jaxcfr.solvers.solver import Solver
-from jaxcfr.utils import specs
+from jaxcfr.solvers.specs import solver_from
 
 # An update rule, or the spec or solver of a plain algorithm, which also brings its `gamma`.
 RuleLike: TypeAlias = str | Solver | rules.Rule
@@ -677,27 +677,4 @@ ALGORITHMS: dict[str, Callable[..., Solver]] = {
 
 def as_solver(algorithm: str | Solver | rules.Rule) -> Solver:
     """The solver for a spec such as `"dcfr(alpha=2)"`, or for a rule."""
-    if isinstance(algorithm, Solver):
-        return algorithm
-    if isinstance(algorithm, rules.Rule):
-        return Solver(algorithm)
-    if not isinstance(algorithm, str):
-        raise ValueError(
-            f"algorithm must be a name, or a Solver or Rule instance{_advice(algorithm)}"
-        )
-    name, arguments = specs.parse(algorithm)
-    if name.lower() not in ALGORITHMS:
-        for known, function in ALGORITHMS.items():
-            if function.__name__ == name.lower():
-                raise ValueError(f"unknown algorithm: {name!r}. In a spec, its name is {known}")
-        raise specs.unknown("algorithm", name, ALGORITHMS)
-    return specs.call(name, ALGORITHMS[name.lower()], arguments)
-
-
-def _advice(given: Any) -> str:
-    is_class = isinstance(given, type) and issubclass(given, rules.Rule | Solver)
-    if is_class or any(given is function for function in ALGORITHMS.values()):
-        return f": call it, as in {given.__name__}()"
-    if isinstance(given, int | float):
-        return f", not {given!r}: for a count, write iterations={given!r}"
-    return f", not {given!r}"
+    return solver_from(algorithm, ALGORITHMS)
