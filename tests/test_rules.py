@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from poker import small_turn
 from test_kernels import random_policy
-from trees import flat
+from trees import flat, leaf, move
 from typer.testing import CliRunner
 from unoptimised import unoptimised_compiles  # noqa: F401
 
@@ -123,6 +123,23 @@ def test_references_and_starts_serve_buckets_and_sampling(kuhn):
     ]:
         current = jaxcfr.solve(game, solver, count).current_policy
         assert flat(current.to_dict()) == pytest.approx(flat(policy.to_dict()))
+
+
+def test_starts_and_references_hold_where_no_payoff_follows(tmp_path):
+    idle = move(1, "idle", x=leaf(0, 0), y=leaf(0, 0))
+    reply = move(1, "reply", x=leaf(2, -2), y=leaf(-1, 1))
+    game, path = jaxcfr.load(move(0, "first", a=idle, b=reply)), tmp_path / "run"
+    assert not game.numberings[1].is_complete
+    policy = random_policy(game)
+    starting = jaxcfr.Solver(jaxcfr.rules.RegretMatching(), start=policy)
+    jaxcfr.solve(game, Copying(policy), 1, checkpoint=path)
+    for found in [
+        jaxcfr.solve(game, starting, 1).policy,
+        jaxcfr.sweep(game, starting, 1).runs[0].policy,
+        jaxcfr.solve(game, Copying(policy), 2, resume=path).current_policy,
+        jaxcfr.solve(game, jaxcfr.mccfr_external(Copying(policy), batch=2), 1).current_policy,
+    ]:
+        assert found.to_dict()[1]["idle"] == pytest.approx(policy.to_dict()[1]["idle"])
 
 
 @pytest.mark.parametrize("spec", ["openspiel:liars_dice(dice_sides=3)", "leduc(raises=1)"])

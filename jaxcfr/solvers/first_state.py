@@ -18,6 +18,7 @@ from jaxcfr.solvers.rules import (
     Rule,
     has_backup,
     needs_tree,
+    references,
     regrets_leaf,
 )
 from jaxcfr.solvers.state import (
@@ -30,6 +31,17 @@ from jaxcfr.solvers.state import (
 
 if TYPE_CHECKING:
     from jaxcfr.solvers.solver import Solver
+
+
+def needs_complete_layout(solver: Solver, game: Game) -> bool:
+    """Whether the solver needs slots even at the infosets that lead to no payoff.
+
+    A regulariser counts them, and a start or a reference says how to play there. Buckets exist
+    only in the layout that they were made for.
+    """
+    if any(own.bucket_map for own in game.stages[0].players):
+        return False
+    return has_backup(solver.rule) or solver.start is not None or bool(references(solver.rule))
 
 
 @functools.partial(jit, static_argnames="dtype")
@@ -70,7 +82,8 @@ def first_state(solver: Solver, game: Game, dtype: Any) -> SolverState:
         # So that a checkpoint can tell which buckets it was made with.
         extras = extras | {f"{BUCKETS}{player}": jnp.asarray(buckets.digest)}
     states, none = tuple(zip(*by_player, strict=True)), jnp.zeros((), int)
-    state = SolverState(states, none, extras, regrets_leaf(rule), has_backup(rule))
+    is_complete = needs_complete_layout(solver, game)
+    state = SolverState(states, none, extras, regrets_leaf(rule), is_complete)
     planned: SolverState = with_plans(game, state)
     return planned
 

@@ -19,12 +19,11 @@ from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.stages import on_board
 from jaxcfr.policy import Policy, check_shapes
-from jaxcfr.solvers.first_state import first_state
+from jaxcfr.solvers.first_state import first_state, needs_complete_layout
 from jaxcfr.solvers.node_counts import nodes_per_iteration
 from jaxcfr.solvers.rules import (
     RegretMatching,
     Rule,
-    has_backup,
     needs_full_width,
     needs_tree,
     references,
@@ -175,8 +174,7 @@ class Solver(Settings):
             The game to pass to `jit`.
         """
         self.check(game)
-        # A regulariser counts even the infosets that lead to no payoff.
-        game = game.complete() if has_backup(self.rule) else game
+        game = game.complete() if needs_complete_layout(self, game) else game
         game = game.with_history_rules() if self.uses_histories else game
         return game.with_reach() if self.rule.uses_others_reach else game
 
