@@ -76,6 +76,7 @@ SOLVERS = {
 @pytest.fixture(autouse=True)
 def as_on_a_gpu(monkeypatch, x64):
     """Some choices, such as the width of a chunk, are made in Python while tracing."""
+    monkeypatch.setattr("jaxcfr.kernels.xla.HAS_PLUGIN", True)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr("jaxcfr.holdem.compiler.device_memory", lambda: 2**36)
 

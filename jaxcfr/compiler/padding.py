@@ -1,7 +1,8 @@
 """Choose padded shapes: few enough to compile quickly, tight enough to run quickly.
 
 Costs are in gathers per iteration, each about 0.4 ns on a CPU. The fixed costs stand for compile
-time, spread over a run of some thousand iterations.
+time, spread over a run of some thousand iterations. On an accelerator they stand for the kernels
+that each iteration starts, and are far higher.
 """
 
 import dataclasses
@@ -12,6 +13,7 @@ import numpy as np
 
 from jaxcfr.compiler.decisions import Ints
 from jaxcfr.compiler.histories import runs
+from jaxcfr.kernels.xla import is_cpu
 
 _GROUP_COST = 3_000  # of one more group of rows in a sparse operator
 _GROUP_SHARE = 0.005  # in a large table, a group must save this much of the work
@@ -21,6 +23,9 @@ _LEVEL_COST = 1_000  # of one turn of such a loop
 _SLOT_COST = 6  # of a slot, apart from the gathers of its children
 _HANDS_PER_GATHER = 3  # rows of hands vectorise
 _BLOCK_SHARE, _BLOCK_SLOTS = 0.08, 10
+_KERNEL_COST = 400_000  # of starting a kernel on a GPU: about 2 us, at 200 gathers in a ns
+_BLOCK_KERNELS = 3  # for its regrets, its strategy and its values
+_HANDS_PER_GPU_GATHER = 8  # a GPU reads 32 bytes at a time
 _MAX_CLASSES = 64  # the most distinct widths that `_split` considers
 
 
@@ -29,6 +34,7 @@ class Costs(NamedTuple):
 
     block: float
     level: float
+    loop: float = _LOOP_BLOCKS  # a block of several levels counts as this many
 
     @classmethod
     def for_payoffs(cls, entries: int, hands: int = 1) -> "Costs":
@@ -40,6 +46,15 @@ class Costs(NamedTuple):
     def for_share(cls, slots: float) -> "Costs":
         """A block must save a few slots, and a share of an iteration that costs `slots`."""
         return cls(_SLOT_COST * max(_BLOCK_SHARE * slots, _BLOCK_SLOTS), _SLOT_COST)
+
+    def on_device(self, slots: int, numbers: int) -> "Costs":
+        """The costs on the default device, for so many slots with so many numbers in each."""
+        if is_cpu():
+            return self
+        kernel = _KERNEL_COST / max(1, numbers / _HANDS_PER_GPU_GATHER)
+        # Padding stays within a few times the real slots, since a sweep pays for it in every run.
+        kernel = min(kernel, _SLOT_COST * slots)
+        return Costs(max(self.block, _BLOCK_KERNELS * kernel), max(self.level, kernel), loop=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +97,7 @@ def rank_within(groups: Ints) -> Ints:
 def group_rows(lengths: Ints) -> list[Ints]:
     """Group the non-empty rows of a sparse table into groups of similar length."""
     rows = np.flatnonzero(lengths)
-    cost = max(_GROUP_COST, _GROUP_SHARE * lengths.sum())
+    cost = max(_GROUP_COST if is_cpu() else _KERNEL_COST, _GROUP_SHARE * lengths.sum())
     groups, _ = _split(lengths[rows], np.ones_like(rows), cost)
     return [rows[group] for group in groups]
 
@@ -119,7 +134,7 @@ def place_infosets(height: Ints, width: Ints, fan_out: Ints, costs: Costs) -> li
         columns = np.unique(np.append(counts[low:high][:16], 2 ** np.arange(20)))
         levels = (-(-counts[low:high, None] // columns)).sum(0)
         totals = levels * (costs.level + columns * float(widths[part].max() * slot_cost.max()))
-        return _LOOP_BLOCKS * costs.block + totals.min(), [(members, columns[totals.argmin()])]
+        return costs.loop * costs.block + totals.min(), [(members, columns[totals.argmin()])]
 
     # By dynamic programming: the cheapest blocks for all heights below each cut.
     best: dict[int, tuple[float, Any]] = {0: (0.0, [])}

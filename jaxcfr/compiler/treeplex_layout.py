@@ -1,5 +1,7 @@
 """Lay one player's decisions out as a padded treeplex."""
 
+import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +17,11 @@ from jaxcfr.compiler.padding import (
 )
 from jaxcfr.kernels.sums import index_array
 from jaxcfr.kernels.treeplex import Block, Treeplex
+from jaxcfr.kernels.xla import is_cpu
 
 _MAX_WASTE = 16  # padding beyond so many times an infoset's real work calls for a relay
 _SHORT_ROW = 32  # fewer hands than this do not vectorise by themselves
+_MAX_PATH = 16  # in a deeper tree, products along paths would repeat too much work
 
 
 class TreeplexLayout(NamedTuple):
@@ -44,9 +48,17 @@ def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
 
 
 def lay_out_treeplex(
-    decisions: Decisions, keep: Bools, costs: Costs | Placer, hands: tuple[int, ...] = ()
+    decisions: Decisions,
+    keep: Bools,
+    costs: Costs | Placer,
+    hands: tuple[int, ...] = (),
+    boards: int = 1,
 ) -> TreeplexLayout:
-    """Put the kept infosets in blocks. What follows any other joins the kept action before it."""
+    """Put the kept infosets in blocks. What follows any other joins the kept action before it.
+
+    Args:
+        boards: how many share the treeplex.
+    """
     nearest = _nearest_kept(decisions, keep)
     parent, width, first = _with_relays(decisions, keep, nearest[decisions.parent[keep]])
     num_sequences = decisions.num_sequences + len(parent)  # with room for relays
@@ -58,7 +70,11 @@ def lay_out_treeplex(
     fan_out = np.zeros(len(parent) + 1, int)
     np.maximum.at(fan_out, above, sibling_rank + 1)
     sizes = _heights(above), width, fan_out[:-1]
-    placements = costs(*sizes) if callable(costs) else place_infosets(*sizes, costs)
+    if callable(costs):
+        placements = costs(*sizes)
+    else:
+        costs = costs.on_device(int(width.sum()), boards * math.prod(hands))
+        placements = place_infosets(*sizes, costs)
 
     # Number the slots and the infosets, block after block.
     slot = np.zeros(num_sequences, int)
@@ -96,7 +112,21 @@ def lay_out_treeplex(
         )
         start += mask.size
     treeplex = Treeplex(tuple(blocks), children(0, (decisions.num_entries,)), hands)
+    # A placer fixes the shapes, which must not then follow the depth.
+    if not (is_cpu() or callable(costs)) and sizes[0].max(initial=0) < _MAX_PATH:
+        treeplex = dataclasses.replace(treeplex, paths=_paths(treeplex))
     return TreeplexLayout(treeplex, slot[: decisions.num_sequences], slot[nearest])
+
+
+def _paths(treeplex: Treeplex) -> Ints:
+    """`Treeplex.paths`. Padding comes first, so products have the order of a pass down."""
+    none = treeplex.num_slots
+    parents = (np.broadcast_to(x.parent[:, None], x.mask.shape).ravel() for x in treeplex.blocks)
+    before = np.concatenate([np.full(treeplex.num_entries, none), *parents, [none]])
+    steps = [np.arange(none)]
+    while (earlier := before[steps[0]]).min() < none:
+        steps.insert(0, earlier)
+    return index_array(np.array(steps), none + 1)
 
 
 def _with_relays(decisions: Decisions, keep: Bools, parent: Ints) -> tuple[Ints, Ints, Ints]:

@@ -24,6 +24,7 @@ from jaxcfr.holdem.structure import Range, SpotStructure, StreetStakes, StreetSt
 from jaxcfr.kernels.card_operator import LANES, CardOperator, Ranking
 from jaxcfr.kernels.stages import Deal, LockTable, PlayerStage, Stage
 from jaxcfr.kernels.sums import index_array
+from jaxcfr.kernels.xla import is_cpu
 
 if TYPE_CHECKING:
     from jaxcfr.holdem.outline import SpotOutline
@@ -46,7 +47,7 @@ def spot_layout(outline: SpotOutline) -> Layout:
         boards = len(street.boards)
         costs = Costs.for_share(outline.players[0].num_sequences / boards)
         players = [
-            lay_out_treeplex(d, np.ones(len(d.infosets), bool), costs, (r.size,))
+            lay_out_treeplex(d, np.ones(len(d.infosets), bool), costs, (r.size,), boards)
             for d, r in zip(street.players, structure.ranges, strict=True)
         ]
         equities = _equities(structure, street)
@@ -129,7 +130,16 @@ def _payoff(
         rankings=rankings(ours, theirs, street.boards, equity, structure.num_symmetries),
         num_folds=num_folds,
         num_showdowns=num_showdowns,
+        members=None if is_cpu() else _members(theirs),
     )
+
+
+def _members(hands: Range) -> Floats:
+    """`[padded hand, list]`: 1 in the lists of its two cards, and in "all"."""
+    members = np.zeros((hands.size, _ALL + 1), np.float32)
+    np.put_along_axis(members[: len(hands.hands)], HANDS[hands.hands], 1, axis=1)
+    members[:, _ALL] = 1
+    return members
 
 
 def _whole_lanes(count: int) -> int:

@@ -7,23 +7,27 @@ stronger hands, less those that hold either of its cards.
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcfr.kernels.card_products import fold_sums, showdown_sums
 from jaxcfr.kernels.operators import Operator, nonzero_entries
 from jaxcfr.kernels.pytrees import static
 from jaxcfr.kernels.stages import on_board
 from jaxcfr.kernels.sums import Data, take, total
-from jaxcfr.kernels.xla import materialise, transposed
+from jaxcfr.kernels.xla import materialise, materialise_on_cpu, transposed
 
 # The running sum works in groups of these sizes, so counts of hands are multiples of 16.
 _RADICES = (4, 4)
 # Counts of sources are multiples of this, since XLA leaves a row's remainder unvectorised.
 LANES = 8
+
+# For folds (0) and showdowns (1), if there are any: `[source, hand]` sums of the other's reach.
+_Outcomes: TypeAlias = dict[int, jax.Array]
 
 
 @jax.tree_util.register_dataclass
@@ -52,6 +56,8 @@ class CardOperator(Operator):
     rankings: Ranking  # after the first street, with a leading axis of boards
     num_folds: int = static()  # the length of that first part
     num_showdowns: int = static()  # and of the last; -1 if showdowns pay as folds do
+    # [other's hand, list]: 1 if it is in that list. Only a layout for an accelerator has this.
+    members: Data | None = None
 
     is_slow_to_compile = True
 
@@ -80,9 +86,34 @@ class CardOperator(Operator):
         if not len(self.sources):  # a street with no bets
             return jnp.zeros((self.rows.shape[1], len(self.weights)), dtype)
         # A gather whose indices are sliced on the fly does not vectorise.
-        ranking: Ranking = materialise(on_board(self.rankings, board))
+        ranking: Ranking = materialise_on_cpu(on_board(self.rankings, board))
         other_weights = jnp.asarray(self.other_weights, dtype) * ranking.others_live
         reach = materialise(take(plans[1 - player], self.sources) * other_weights)
+        if self.members is None:
+            outcomes = self._by_running_sum(reach, ranking)
+        else:
+            outcomes = self._by_products(reach, ranking, self.members)
+
+        values = jnp.zeros((self.rows.shape[1], 1), dtype)
+        for kind, outcome in outcomes.items():
+            values += (
+                take(outcome, self.rows[kind]) * jnp.asarray(self.amounts, dtype)[kind, :, None]
+            )
+        return materialise(values * (jnp.asarray(self.weights, dtype) * ranking.live))
+
+    def _by_products(self, reach: jax.Array, ranking: Ranking, members: Data) -> _Outcomes:
+        """The outcomes on an accelerator."""
+        outcomes = {}
+        if self.num_folds:
+            outcomes[0] = fold_sums(reach[: self.num_folds], ranking, members)
+        if self.num_showdowns < 0:
+            outcomes[1] = outcomes[0]
+        elif self.num_showdowns:
+            outcomes[1] = showdown_sums(reach[-self.num_showdowns :], ranking)
+        return outcomes
+
+    def _by_running_sum(self, reach: jax.Array, ranking: Ranking) -> _Outcomes:
+        """The outcomes on a CPU."""
         by_hand = transposed(reach)
         sums = _running_sums(materialise(take(by_hand, ranking.order)), _RADICES)
         bounds = take(sums, ranking.bounds)
@@ -98,7 +129,7 @@ class CardOperator(Operator):
         if self.num_showdowns < 0:
             outcomes[1] = outcomes[0]
         elif ranking.equity is not None:
-            equity = ranking.equity.astype(dtype)
+            equity = ranking.equity.astype(reach.dtype)
             outcomes[1] = jnp.matmul(reach[last], equity, precision="highest")
         elif ranking.ties is not None:
             # weaker - stronger = (below ties - list's start) - (list's end - above ties)
@@ -106,13 +137,7 @@ class CardOperator(Operator):
             ties = total(take(sums[:, last], ranking.ties), axis=1)
             lead = materialise(ties[0] - ties[1] - ties[2])
             outcomes[1] = transposed(lead - _without_cards(ends, ranking))
-
-        values = jnp.zeros((self.rows.shape[1], 1), dtype)
-        for kind, outcome in outcomes.items():
-            values += (
-                take(outcome, self.rows[kind]) * jnp.asarray(self.amounts, dtype)[kind, :, None]
-            )
-        return materialise(values * (jnp.asarray(self.weights, dtype) * ranking.live))
+        return outcomes
 
 
 def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
@@ -125,7 +150,7 @@ def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
 def _running_sums(rows: jax.Array, radices: Sequence[int]) -> jax.Array:
     """For each row, the sum of all before it. `jnp.cumsum` is ten times slower on a CPU."""
     if not radices:
-        return jnp.asarray(lax.platform_dependent(rows, cpu=_add_in_turn, default=_add_by_product))
+        return _add_in_turn(rows)
     groups = rows.reshape(-1, radices[0], rows.shape[1])
     sums = _running_sums(materialise(total(groups, axis=1)), radices[1:])[:, None]
     for place, is_later in enumerate(np.tri(radices[0], k=-1, dtype=rows.dtype).T[:-1]):
@@ -135,8 +160,3 @@ def _running_sums(rows: jax.Array, radices: Sequence[int]) -> jax.Array:
 
 def _add_in_turn(rows: jax.Array) -> jax.Array:
     return lax.scan(lambda sums, row: (sums + row, sums), jnp.zeros_like(rows[0]), rows)[1]
-
-
-def _add_by_product(rows: jax.Array) -> jax.Array:
-    # On a GPU each turn of a loop is a launch.
-    return jnp.matmul(jnp.tri(len(rows), k=-1, dtype=rows.dtype), rows, precision="highest")

@@ -15,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 from jax import lax
 
-from jaxcfr.kernels.xla import materialise
+from jaxcfr.kernels.xla import materialise, materialise_on_cpu
 
 # A compiled game holds NumPy arrays, which become JAX arrays or tracers under a transformation.
 Data: TypeAlias = jax.Array | npt.NDArray[Any]
@@ -137,7 +137,7 @@ class Segments:
         if self.row is None:
             return materialise(sums[0])
         rows = materialise(jnp.concatenate([zero[None], *sums]))
-        return materialise(take(rows, self.row))
+        return materialise_on_cpu(take(rows, self.row))
 
 
 def add_at(sums: jax.Array, index: Data, terms: jax.Array) -> jax.Array:

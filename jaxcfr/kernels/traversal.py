@@ -15,7 +15,7 @@ from jax import lax
 from jaxcfr.kernels.operators import checked_values
 from jaxcfr.kernels.stages import BoardView, Deal, Play, Stage, on_board, with_board
 from jaxcfr.kernels.sums import put, take, total
-from jaxcfr.kernels.xla import materialise, transposed
+from jaxcfr.kernels.xla import materialise_on_cpu, transposed
 
 _T = TypeVar("_T")
 
@@ -92,7 +92,7 @@ def traverse(
     ) -> Any:
         """The sum of what the boards after this one are worth, and the carry."""
         pairs = list(zip(plays, deal.exits, strict=True))
-        entries = materialise([take(played.plan, exits) for played, exits in pairs])
+        entries = materialise_on_cpu([take(played.plan, exits) for played, exits in pairs])
         marks = [None if p.marks is None else take(p.marks, exits) for p, exits in pairs]
         parent = 0 if board is None else board
         first, end = (jnp.asarray(deal.first)[parent + i] for i in range(2))
@@ -100,7 +100,7 @@ def traverse(
         def weighed(child: jax.Array, carry: _T, keep: Any) -> tuple[Any, _T]:
             found, carry = visit(index + 1, child, (entries, marks), carry, keep)
             weight = jnp.asarray(deal.copies)[child].astype(dtype)
-            return materialise(jax.tree.map(lambda x: weight * x, found)), carry
+            return materialise_on_cpu(jax.tree.map(lambda x: weight * x, found)), carry
 
         if deal.at_once:
             children = first + jnp.arange(deal.most, dtype=first.dtype)
@@ -199,7 +199,7 @@ def _with_later(
     """Add the `[entry]` values of the next stage to the slots that lead there."""
     immediate += take(jnp.pad(later, ((1, 0), (0, 0))), deal.entry[player])
     if deal.orbits is None:
-        return materialise(immediate)
+        return materialise_on_cpu(immediate)
     # A merged board stands for others with the suits swapped, and so with the hands permuted. The
     # mean over a hand's images makes up for that. They are sorted, so that hands which differ only
     # by merged suits get the same bits.

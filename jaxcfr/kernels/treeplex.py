@@ -11,6 +11,7 @@ children does not widen its whole block.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -21,9 +22,10 @@ from jax import lax
 
 from jaxcfr.kernels.pytrees import static
 from jaxcfr.kernels.sums import Data, largest, put, take, total
-from jaxcfr.kernels.xla import materialise, settle
+from jaxcfr.kernels.xla import is_cpu, materialise_on_cpu, settle
 
 _T = TypeVar("_T")
+_MAX_UNROLLED_LEVELS = 16  # on an accelerator, where each turn of a loop starts several kernels
 
 # One `[level, action, infoset]` array per block.
 Blocks: TypeAlias = tuple[jax.Array, ...]
@@ -53,6 +55,9 @@ class Treeplex:
     roots: Data  # [entry, child]: the infosets that follow each entry
     hands: tuple[int, ...] = static(())  # the shape of the axis of hands, if there is one
     locked: Blocks | None = None  # probabilities that are not the player's to choose; -1 elsewhere
+    # [step, slot]: the slots on the way from an entry to this one, with `num_slots` as padding.
+    # Only a layout for an accelerator has them.
+    paths: Data | None = None
 
     @property
     def masks(self) -> Blocks:
@@ -112,7 +117,7 @@ class Treeplex:
                 results.append(jax.vmap(function)(*inputs, mask))
                 continue
             runs = jax.tree.map(_join_hands, inputs)
-            output = materialise(jax.vmap(function)(*runs, jnp.asarray(block.run_mask)))
+            output = materialise_on_cpu(jax.vmap(function)(*runs, jnp.asarray(block.run_mask)))
             results.append(jax.tree.map(self._part_hands, output))
         return results
 
@@ -149,7 +154,7 @@ def _scale(weights: jax.Array, mask: jax.Array) -> jax.Array:
     positive = jnp.maximum(weights, 0)
     mass = total(jnp.where(mask, positive, 0))
     count = jnp.maximum(total(mask.astype(weights.dtype)), 1)
-    factor = materialise(1 / jnp.where(mass == 0, -count, mass))
+    factor = materialise_on_cpu(1 / jnp.where(mass == 0, -count, mass))
     return jnp.where(mask, jnp.maximum(positive * factor, -factor), 0)
 
 
@@ -219,8 +224,11 @@ def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
     """Turn a behaviour strategy into its `[slot]` realization plan, from the first block on.
 
     Args:
-        plan: the probabilities of the entries. It may be a whole old plan, to be written over.
+        plan: the probabilities of the entries. In a game of one stage, where that is a single 1,
+            it may be a whole old plan, to be written over.
     """
+    if treeplex.paths is not None:
+        return _down_paths(treeplex, treeplex.paths, strategy, plan)
 
     def level(plan: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         start, parent, probabilities = inputs
@@ -236,6 +244,18 @@ def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
     for start, block, probabilities in zip(starts, treeplex.blocks, strategy, strict=True):
         plan, _ = _each_level(level, plan, (start, block.parent, probabilities))
     return plan
+
+
+def _down_paths(treeplex: Treeplex, paths: Data, strategy: Blocks, plan: jax.Array) -> jax.Array:
+    """`down` as a product along each slot's path, which is one kernel at any depth."""
+    is_old, one = len(plan) > treeplex.num_entries, jnp.ones_like(plan[:1])
+    factors = treeplex.join((*strategy, one), entries=one if is_old else plan)
+    new = functools.reduce(jnp.multiply, (take(factors, step) for step in paths))
+    if not is_old:
+        return new
+    # Each slot reads only itself in the old plan, so XLA overwrites that in the very kernel that
+    # adds it to the average.
+    return jnp.where(lax.broadcasted_iota("int32", plan.shape, 0) == 0, plan, new)
 
 
 def up(
@@ -296,6 +316,7 @@ def _each_level(
 ) -> Any:
     """`lax.scan` over a block's levels. Most blocks have one, and then need no loop."""
     if len(inputs[0]) > 1:
-        return lax.scan(level, carry, inputs, reverse=reverse)
+        unroll = not is_cpu() and len(inputs[0]) <= _MAX_UNROLLED_LEVELS
+        return lax.scan(level, carry, inputs, reverse=reverse, unroll=unroll)
     carry, output = level(carry, jax.tree.map(lambda x: x[0], inputs))
     return carry, jax.tree.map(lambda x: x[None], output)

@@ -6,6 +6,7 @@ ignores the options of other kinds.
 """
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import jax
@@ -18,6 +19,7 @@ from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 from jax.extend.core import JaxprEqn as JaxprEqn
 
 IS_OLD_XLA = jax.__version_info__ < (0, 11)
+HAS_PLUGIN = any(map(find_spec, ("jax_plugins", "libtpu")))  # for any accelerator
 
 # For kernels that take microseconds, which splitting between cores only slows.
 ONE_CORE: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
@@ -50,6 +52,12 @@ _REDUCTIONS = """
 _LIBRARY_SIZE = 4096  # a library takes reductions of so many elements
 
 
+def is_cpu() -> bool:
+    """Whether games are laid out and traced for a CPU. Either choice is correct on any device."""
+    # Asking starts JAX's backend, after which the user can no longer make CPU devices.
+    return not HAS_PLUGIN or jax.default_backend() == "cpu"
+
+
 def materialise(arrays: _T) -> _T:
     """Compute these arrays once, in memory, where XLA would fuse a copy into each reader.
 
@@ -64,12 +72,14 @@ def materialise(arrays: _T) -> _T:
     return barred
 
 
-def settle(array: jax.Array) -> jax.Array:
-    """`materialise` for a CPU's speed alone.
+def materialise_on_cpu(arrays: _T) -> _T:
+    """`materialise` for a CPU's speed alone. On a GPU an extra kernel costs more than it saves."""
+    return materialise(arrays) if is_cpu() else arrays
 
-    On a tiny array, or on a GPU, an extra kernel costs more than it saves.
-    """
-    return materialise(array) if array.size >= _TINY and jax.default_backend() == "cpu" else array
+
+def settle(array: jax.Array) -> jax.Array:
+    """`materialise_on_cpu`, unless the array is too tiny to be worth a kernel."""
+    return materialise_on_cpu(array) if array.size >= _TINY else array
 
 
 def transposed(matrix: jax.Array) -> jax.Array:
@@ -80,7 +90,7 @@ def transposed(matrix: jax.Array) -> jax.Array:
     rows: jax.Array = lax.platform_dependent(
         matrix.T, cpu=lambda x: with_layout_constraint(x, Layout((0, 1))), default=_identity
     )
-    return materialise(rows)
+    return materialise_on_cpu(rows)
 
 
 def _identity(arrays: _T) -> _T:

@@ -29,7 +29,7 @@ from jaxcfr.kernels.treeplex import (
     expectation,
     up,
 )
-from jaxcfr.kernels.xla import materialise
+from jaxcfr.kernels.xla import materialise, materialise_on_cpu
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.rules import (
     Feedback,
@@ -111,7 +111,7 @@ def update_pass(
         if view.board is not None:
             # These are read many times, and the average only once.
             state = PlayerState(
-                *materialise((state.rule_state, state.strategy)), None, state.average
+                *materialise_on_cpu((state.rule_state, state.strategy)), None, state.average
             )
         played, after = play(view, player, state)
         return played, after, None if after is state else after
@@ -317,10 +317,13 @@ def _playing(
 ) -> PlayerState:
     """The state with the strategy of these weights and its plan, as far as the old one had them."""
     if old.strategy is None:
-        return PlayerState(materialise(rule_state), None, None, average)
+        return PlayerState(materialise_on_cpu(rule_state), None, None, average)
     # Normalising reads the weights twice, and both reads must round alike. With every read of the
     # old strategy and plan finished here, XLA can also overwrite them instead of copying.
-    weights, rule_state, average = materialise((weights, rule_state, average))
+    if treeplex.paths is None:
+        weights, rule_state, average = materialise((weights, rule_state, average))
+    else:  # one kernel writes both the average and the plan
+        weights, rule_state = materialise((weights, rule_state))
     strategy = materialise(treeplex.normalise(weights))
     plan = None if old.plan is None else down(treeplex, strategy, old.plan)
     return PlayerState(rule_state, strategy, plan, average)
