@@ -408,7 +408,7 @@ def test_a_finer_target_moves_a_resumed_run_to_float64():
     coarse = jaxcfr.solve(spot, target="1%")
     fine = jaxcfr.solve(spot, target="0.001%", resume=coarse)
     assert (coarse.state.dtype, fine.state.dtype, fine.converged) == ("float32", "float64", True)
-    room = 4 * SpotStructure(spot).info()["bytes"]
+    room = 2 * SpotStructure(spot).info()["bytes"]
     with pytest.raises(ValueError, match="not in float64"):
         jaxcfr.solve(jaxcfr.load(spot, max_bytes=room), target="0.001%")
 

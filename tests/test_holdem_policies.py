@@ -270,6 +270,6 @@ def test_another_tree_or_a_missing_hand_is_refused(tmp_path):
 
 
 def test_suits_that_would_not_fit_apart_are_refused():
-    tight = jaxcfr.load(turn(), max_bytes=3 * game("free").outline.structure.info()["bytes"])
+    tight = jaxcfr.load(turn(), max_bytes=1.25 * game("free").outline.structure.info()["bytes"])
     with pytest.raises(ValueError, match="with those apart the spot needs"):
         jaxcfr.evaluate(tight, solved("lopsided").policy)

@@ -10,10 +10,8 @@ from jax.extend.backend import get_backend
 from unoptimised import unoptimised_compiles  # noqa: F401
 
 import jaxcfr
-from jaxcfr.holdem import Spot
 from jaxcfr.kernels import compilation
 from jaxcfr.runner import engines
-from jaxcfr.runner.placement import Placement
 
 
 def live_programs():
@@ -54,26 +52,3 @@ def test_a_trace_outlives_passing_the_limit_inside_it(monkeypatch):
     for size in 2, 2, 3, 3:
         outer(np.zeros(size))
     assert traces == [2, 3]
-
-
-@pytest.mark.parametrize(
-    "game", ["kuhn", Spot("Ks9s5s3s", 100, 50, "AA", "QQ", "a")], ids=["tree", "turn"]
-)
-def test_a_resume_never_holds_two_states_on_the_device(monkeypatch, tmp_path, game):
-    def held():
-        gc.collect()
-        return sum(x.nbytes for x in jax.live_arrays())
-
-    def put_state(self, state):
-        levels.append(held())
-        return self.put(state)
-
-    game, levels = jaxcfr.load(game), []
-    note = {"callback": lambda _: levels.append(held())}
-    size = sum(x.nbytes for x in jax.tree.leaves(jaxcfr.solve(game, iterations=1).state))
-    jaxcfr.solve(game, iterations=1, checkpoint=tmp_path / "run", **note)
-    monkeypatch.setattr(Placement, "put_state", put_state)
-    jaxcfr.solve(game, iterations=2, resume=tmp_path / "run", **note)
-    running, arriving, resumed = levels
-    assert arriving <= running - size / 2
-    assert resumed <= running

@@ -39,7 +39,7 @@ def moments(game, solver, steps):
     learners = (
         jaxcfr.solve(game, solver, steps + 1, check_every=10**6).to_checkpoint().player_states
     )
-    sums, squares = (np.concatenate([x.rule_state[i].ravel() for x in learners]) for i in (0, 1))
+    sums, squares = (np.concatenate([np.ravel(x.rule_state[i]) for x in learners]) for i in (0, 1))
     return sums / steps, np.sqrt((squares / steps - (sums / steps) ** 2).clip(0) / steps)
 
 

@@ -17,6 +17,7 @@ from jaxcfr.abstraction.methods import as_method
 from jaxcfr.cli.options import load_game
 from jaxcfr.cli.output import UnsavedWork, check_outputs, deliver, say
 from jaxcfr.plotting import check_plot_path
+from jaxcfr.runner.saving import ending_in_parts
 from jaxcfr.runner.starting import AnyResult, Options
 from jaxcfr.runner.stopping import in_payoff_units
 from jaxcfr.storage.archive import is_checkpoint
@@ -70,14 +71,16 @@ class SolveOutcome(NamedTuple):
 
     def deliver(self, files: Iterable[tuple[Path | None, Writer]], show: Callable[[], Any]) -> None:
         """Write the other files and the report. If anything is amiss, the run is in some file."""
-        if jax.process_index():  # the first process reports for all
-            raise typer.Exit(2 if self.failure else 130 if self.interrupted else 0)
+        if jax.process_index():  # the first process reports for all, and may read this one's boards
+            with self.result._reading():
+                raise typer.Exit(2 if self.failure else 130 if self.interrupted else 0)
         saved = self.failure.kept if self.failure else self.checkpoint
         words = f"{'interrupted' if self.interrupted else 'the run is saved'}; go on with --resume"
         if saved and self.interrupted:
             say(f"{words} {saved}")
         work = None if saved else UnsavedWork(self.result.save, ".npz", words=words)
-        deliver(files, show, work, failure=self.failure, interrupted=self.interrupted)
+        with self.result._reading():
+            deliver(files, show, work, failure=self.failure, interrupted=self.interrupted)
 
 
 def run(game: Any, checkpoint: Path | None, options: Options) -> SolveOutcome:
@@ -92,7 +95,7 @@ def run(game: Any, checkpoint: Path | None, options: Options) -> SolveOutcome:
         figure = f"infosets {now.infosets:,}" if gap is None else f"exploitability {gap:.3e}"
         show(f"iteration {now.iterations:,}  {figure}", _fraction_done(*first[0], now, options))
 
-    with progress("compiling") as show:
+    with progress("compiling") as show, ending_in_parts():
         try:
             result = jaxcfr.solve(game, **options._asdict(), callback=update, checkpoint=checkpoint)
         except jaxcfr.Interrupted as stop:

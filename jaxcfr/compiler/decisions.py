@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from jaxcfr.utils.pieces import Rows
+
 Ints: TypeAlias = npt.NDArray[np.integer[Any]]
 Floats: TypeAlias = npt.NDArray[np.floating[Any]]
 Bools: TypeAlias = npt.NDArray[np.bool_]
@@ -61,6 +63,11 @@ class Decisions:
         names = list(self.infosets)
         rank = np.argsort(sorted(range(len(names)), key=names.__getitem__))
         return np.argsort(np.append(-1, np.repeat(rank, self.width)), kind="stable")
+
+    @functools.cached_property
+    def name_rank(self) -> Ints:
+        """`[sequence]`: its place in `name_order`."""
+        return np.argsort(self.name_order)
 
     @property
     def num_sequences(self) -> int:
@@ -118,7 +125,7 @@ class Decisions:
             sums[infosets] = by_sequence[rows].sum(axis=0)
         return sums
 
-    def normalise(self, weights: Floats) -> Floats:
+    def normalise(self, weights: Rows) -> Floats:
         """Scale each infoset's weights to sum to 1 in float64; uniform where all are 0."""
         probabilities = np.ones(self.shape)
         for _, rows in self._batches():
@@ -139,17 +146,6 @@ class Decisions:
         """Some rows of a policy's array, with any locked probabilities in place of its own."""
         rows: Floats = np.asarray(probabilities)[np.array(sequences, int)]
         return rows
-
-    def to_file(self, by_sequence: npt.NDArray[Any]) -> npt.NDArray[Any]:
-        """An array over sequences in an order and shape that no layout affects."""
-        ordered: npt.NDArray[Any] = by_sequence[self.name_order]
-        return ordered
-
-    def from_file(self, saved: npt.NDArray[Any]) -> npt.NDArray[Any]:
-        by_sequence = np.zeros(self.shape, saved.dtype)
-        index: Any = (self.name_order, *map(slice, saved.shape[1:]))
-        by_sequence[index] = saved
-        return by_sequence
 
     def describe(self, sequence: int) -> tuple[str, str]:
         """The infoset and action that end a non-empty sequence."""
@@ -237,16 +233,13 @@ class RangeDecisions(Decisions):
         starts = self.first[public] * self.shape[1] + hand
         return np.append(0, np.repeat(starts, width) + action * self.shape[1])
 
-    def to_file(self, by_sequence: npt.NDArray[Any]) -> npt.NDArray[Any]:
-        return by_sequence[self.name_order, : len(self.hands)]
-
     def flat_sequences(self) -> Ints:
         """`[sequence, hand]`: its number in `flat`, or 0 if it is empty or impossible."""
         numbers = np.zeros(self.shape, int)
         numbers.flat[self.flat_position] = np.arange(len(self.flat_position))
         return numbers
 
-    def normalise(self, weights: Floats) -> Floats:
+    def normalise(self, weights: Rows) -> Floats:
         probabilities = super().normalise(weights)
         probabilities[:, len(self.hands) :] = 1 / np.append(self.width, 1)[self.owner, None]
         probabilities[list(self.locks)] = self.obeying(probabilities, list(self.locks))

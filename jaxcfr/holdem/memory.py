@@ -1,14 +1,14 @@
 """Whether a spot fits the memory, which is known before it is laid out."""
 
-import math
-
 import jax
 
 from jaxcfr.holdem.structure import SpotStructure
 from jaxcfr.utils.memory import host_bytes
 
-# Saving or reading a result takes copies of the state.
-_COPIES = 3
+# Beside a spot's `bytes`, a solve holds padding, names, and the tables once more on the host.
+_HEADROOM = 1.25
+# Every host builds all the tables and names. In a large spot they take about a tenth of its bytes.
+_MOST_HOSTS = 8
 
 
 def device_memory() -> int | None:
@@ -17,19 +17,21 @@ def device_memory() -> int | None:
 
 
 def _memory() -> float:
-    """The bytes of the machine or its container. Accelerators together must hold one copy."""
-    return min(host_bytes(), _COPIES * jax.device_count() * (device_memory() or math.inf))
+    """The bytes of all the devices. CPUs have those of each process's machine or container."""
+    host, device = host_bytes(), device_memory()
+    total = jax.device_count() * device if device else jax.process_count() * host
+    return min(total, _MOST_HOSTS * host)
 
 
 def check_memory(structure: SpotStructure, max_bytes: float | None = None) -> float:
     """How many times a float32 solve of the spot fits the memory. Raise unless it fits once."""
     info, max_bytes = structure.info(), _memory() if max_bytes is None else max_bytes
-    if not _COPIES * info["bytes"] <= max_bytes:
+    if not (needed := _HEADROOM * float(info["bytes"])) <= max_bytes:
         first, second = info["hands"]
         raise ValueError(
-            f"the spot needs {info['bytes'] / 1e9:.3g} GB to solve and {_COPIES} times that to "
-            f"save, but the limit is {max_bytes / 1e9:.3g} GB. It has {info['decisions']:,} "
+            f"the spot needs about {needed / 1e9:.3g} GB to solve, "
+            f"but the limit is {max_bytes / 1e9:.3g} GB. It has {info['decisions']:,} "
             f"decisions, {info['boards'][-1]:,} rivers, and {first:,} hands against {second:,}: "
             "cut bet sizes on the turn and river first, then set max_raises, or narrow the ranges"
         )
-    return float(max_bytes / (_COPIES * info["bytes"]))
+    return max_bytes / needed

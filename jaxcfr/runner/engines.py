@@ -26,7 +26,7 @@ from jaxcfr.runner.compacted_advance import CompactedAdvance, can_compact
 from jaxcfr.runner.loop import Engine
 from jaxcfr.runner.placement import Placement, StateHandle, on_each_device, placed, shardings
 from jaxcfr.runner.processes import ProcessGroup
-from jaxcfr.runner.restoring import restored
+from jaxcfr.runner.restoring import starting_state
 from jaxcfr.runner.result import Check, Progress, Result
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState, average_reader
@@ -136,10 +136,7 @@ class TreeEngine(SolveEngine[Result]):
             processes.wait()  # the others may take longer to compile
             self._advance = self._programs.advance
             init = self._programs.init
-            if saved is None:
-                self._state = init(*self._arguments)
-            else:
-                self._state = restored(prepared, saved, placement, init, self._arguments)
+            self._state = starting_state(prepared, saved, placement, init, self._arguments)
             self.advance(0)  # a program's first call is slow, which should not count as iterating
         if processes.mesh is None and can_compact(solver, prepared):
             self._advance = CompactedAdvance(self._advance, prepared, options, self.timed)

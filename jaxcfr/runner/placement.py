@@ -23,13 +23,15 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcfr.game import Game
-from jaxcfr.kernels.compilation import jit
+from jaxcfr.kernels.compilation import bytes_of, jit
 from jaxcfr.kernels.devices import AXIS, COPIED, place_parts, sharded
 from jaxcfr.kernels.operators import Operator
 from jaxcfr.kernels.stages import Operators, Stage, with_operators
 from jaxcfr.runner.board_split import BoardSplit
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import BucketState, SolverState
+from jaxcfr.solvers.unpadding import StatePart
+from jaxcfr.utils.memory import require_room
 
 
 class Placement:
@@ -53,26 +55,46 @@ class Placement:
         """Give each device its part of a game."""
         return self.put(game)
 
-    def put_state(self, state: SolverState) -> Any:
-        """Give each device its part of a state."""
-        return self.put(state)
+    def parts(self, arrays: Any) -> list[StatePart]:
+        """The parts of a state's arrays that this process holds, without those that are copies."""
+        return [StatePart(arrays)]
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        """Undo `parts`, given the arrays of each on the host."""
+        return self.put(parts[0])
 
     def copy(self, arrays: Any) -> Any:
         """Duplicate arrays where they lie, for a program to overwrite."""
-        return jax.device_put(arrays, may_alias=False)
+        device = jax.tree.leaves(arrays)[0].addressable_shards[0].device
+        advice = "a callback that keeps a result makes the run go on with one, so let it keep none"
+        self.require_room(arrays, device, "a copy of the state", advice)
+        return self._copy(arrays)
+
+    def require_room(self, arrays: Any, device: Any, what: str, advice: str) -> None:
+        """Raise unless more arrays of these shapes fit. Only a CPU would fail to say so itself."""
+        if device.platform == "cpu":
+            local = 1 if self.mesh is None else len(self.mesh.local_devices)
+            require_room(bytes_of(arrays) * local / self.size, what, advice)
+
+    def whole_bytes(self, state: SolverState) -> float:
+        """The size of what `read_state` gives, or a little more."""
+        return bytes_of(state) / self.size
 
     def read(self, arrays: Any) -> Any:
         """Read arrays of which each device has a copy."""
         return arrays
 
     def read_state(self, state: SolverState) -> SolverState:
-        """Undo `put_state`. If the devices span processes, each must make this call."""
+        """A state as on one device. If the devices span processes, each must make this call."""
         whole: SolverState = self.read(state)
         return whole
 
+    def _copy(self, arrays: Any) -> Any:
+        return jax.device_put(arrays, may_alias=False)
+
 
 class StateHandle:
-    """A state that a result holds. Its parts are brought together only if they are read."""
+    """A state that a result holds. Its parts are brought together only if `whole` is read."""
 
     def __init__(self, parts: Any, placement: Placement) -> None:
         self._parts, self.placement = parts, placement
@@ -82,6 +104,34 @@ class StateHandle:
         """The state, as on one device."""
         with jax.enable_x64(True):
             return self.placement.read_state(self._parts)
+
+    def copy(self) -> Any:
+        """The whole state in NumPy arrays of its own."""
+        if "whole" in vars(self):
+            return jax.tree.map(np.array, self.whole)
+        with jax.enable_x64(True):
+            state = self.placement.read_state(self._parts)
+        # Arrays that were joined just now need no second copy. The others are read-only views.
+        return jax.tree.map(lambda x: np.require(x, requirements=("WRITEABLE", "OWNDATA")), state)
+
+    @property
+    def whole_bytes(self) -> float:
+        """About the size of `whole`."""
+        return self.placement.whole_bytes(self._parts)
+
+    @property
+    def parts(self) -> list[StatePart]:
+        """The parts that this process holds."""
+        if "whole" in vars(self):
+            return [StatePart(self.whole)]
+        return self.placement.parts(self._parts)
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether other processes hold boards that `parts` lacks."""
+        placement = self.placement
+        is_shared = isinstance(placement, BoardShards) and placement.mesh.is_multi_process
+        return is_shared and "whole" not in vars(self)
 
     @property
     def without_players(self) -> SolverState:
@@ -100,7 +150,10 @@ class Replicated(Placement):
     def put(self, arrays: Any) -> Any:
         return self._put_parts(lambda _: arrays)
 
-    def copy(self, arrays: Any) -> Any:
+    def parts(self, arrays: Any) -> list[StatePart]:
+        return [StatePart(jax.tree.map(lambda x: x.addressable_data(0), arrays))]
+
+    def _copy(self, arrays: Any) -> Any:
         # CPU devices can deadlock if an exchange is queued behind many other calls.
         copies = jax.device_put(arrays, shardings(arrays, self.mesh), may_alias=False)
         return jax.block_until_ready(copies)
@@ -131,6 +184,7 @@ class BoardShards(Replicated):
         self.split = BoardSplit(game.stages, mesh.size)
         grid = self.split.grid
         super().__init__(Mesh(mesh.devices.reshape(*grid.values()), tuple(grid)))
+        self._local = [i for i, x in enumerate(mesh.devices.flat) if x in mesh.local_devices]
 
     def put_game(self, game: Game) -> Any:
         def part(device: int) -> Game:
@@ -140,15 +194,20 @@ class BoardShards(Replicated):
 
         return self._put_parts(part)
 
-    def put_state(self, state: SolverState) -> Any:
-        def part(device: int) -> SolverState:
-            player_states = tuple(
-                tuple(x if _has_no_boards(x) else self.split.own(x, index, device) for x in stage)
-                for index, stage in enumerate(state.player_states)
+    def parts(self, arrays: Any) -> list[StatePart]:
+        return [
+            StatePart(
+                jax.tree.map(functools.partial(self._shard, device), arrays),
+                [boards[device] for boards in self.split.boards],
             )
-            return dataclasses.replace(state, player_states=player_states)
+            for device in self._local
+        ]
 
-        return self._put_parts(part)
+    def join(self, parts: Sequence[Any]) -> Any:
+        return self._put_parts(lambda device: parts[self._local.index(device)])
+
+    def whole_bytes(self, state: SolverState) -> float:
+        return bytes_of(state)
 
     def read_state(self, state: SolverState) -> SolverState:
         def whole(boards: Any, parts: jax.Array) -> Any:
@@ -170,10 +229,14 @@ class BoardShards(Replicated):
     def _part(self, parts: jax.Array, device: int) -> Any:
         """One device's part of an array, on the host of every process."""
         if parts.is_fully_addressable:
-            shards = {shard.device: shard.data for shard in parts.addressable_shards}
-            return np.asarray(shards[self.mesh.devices.flat[device]])
+            return np.asarray(self._shard(device, parts))
         # One part at a time, since no device has room for them all.
         return self.read(_broadcaster(self.mesh)(parts, device))
+
+    def _shard(self, device: int, parts: jax.Array) -> Any:
+        """The part of an array on one of this process's devices."""
+        own = self.mesh.devices.flat[device]
+        return next(shard.data for shard in parts.addressable_shards if shard.device == own)
 
 
 def placed(game: Game, solver: Solver, mesh: Mesh | None) -> tuple[Placement, Solver]:

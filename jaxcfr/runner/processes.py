@@ -7,19 +7,24 @@ alone, all of this costs nothing.
 """
 
 import contextlib
+import functools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 from jaxcfr.game import Game
+from jaxcfr.kernels.compilation import jit
+from jaxcfr.kernels.devices import AXIS, COPIED, SPLIT, place_parts, sharded
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.storage.checkpoint import Checkpoint
 from jaxcfr.storage.run_record import continuing, describe
+from jaxcfr.utils.pieces import in_pieces
 from jaxcfr.utils.signals import interrupting_once, signals_held
 
 _FAILED = 2  # a function's answer, beside False and True
@@ -52,7 +57,7 @@ class ProcessGroup:
 
     def most(self, number: float) -> float:
         """The largest of the processes' numbers. It waits for them all."""
-        return number if self.is_alone else float(_from_each(number).max())
+        return number if self.is_alone else float(from_each(number).max())
 
     def call(self, name: str, function: Callable[[], Any]) -> bool:
         """Whether the function returns True in any process. If it raises in one, all raise."""
@@ -70,7 +75,7 @@ class ProcessGroup:
         """Refuse a run whose processes differ, since it would hang or mix their answers."""
         if self.is_alone:
             return
-        sums = _from_each([zlib.crc32(repr(fact).encode()) for fact in facts.values()])
+        sums = from_each([zlib.crc32(repr(fact).encode()) for fact in facts.values()])
         if names := [name for name, x in zip(facts, sums.T, strict=True) if np.ptp(x)]:
             raise ValueError(f"the processes must make one run, but differ in {', '.join(names)}")
 
@@ -92,11 +97,38 @@ class ProcessGroup:
             raise KeyboardInterrupt
 
 
-def _from_each(numbers: Any) -> Any:
+def from_each(numbers: Any) -> Any:
     """`[process, ...]`: every process's numbers. It waits for them all."""
+    with _exchanging(), jax.enable_x64(True):
+        return multihost_utils.process_allgather(np.asarray(numbers, float))
+
+
+def merged(array: Any, mesh: Mesh) -> Any:
+    """Join the processes' arrays, bit for bit. Where they differ, all but one must be 0."""
+    data = np.ravel(array).view(np.uint8)
+    # Each length is another program, so the lengths are powers of 2.
+    words = np.zeros(1 << max(len(data) - 1, 4095).bit_length(), np.uint8)
+    words[: len(data)] = data
+    each, largest = _merger(mesh)
+    with _exchanging():
+        parts = place_parts(lambda _: words.view(np.uint32), each, lambda _: SPLIT)
+        found = np.asarray(largest(parts).addressable_data(0))
+    return found.view(np.uint8)[: len(data)].view(array.dtype).reshape(array.shape)
+
+
+@functools.cache
+def _merger(mesh: Mesh) -> tuple[Mesh, Any]:
+    """A mesh with one device of each process, and a program that takes their arrays' maximum."""
+    devices = {device.process_index: device for device in mesh.devices.flat}
+    each = Mesh(np.array(list(devices.values())), (AXIS,))
+    return each, jit(sharded(lambda x: lax.pmax(x, AXIS), each, SPLIT, COPIED))
+
+
+@contextlib.contextmanager
+def _exchanging() -> Iterator[None]:
+    """Report the failure of an exchange as what it nearly always means."""
     try:
-        with jax.enable_x64(True):
-            return multihost_utils.process_allgather(np.asarray(numbers, float))
+        yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         raise ConnectionError("another process has ended or is late: see its output") from error
 
@@ -112,7 +144,7 @@ def check_same_run(
         "buckets": game.buckets and (game.buckets.name, game.buckets.counts),
         "algorithm": describe(solver),
         "dtype": dtype,
-        "starting point": saved and _checksum(_saved_arrays(saved)),
+        "starting point": saved and _saved_checksum(saved),
     }
     processes.check_same(facts)
     check_same_step(processes, game, solver, dtype)
@@ -139,13 +171,12 @@ def game_checksum(game: Game) -> tuple[str, int]:
     return game.outline.names_digest, _checksum(jax.tree.leaves((game.stages, game.numberings)))
 
 
-def _saved_arrays(saved: Checkpoint) -> Iterator[Any]:
-    """A checkpoint's arrays, without the seconds, and one at a time to spare the memory."""
-    yield from (saved.iterations, saved.history[:, :3], *jax.tree.leaves(saved.extras))
-    for player_state in saved.player_states:
-        yield player_state.average
-        yield from jax.tree.leaves(player_state.strategy)
-        yield from player_state.rule_state
+def _saved_checksum(saved: Checkpoint) -> tuple[int, int]:
+    """A checksum of all that a checkpoint holds but the seconds."""
+    run = saved.iterations, saved.history[:, :3], *jax.tree.leaves(saved.extras)
+    arrays = jax.tree.leaves([player_state[:3] for player_state in saved.player_states])
+    with saved.reading():
+        return _checksum(run), _checksum(piece for x in arrays for piece in in_pieces(x))
 
 
 def _checksum(arrays: Iterable[Any]) -> int:

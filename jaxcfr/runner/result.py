@@ -8,6 +8,7 @@ first, and a sweep's `Run` only the second.
 from __future__ import annotations
 
 import abc
+import contextlib
 import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,11 +22,20 @@ from jaxcfr.game import Game
 from jaxcfr.host_game import Names
 from jaxcfr.policy import Policy
 from jaxcfr.runner.placement import StateHandle
+from jaxcfr.runner.row_exchange import RowExchange
+from jaxcfr.solvers.rules import no_regrets
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState
-from jaxcfr.solvers.unpadding import Regrets, regrets, unpad_state, unpadded_policy
+from jaxcfr.solvers.unpadding import (
+    Regrets,
+    UnpaddedState,
+    unpad_parts,
+    unpadded_policy,
+    unpadded_regrets,
+)
 from jaxcfr.storage.checkpoint import Checkpoint, write_checkpoint
 from jaxcfr.storage.run_record import RunRecord, describe
+from jaxcfr.utils.memory import require_room
 from jaxcfr.utils.output_files import PathLike, check_outputs
 
 
@@ -80,6 +90,10 @@ class Progress(abc.ABC):
             OutputError: if the write fails.
         """
 
+    def _reading(self) -> contextlib.AbstractContextManager[None]:
+        """A context that every process enters, and in which any of them may read the state."""
+        return contextlib.nullcontext()
+
     def _record(self, dtype: object, extras: dict[str, Any]) -> RunRecord:
         """The part of a checkpoint that both formats share."""
         history, extras = np.array(self.history, float), jax.device_get(extras)
@@ -128,9 +142,6 @@ class Measured:
         """What the figures do not promise in this game, or nothing."""
         return self.game.outline.note
 
-    def _policy(self, state: SolverState, current: bool = False) -> Policy:
-        return unpadded_policy(Names(self.game.host), unpad_state(self.game, state), current)
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(Progress, Measured):
@@ -159,17 +170,21 @@ class Result(Progress, Measured):
     @functools.cached_property
     def policy(self) -> Policy:
         """The average policy, or for a rule with `last_iterate` the last iterate."""
-        return self._policy(self._handle.whole)
+        return self._policy(current=False)
 
     @functools.cached_property
     def current_policy(self) -> Policy:
         """The policy that the next iteration would play."""
-        return self._policy(self._handle.whole, current=True)
+        return self._policy(current=True)
 
     @functools.cached_property
     def regrets(self) -> Regrets:
         """Player -> infoset -> action -> cumulative regret, if the rule keeps regrets."""
-        return regrets(self.game, self._handle.whole)
+        with self._reading():
+            named = unpadded_regrets(self.game, self._unpadded())
+        if named is None:
+            raise no_regrets("listing regrets")
+        return named
 
     @functools.cached_property
     def nodes_touched(self) -> int:
@@ -180,18 +195,39 @@ class Result(Progress, Measured):
     @functools.cached_property
     def state(self) -> SolverState:
         """The solver's state as NumPy arrays, from which `Solver.step` can go on."""
-        state: SolverState = jax.tree.map(np.array, self._handle.whole)
+        advice = "to go on with the run, save it and resume from the file"
+        require_room(self._handle.whole_bytes, "a copy of the state", advice)
+        state: SolverState = self._handle.copy()
         return state
 
     def save(self, path: PathLike) -> None:
-        check_outputs({"the checkpoint": path}, {"the game": self.game.file})
-        write_checkpoint(path, self.game.outline, self.to_checkpoint())
+        with self._reading():
+            check_outputs({"the checkpoint": path}, {"the game": self.game.file})
+            write_checkpoint(path, self.game.outline, self.to_checkpoint())
 
     def to_checkpoint(self) -> Checkpoint:
-        """What `save` writes, in memory."""
-        state = self._handle.whole
-        run = self._record(state.dtype, state.extras)
-        return Checkpoint(**vars(run), player_states=unpad_state(self.game, state))
+        """What `save` writes. Its arrays are read from this result when they are needed."""
+        states = self._unpadded()
+        run = self._record(states[0].average.dtype, self._handle.without_players.extras)
+        return Checkpoint(**vars(run), player_states=states, reading=self._reading)
+
+    def _policy(self, current: bool) -> Policy:
+        with self._reading():
+            return unpadded_policy(Names(self.game.host), self._unpadded(), current)
+
+    def _unpadded(self) -> list[UnpaddedState]:
+        if self._handle.is_spread:
+            return self._exchange.whole()
+        return unpad_parts(self.game, self._handle.parts)
+
+    def _reading(self) -> contextlib.AbstractContextManager[None]:
+        return self._exchange.opened() if self._handle.is_spread else contextlib.nullcontext()
+
+    @functools.cached_property
+    def _exchange(self) -> RowExchange:
+        mesh = self._handle.placement.mesh
+        assert mesh is not None
+        return RowExchange(unpad_parts(self.game, self._handle.parts), mesh)
 
     def __repr__(self) -> str:
         return self._describe(self.game.name, f"exploitability={self.exploitability:.3g}")

@@ -6,14 +6,18 @@ and saves to a spare file. Whatever does end it early, the exception holds the w
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import logging
 import math
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from jaxcfr.runner.processes import ProcessGroup
 from jaxcfr.runner.result import Progress, Result
 from jaxcfr.utils.display import printable
+from jaxcfr.utils.memory import spare_bytes
 from jaxcfr.utils.output_files import (
     OutputError,
     PathLike,
@@ -30,6 +34,8 @@ if TYPE_CHECKING:
 
 # A failed save is logged and not warned of, since a filter could turn a warning into an error.
 _LOG = logging.getLogger("jaxcfr")
+
+_ENDS_WHOLE = contextvars.ContextVar("ends_whole", default=True)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -56,6 +62,16 @@ def attach_result(error: BaseException, result: object, failure: OutputError | N
     )
     if failure:
         error.add_note(str(failure))
+
+
+@contextlib.contextmanager
+def ending_in_parts() -> Iterator[None]:
+    """Leave the results of `solve` spread over their processes, even where each has the room."""
+    token = _ENDS_WHOLE.set(False)
+    try:
+        yield
+    finally:
+        _ENDS_WHOLE.reset(token)
 
 
 def checkpoint_files(
@@ -114,7 +130,7 @@ class Saving:
         """Save in mid-run if `is_due` has said so. A failure is logged, unless it is a repeat."""
         if not self._is_due:
             return
-        self.save(result)
+        self._write(result)
         # The failure's traceback holds the result, and the engine could then not work in place.
         warning, self.failure = printable(str(self.failure or "")), None
         if warning and warning != self._last_warning and self._processes.is_leader:
@@ -122,10 +138,21 @@ class Saving:
         self._last_warning, self._next_save = warning, time.monotonic() + self._every
 
     def save(self, result: Progress) -> None:
-        """Save the result, and put any error in `failure`."""
-        if not self._processes.is_alone:
-            # Gathering the state takes every process. Once that is done, any one can read it alone.
-            _ = result._handle.whole
-        self.failure = self._saver.save(result.save) if self._saver else None
+        """Save the result that ends the run, and put any error in `failure`.
+
+        A state that is spread over processes is then joined in each, so that any one can read it
+        alone. That is done only if each has room for it and for its policy, which is as large.
+        """
+        self._write(result)
+        if (handle := result._handle).is_spread:
+            may_join = _ENDS_WHOLE.get() and 2 * handle.whole_bytes <= spare_bytes()
+            if not self._processes.most(not may_join):
+                _ = handle.whole
+
+    def _write(self, result: Progress) -> None:
+        if self._path is None:
+            return
+        with result._reading():
+            self.failure = self._saver.save(result.save) if self._saver else None
         if self._processes.most(self.failure is not None) and not self._processes.is_leader:
             self.failure = OutputError(f"cannot write {self._path}: see the first process's error")

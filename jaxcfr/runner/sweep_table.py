@@ -20,10 +20,12 @@ import numpy as np
 from jaxcfr.compiler.decisions import Floats
 from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.game import Game
+from jaxcfr.host_game import Names
 from jaxcfr.policy import Policy
 from jaxcfr.runner.result import Check, Measured
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState
+from jaxcfr.solvers.unpadding import unpad_state, unpadded_policy
 from jaxcfr.utils import specs
 from jaxcfr.utils.display import inert, printable
 from jaxcfr.utils.output_files import PathLike, check_format, check_outputs, replacing
@@ -88,7 +90,7 @@ class Run(Measured):
             raise ValueError(f"{self.name} kept no policy: it failed, or had policies=False")
         if self.diverged:
             raise ValueError(f"{self.name} gave NaN or infinite numbers, so it has no policy")
-        return self._policy(self._state)
+        return unpadded_policy(Names(self.game.host), unpad_state(self.game, self._state), False)
 
     def _cells(self, check: int) -> list[Any]:
         """Its row of the table at the check with this index."""

@@ -3,6 +3,9 @@
 This is the form that checkpoints hold, so that they open whatever the layout. Every array has a
 number for each sequence: one that the rule keeps per infoset is repeated for each action, and each
 infoset of a bucket gets a copy of the bucket's.
+
+A state may fill most of the memory. So its arrays here are `LazyRows`, which read the padded state
+where it lies, and `Padder` goes the other way for a few boards at a time.
 """
 
 from __future__ import annotations
@@ -10,21 +13,23 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.compiler.decisions import Floats
+from jaxcfr.compiler.decisions import Ints
 from jaxcfr.game import Game
 from jaxcfr.host_game import Names
-from jaxcfr.kernels.buckets import BucketMap
+from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.stages import PlayerStage
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.rules import no_regrets
-from jaxcfr.solvers.state import BUCKETS, PlayerState, SolverState, bucket_maps, game_of
+from jaxcfr.solvers.state import BUCKETS, BucketState, PlayerState, SolverState, game_of
+from jaxcfr.utils.memory import require_room
+from jaxcfr.utils.pieces import LazyRows, Rows, raveled, rows_in_piece
 
 # Player -> infoset -> action -> cumulative regret.
 Regrets: TypeAlias = dict[int, dict[str, dict[str, float]]]
@@ -33,126 +38,200 @@ Regrets: TypeAlias = dict[int, dict[str, dict[str, float]]]
 class UnpaddedState(NamedTuple):
     """Arrays over one player's sequences, 0 at those that the layout leaves out."""
 
-    average: Floats
-    strategy: Floats | None  # None if it is the first array of `rule_state`, normalised
+    average: Rows
+    strategy: Rows | None  # None if it is the first array of `rule_state`, normalised
     # One for each leaf of the rule's state, or for each index of a leaf's further axes.
-    rule_state: list[npt.NDArray[Any]]
+    rule_state: list[Rows]
     regrets_at: int | None = None  # which of those holds the regrets, if any
 
-    @property
-    def keeps_strategy(self) -> bool:
-        return self.strategy is not None
+
+class StatePart(NamedTuple):
+    """What one device holds of a state, or of some of its arrays."""
+
+    arrays: Any
+    # Per stage `[board]`: its number in the whole stage, or -1 for a spare. None is all in order.
+    boards: Sequence[Ints] | None = None
 
 
-class Unpadder:
-    """An `UnpaddedState` that makes each array only when it is read, to spare the memory."""
-
-    def __init__(self, game: Game, state: SolverState, player: int) -> None:
-        game = game_of(game.on_host(), state)
-        self.slot, self.regrets_leaf = game.numberings[player].slot, state.regrets_leaf
-        self.stages = [stage.players[player] for stage in game.stages]
-        self.states = [jax.device_get(states[player]) for states in state.player_states]
-        self.hands = self.stages[0].treeplex.hands
-        self.buckets = bucket_maps(game.stages, state.player_states).get(player)
-        if self.buckets is not None:
-            self.stages, self.states = [self.buckets.table], self.states[:1]
-
-    @property
-    def average(self) -> Floats:
-        average = self._gather([state.average for state in self.states])
-        average[0] = self.states[0].average[0]
-        return average
-
-    @property
-    def keeps_strategy(self) -> bool:
-        return self.states[0].strategy is not None
-
-    @property
-    def strategy(self) -> Floats | None:
-        strategies = [state.strategy for state in self.states]
-        return self._unpad(strategies) if self.keeps_strategy else None
-
-    @functools.cached_property
-    def rule_state(self) -> list[npt.NDArray[Any]]:
-        counts = _part_counts(self.stages, self.states)
-        by_stage = [_parts(*pair, counts) for pair in zip(self.stages, self.states, strict=True)]
-        return [self._unpad(part) for part in zip(*by_stage, strict=True)]
-
-    @property
-    def regrets_at(self) -> int | None:
-        counts = _part_counts(self.stages, self.states)
-        return None if self.regrets_leaf is None else sum(counts[: self.regrets_leaf])
-
-    def _unpad(self, by_stage: Sequence[Sequence[Any]]) -> npt.NDArray[Any]:
-        arrays = []
-        for stage, blocks in zip(self.stages, by_stage, strict=True):
-            flat = np.zeros(stage.shape, blocks[0].dtype if blocks else float)
-            for view, block in zip(_views(stage, flat), blocks, strict=True):
-                view[...] = _with_all_axes(stage, block)
-            arrays.append(flat)
-        return self._gather(arrays)
-
-    def _gather(self, by_stage: Sequence[Any]) -> npt.NDArray[Any]:
-        """Reorder each stage's `[board, slot]` array into one over sequences."""
-        gathered = np.zeros((len(self.slot), *self.hands), by_stage[0].dtype)
-        start = 0
-        for array in by_stage if self.buckets is None else _by_infoset(self.buckets, by_stage[0]):
-            rows = array.reshape(-1, *self.hands)
-            inside = (max(start, 1) <= self.slot) & (self.slot < start + len(rows))
-            gathered[inside] = rows[self.slot[inside] - start]
-            start += len(rows)
-        return gathered
+# From a stage, its state, `([row],)` boards or `()` if it has none, and `[row]` slots, to the rows.
+_SlotReader: TypeAlias = Callable[[PlayerStage, PlayerState, tuple[Ints, ...], Ints], Any]
 
 
-Unpadded: TypeAlias = UnpaddedState | Unpadder
-
-
-def unpad_state(game: Game, state: SolverState) -> list[Unpadder]:
+def unpad_state(game: Game, state: SolverState) -> list[UnpaddedState]:
     """Each player's part of a state."""
-    return [Unpadder(game, state, player) for player in range(game.num_players)]
+    game = game.on_host()
+    game_of(game, state)
+    return unpad_parts(game, [StatePart(state)])
 
 
-def pad_state(
-    game: Game, unpadded: Sequence[Unpadded], fresh: SolverState, iteration: int, extras: Any
-) -> SolverState:
-    """Undo `unpad_state`, given a new state to supply the padding. Its plans are left stale."""
-    _check_buckets(extras, fresh.extras)
-    stages = game_of(game.on_host(), fresh).stages
-    buckets = bucket_maps(stages, fresh.player_states)
-
-    def restore(player: int, saved: Unpadded) -> list[PlayerState]:
-        blanks = [jax.device_get(states[player]) for states in fresh.player_states]
-        own = [stage.players[player] for stage in stages]
-        if player in buckets:  # their table reads a flattened array
-            arrays = saved.average, saved.strategy, saved.rule_state
-            saved, own = UnpaddedState(*jax.tree.map(np.ravel, arrays)), [buckets[player].table]
-        counts = _part_counts(own, blanks)
-        padded = [_pad_player(*pair, saved, counts) for pair in zip(own, blanks, strict=False)]
-        return padded + blanks[len(padded) :]
-
-    states = tuple(zip(*(restore(*pair) for pair in enumerate(unpadded)), strict=True))
-    count: Any = np.asarray(iteration, fresh.iteration.dtype)
-    return dataclasses.replace(fresh, player_states=states, iteration=count, extras=extras)
+def unpad_parts(game: Game, parts: Sequence[StatePart]) -> list[UnpaddedState]:
+    """`unpad_state` for a state in parts. The rows of any boards that they lack are 0."""
+    game = game.on_host().complete() if parts[0].arrays.is_complete else game.on_host()
+    return [_Unpadder(game, parts, player).unpadded() for player in range(game.num_players)]
 
 
-def unpadded_policy(names: Names, unpadded: Sequence[Unpadded], current: bool) -> Policy:
+class _Unpadder:
+    """Finds one player's sequences in the parts of a padded state."""
+
+    def __init__(self, game: Game, parts: Sequence[StatePart], player: int) -> None:
+        self.slot, self.regrets_leaf = game.numberings[player].slot, parts[0].arrays.regrets_leaf
+        self.stages = [stage.players[player] for stage in game.stages]
+        self.hands = self.stages[0].treeplex.hands
+        self.starts = np.cumsum([0, *(stage.sequence.size for stage in self.stages)])
+        self.states = [  # per part and stage
+            [jax.tree.map(readable, stage[player]) for stage in part.arrays.player_states]
+            for part in parts
+        ]
+        self.boards = [part.boards for part in parts]
+        self.learning = _learning_stages(game, player, self.states[0])
+
+    def unpadded(self) -> UnpaddedState:
+        states = self.states[0]
+        counts = _part_counts(self.learning, states)
+
+        def in_blocks(leaves: Callable[[PlayerState], Any], index: int = 0) -> LazyRows:
+            first = next((leaf for state in states for leaf in leaves(state) or ()), np.zeros(0))
+
+            def read(stage: PlayerStage, state: PlayerState, board: Any, slot: Ints) -> Any:
+                return _block_rows(stage, leaves(state), index, board, slot, first.dtype)
+
+            return self._lazy(read, first.dtype)
+
+        def rule_leaves(leaf: int, state: PlayerState) -> list[Any]:
+            return [jax.tree.leaves(block)[leaf] for block in state.rule_state]
+
+        def average(_: PlayerStage, state: PlayerState, board: Any, slot: Ints) -> Any:
+            return take_rows(state.average, (*board, slot))
+
+        empty = take_rows(states[0].average, (np.zeros(1, int),))
+        return UnpaddedState(
+            self._lazy(average, empty.dtype, empty),
+            None if states[0].strategy is None else in_blocks(lambda state: state.strategy),
+            [
+                in_blocks(functools.partial(rule_leaves, leaf), index)
+                for leaf, count in enumerate(counts)
+                for index in range(count)
+            ],
+            None if self.regrets_leaf is None else sum(counts[: self.regrets_leaf]),
+        )
+
+    def _lazy(self, reader: _SlotReader, dtype: Any, empty: Any = 0) -> LazyRows:
+        """The array over sequences that a reader finds, with this row for the empty sequence."""
+        has_buckets = isinstance(self.states[0][0], BucketState)
+        in_stage = self._by_bucket(reader) if has_buckets else self._by_board(reader, dtype)
+
+        def read(sequences: Ints) -> Any:
+            rows, slots = np.zeros((len(sequences), *self.hands), dtype), self.slot[sequences]
+            for index, stage in enumerate(self.stages):
+                start, end = self.starts[index : index + 2]
+                if (inside := np.flatnonzero((max(start, 1) <= slots) & (slots < end))).size:
+                    places = np.unravel_index(slots[inside] - start, stage.sequence.shape)
+                    rows[inside] = in_stage(index, *places)
+            rows[sequences == 0] = empty
+            return rows
+
+        return LazyRows((len(self.slot), *self.hands), np.dtype(dtype), read)
+
+    def _by_board(self, reader: _SlotReader, dtype: Any) -> Callable[..., Any]:
+        """A function from a stage's index, any boards and the slots to their rows."""
+
+        def in_stage(index: int, *places: Ints) -> Any:
+            stage, slot = self.stages[index], places[-1]
+            if not index or self.boards[0] is None:
+                return reader(stage, self.states[0][index], places[:-1], slot)
+            rows = np.zeros((len(slot), *self.hands), dtype)
+            for states, boards in zip(self.states, self.boards, strict=True):
+                assert boards is not None
+                local = np.full(len(stage.sequence) + 1, -1)  # spare boards go to the last
+                local[boards[index]] = np.arange(len(boards[index]))
+                board = local[places[0]]
+                if (held := np.flatnonzero(board >= 0)).size:
+                    rows[held] = reader(stage, states[index], (board[held],), slot[held])
+            return rows
+
+        return in_stage
+
+    def _by_bucket(self, reader: _SlotReader) -> Callable[..., Any]:
+        """`_by_board` for a player whose state is one table of buckets."""
+        table, buckets = self.learning[0], self.stages[0].bucket_map
+        assert buckets is not None
+
+        @functools.cache
+        def by_slot() -> Any:
+            return reader(table, self.states[0][0], (), np.arange(table.treeplex.num_slots))
+
+        def in_stage(index: int, *places: Ints) -> Any:
+            stage, slot = buckets.maps[index], places[-1]
+            place = slot if stage.kind is None else (stage.kind[places[:-1]], slot[:, None])
+            return by_slot()[stage.source[place]]
+
+        return in_stage
+
+
+class Padder:
+    """Undoes `unpad_state` for one player, given the fresh states of their stages.
+
+    Attributes:
+        stages: those in which the player has a state.
+    """
+
+    def __init__(
+        self, game: Game, player: int, saved: UnpaddedState, fresh: Sequence[PlayerState]
+    ) -> None:
+        self.stages = _learning_stages(game, player, fresh)
+        self._counts = _part_counts(self.stages, fresh)
+        if isinstance(fresh[0], BucketState):  # their table reads a flattened array
+            saved = UnpaddedState(*jax.tree.map(raveled, saved[:3]))
+        self._saved = saved
+
+    def pad(self, index: int, blank: PlayerState, boards: Ints | None = None) -> PlayerState:
+        """A stage's state on some `[board]` boards. The blank gives its padding and its plan."""
+        stage = self.stages[index]
+        if boards is not None:
+            stage = dataclasses.replace(stage, sequence=stage.sequence[boards])
+        return _pad_player(stage, blank, self._saved, self._counts)
+
+
+def readable(array: Any) -> Any:
+    """An array for `take_rows`. It is NumPy's if it is small, or if that is a view as on a CPU."""
+    if isinstance(array, jax.Array) and rows_in_piece(array.nbytes) == 1 and not _on_host(array):
+        return array
+    return np.asarray(array)
+
+
+def take_rows(array: Any, index: tuple[Ints, ...]) -> Any:
+    """`array[index]` in NumPy, for `[row]` indices. Only those rows leave an accelerator."""
+    if isinstance(array, np.ndarray):
+        return array[index]
+    count = len(index[0])
+    # Each length is another program, so the lengths are powers of 4.
+    length = 4 ** math.ceil((count - 1).bit_length() / 2)
+    with jax.enable_x64(True):
+        return np.asarray(_gather(array, tuple(np.resize(x, length) for x in index)))[:count]
+
+
+def unpadded_policy(names: Names, unpadded: Sequence[UnpaddedState], current: bool) -> Policy:
     """The average or the current policy, in float64."""
+    players = names.host.outline.players
+    advice = "save a checkpoint, and read it with load_policy where no result is held"
+    require_room(sum(8 * math.prod(own.shape) for own in players), "the policy", advice)
     probabilities = tuple(
         decisions.normalise(_weights(saved) if current else saved.average)
-        for decisions, saved in zip(names.host.outline.players, unpadded, strict=True)
+        for decisions, saved in zip(players, unpadded, strict=True)
     )
     return Policy(probabilities, names)
 
 
-def unpadded_regrets(game: Game, unpadded: Sequence[Unpadded]) -> Regrets | None:
+def unpadded_regrets(game: Game, unpadded: Sequence[UnpaddedState]) -> Regrets | None:
     """The regrets by name, or None if the rule does not say that it keeps any."""
     named = {}
     for player, (decisions, saved) in enumerate(zip(game.outline.players, unpadded, strict=True)):
         if (index := saved.regrets_at) is None:
             return None
         # A player with no choice to make has no state.
-        found = saved.rule_state[index] if saved.rule_state else 0 * saved.average
-        named[player] = decisions.by_name(found)
+        _ = decisions.flat_position  # which refuses a large game before its array is made
+        found = saved.rule_state[index] if saved.rule_state else np.zeros(decisions.shape)
+        named[player] = decisions.by_name(np.asarray(found))
     return named
 
 
@@ -174,14 +253,8 @@ def regrets(game: Game, state: SolverState) -> Regrets:
     return named
 
 
-def _by_infoset(buckets: BucketMap, by_slot: npt.NDArray[Any]) -> Iterator[npt.NDArray[Any]]:
-    """Each stage's `[board, slot]` array, from one over the slots of the buckets' table."""
-    for stage in buckets.maps:
-        gathered = by_slot[stage.source]
-        yield gathered if stage.kind is None else gathered[stage.kind].swapaxes(-1, -2)
-
-
-def _check_buckets(saved: dict[str, Any], fresh: dict[str, Any]) -> None:
+def check_buckets(saved: dict[str, Any], fresh: dict[str, Any]) -> None:
+    """Refuse to resume with other buckets, given the extras of the two states."""
     then, now = (
         {key: np.asarray(x).tolist() for key, x in extras.items() if key.startswith(BUCKETS)}
         for extras in (saved, fresh)
@@ -191,14 +264,58 @@ def _check_buckets(saved: dict[str, Any], fresh: dict[str, Any]) -> None:
         raise ValueError(f"the run to resume used {used}: go on with the game as it was then")
 
 
-def _weights(saved: Unpadded) -> Floats:
+@jit
+def _gather(array: jax.Array, index: tuple[jax.Array, ...]) -> jax.Array:
+    return array[index]
+
+
+def _on_host(array: jax.Array) -> bool:
+    return all(device.platform == "cpu" for device in array.devices())
+
+
+def _learning_stages(game: Game, player: int, states: Sequence[PlayerState]) -> list[PlayerStage]:
+    """What a player's states are laid out for: their stages, or the table of their buckets."""
+    stages = [stage.players[player] for stage in game.stages]
+    buckets = stages[0].bucket_map
+    return [buckets.table] if buckets and isinstance(states[0], BucketState) else stages
+
+
+def _weights(saved: UnpaddedState) -> Rows:
     """Weights in proportion to the current strategy."""
-    strategy = saved.strategy
-    return saved.rule_state[0].clip(0) if strategy is None else strategy
+    if saved.strategy is not None:
+        return saved.strategy
+    regrets = saved.rule_state[0]
+    return LazyRows(regrets.shape, regrets.dtype, lambda rows: regrets[rows].clip(0))
+
+
+def _block_rows(
+    stage: PlayerStage,
+    leaves: Sequence[Any],
+    index: int,
+    board: tuple[Ints, ...],
+    slot: Ints,
+    dtype: Any,
+) -> Any:
+    """Some slots' rows from a leaf for each block, at this index of any further axes."""
+    treeplex = stage.treeplex
+    rows, start = np.zeros((len(slot), *treeplex.hands), dtype), treeplex.num_entries
+    for block, leaf in zip(treeplex.blocks, leaves, strict=True):
+        if (inside := np.flatnonzero((start <= slot) & (slot < start + block.mask.size))).size:
+            level, action, infoset = np.unravel_index(slot[inside] - start, block.mask.shape)
+            place = [*(x[inside] for x in board), level]
+            if further := _further_axes(stage, leaf):
+                place += np.unravel_index(np.full(len(level), index % math.prod(further)), further)
+            # A leaf may have one number for all actions, or for all infosets too.
+            own = leaf.shape[len(place) : leaf.ndim - len(treeplex.hands)]
+            place += [action % own[0], infoset] if len(own) == 2 else [infoset] * len(own)
+            found = take_rows(leaf, tuple(place))
+            rows[inside] = found.reshape(found.shape + (1,) * (rows.ndim - found.ndim))
+        start += block.mask.size
+    return rows
 
 
 def _pad_player(
-    stage: PlayerStage, blank: PlayerState, saved: Unpadded, counts: list[int]
+    stage: PlayerStage, blank: PlayerState, saved: UnpaddedState, counts: list[int]
 ) -> PlayerState:
     """One stage's state, with the blank's numbers on padding."""
     blanks = _parts(stage, blank, counts)
@@ -232,7 +349,7 @@ def _pad_player(
     return dataclasses.replace(blank, **changed)
 
 
-def _pad(stage: PlayerStage, by_sequence: npt.NDArray[Any], blanks: Sequence[Any]) -> list[Any]:
+def _pad(stage: PlayerStage, by_sequence: Rows, blanks: Sequence[Any]) -> list[Any]:
     """Each block of an array over sequences, with the shape and the padding of its blank."""
     views = _views(stage, by_sequence[stage.sequence])
     blocks, is_named = [], np.asarray(stage.sequence) > 0

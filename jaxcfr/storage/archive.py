@@ -4,10 +4,13 @@ A file may hold anything, so each entry and each array's header is checked befor
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import reprlib
+import struct
 import sys
+import weakref
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,6 +20,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from jaxcfr.utils.output_files import PathLike, replacing
+from jaxcfr.utils.pieces import LazyRows, Rows, in_pieces, pieces, row_bytes
 
 TREE_FORMAT, TABLE_FORMAT = "jaxcfr-checkpoint", "jaxcfr-treeless-checkpoint"
 _VERSION = 1
@@ -28,7 +32,9 @@ _LARGEST_WEIGHT = 1e300
 # this many bytes more.
 _INFLATION, _SPARE_BYTES = 20, 2**24
 
-_FLOATS = ("f4", "f8")
+FLOATS = ("f4", "f8")
+# The fixed part of a zip entry's header, which ends in the lengths of the two parts that follow.
+_ENTRY_HEADER = struct.Struct("<26xHH")
 
 
 def write_archive(
@@ -36,22 +42,37 @@ def write_archive(
 ) -> None:
     """Write a checkpoint of a format, from its record and its arrays by name."""
     text = json.dumps({"format": kind, "version": _VERSION, **record})
-    # One array at a time, since a state may fill much of the memory.
     with replacing(path, "xb") as file, zipfile.ZipFile(file, "w") as archive:
         for key, array in itertools.chain([("record", np.frombuffer(text.encode(), "u1"))], arrays):
             with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, array, allow_pickle=False)
+                _write_array(entry, array)
+
+
+def _write_array(entry: IO[bytes], array: Rows) -> None:
+    """Write the bytes that `np.save` would, with no more than a piece of `LazyRows` in memory."""
+    if not isinstance(array, LazyRows):
+        np.save(entry, array, allow_pickle=False)
+        return
+    header = npy.header_data_from_array_1_0(np.zeros(0, array.dtype))
+    npy.write_array_header_1_0(entry, {**header, "shape": array.shape})
+    for piece in in_pieces(array):
+        entry.write(piece.tobytes())
 
 
 @contextlib.contextmanager
 def open_archive(path: PathLike, kind: str | None = None) -> Iterator["Archive"]:
-    """Open a checkpoint of this format, or of either. A run that saves meanwhile does no harm."""
-    with _opened(path) as file:
-        archive = Archive(path, file)
+    """Open a checkpoint of this format, or of either. A run that saves meanwhile does no harm.
+
+    If `Archive.rows` has left arrays in the file, it stays open until the last of them is dropped.
+    """
+    with contextlib.ExitStack() as stack:
+        archive = Archive(path, stack.enter_context(_opened(path)))
         if kind not in (None, archive.kind):
             had = "a tree" if archive.kind == TREE_FORMAT else "no tree"
             raise ValueError(f"{path} is from a run that built {had}, and cannot be used here")
         yield archive
+        if archive.has_lazy_rows:
+            weakref.finalize(archive, stack.pop_all().close)
 
 
 class Archive:
@@ -61,10 +82,11 @@ class Archive:
         record: the JSON record, unchecked. `entry` gives a checked part.
         kind: its format, `TREE_FORMAT` or `TABLE_FORMAT`.
         bytes_left: how many more may be unpacked. A reader adds what its game needs.
+        has_lazy_rows: whether it has given arrays that go on reading the file.
     """
 
     def __init__(self, path: PathLike, file: IO[bytes]) -> None:
-        self.path = path
+        self.path, self._file, self.has_lazy_rows = path, file, False
         with self._reading("its list of arrays"):
             self.bytes_left = _SPARE_BYTES + _INFLATION * file.seek(0, 2)
             self._zip = zipfile.ZipFile(file)
@@ -112,17 +134,74 @@ class Archive:
             f"{name} would unpack to {info.file_size:,} bytes, far more than the game needs",
         )
         with self._reading(name), self._zip.open(info) as entry:
-            is_first = npy.read_magic(entry) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-            shape, _, dtype = read(entry)
+            shape, _, dtype = _read_header(entry)
         size = np.prod(shape, dtype=object) * dtype.itemsize
         self.require(0 <= size <= info.file_size, f"{name} is shorter than its shape")
         return shape, dtype
 
     def array(
-        self, name: str, shape: Sequence[int | None] | None, types: Sequence[str] | None = _FLOATS
+        self, name: str, shape: Sequence[int | None] | None, types: Sequence[str] | None = FLOATS
     ) -> Any:
         """Read an array if its shape fits and its type, such as `f4`, is listed. None is any."""
+        dtype = self._checked_type(name, shape, types)
+        with self._reading(name), self._zip.open(f"{name}.npy") as entry:
+            array = npy.read_array(entry, allow_pickle=False)
+        self.bytes_left -= array.nbytes
+        return array.astype(dtype.newbyteorder("="), copy=False)
+
+    def rows(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        types: Sequence[str] | None,
+        check: Callable[[Any], None],
+        may_stay: bool,
+    ) -> Rows:
+        """`array`, with `check` called on every piece of it.
+
+        Args:
+            may_stay: whether a large array is left in the file, as `LazyRows`. It never is if
+                someone has compressed or transposed it.
+        """
+        dtype = self._checked_type(name, shape, types)
+        info, size = self._zip.getinfo(f"{name}.npy"), row_bytes(np.empty((0, *shape[1:]), dtype))
+        parts = pieces(shape[0], size)
+        with self._reading(name), self._zip.open(info) as entry:
+            is_transposed, header_size = _read_header(entry)[1], entry.tell()
+        is_plain = info.compress_type == zipfile.ZIP_STORED and not is_transposed
+        if not (may_stay and is_plain and len(parts) > 1):
+            check(array := self.array(name, shape, types))
+            return np.asarray(array)
+        # One pass through zipfile, which tests the checksum.
+        with self._zip.open(info) as entry:
+            entry.read(header_size)
+            for part in parts:
+                with self._reading(name):
+                    piece = np.frombuffer(entry.read((part.stop - part.start) * size), dtype)
+                check(piece)
+        with self._reading(name):
+            self._file.seek(info.header_offset)
+            lengths = _ENTRY_HEADER.unpack(self._file.read(_ENTRY_HEADER.size))
+        start = info.header_offset + _ENTRY_HEADER.size + sum(lengths) + header_size
+        self.require(header_size + shape[0] * size == info.file_size, f"{name} cannot be read")
+        self.has_lazy_rows = True
+        read = functools.partial(self._read_rows, name, start, shape[1:], dtype)
+        return LazyRows(shape, dtype.newbyteorder("="), read)
+
+    def weights(self, name: str, shape: Sequence[int | None], most: float = _LARGEST_WEIGHT) -> Any:
+        """An array of probabilities, or of numbers in proportion to them."""
+        self.check_weights(name, array := self.array(name, shape), most)
+        return array
+
+    def check_weights(self, name: str, array: Any, most: float = _LARGEST_WEIGHT) -> None:
+        """Raise unless the numbers are between 0 and `most`."""
+        for value in map(float, (array.min(initial=0), array.max(initial=0))):
+            self.require(0 <= value <= most, f"{name} cannot hold {value:g}")
+
+    def _checked_type(
+        self, name: str, shape: Sequence[int | None] | None, types: Sequence[str] | None
+    ) -> np.dtype[Any]:
+        """An array's dtype, if that and its shape are as `array` asks."""
         found, dtype = self.header(name)
         if shape is not None:
             fits = len(found) == len(shape)
@@ -131,17 +210,22 @@ class Archive:
         is_plain = dtype.kind in "biufcV" and 0 < dtype.itemsize <= 16
         fits = is_plain and (types is None or dtype.str[1:] in types)
         self.require(fits, f"{name} cannot be of the type {dtype}")
-        with self._reading(name), self._zip.open(f"{name}.npy") as entry:
-            array = npy.read_array(entry, allow_pickle=False)
-        self.bytes_left -= array.nbytes
-        return array.astype(dtype.newbyteorder("="), copy=False)
+        return dtype
 
-    def weights(self, name: str, shape: Sequence[int | None], most: float = _LARGEST_WEIGHT) -> Any:
-        """An array of probabilities, or of numbers in proportion to them."""
-        array = self.array(name, shape)
-        for value in map(float, (array.min(initial=0), array.max(initial=0))):
-            self.require(0 <= value <= most, f"{name} cannot hold {value:g}")
-        return array
+    def _read_rows(
+        self, name: str, start: int, row_shape: tuple[int, ...], dtype: Any, numbers: Any
+    ) -> Any:
+        """Some rows of the array that begins at this byte, with one read for each run of them."""
+        needed, place = np.unique(numbers, return_inverse=True)
+        rows = np.empty((len(needed), *row_shape), dtype)
+        size, raw = row_bytes(rows), rows.reshape(len(rows), -1).view(np.uint8)
+        ends = np.flatnonzero(np.diff(needed) != 1) + 1
+        with self._reading(name):
+            for first, last in itertools.pairwise([0, *ends.tolist(), len(needed)]):
+                self._file.seek(start + int(needed[first]) * size)
+                data = self._file.read((last - first) * size)
+                raw[first:last] = np.frombuffer(data, np.uint8).reshape(last - first, size)
+        return rows[place]
 
     @contextlib.contextmanager
     def _reading(self, part: str) -> Iterator[None]:
@@ -152,6 +236,12 @@ class Archive:
             raise
         except Exception as error:  # zipfile, zlib and NumPy raise many kinds on damaged bytes
             raise self.damaged(f"{part} cannot be read") from error
+
+
+def _read_header(entry: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """An array's shape, whether it is in Fortran's order, and its dtype."""
+    is_first = npy.read_magic(entry) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(entry)
 
 
 def is_checkpoint(path: PathLike) -> bool:

@@ -8,10 +8,12 @@ A hold'em checkpoint also records its hands, its merging of suits and its locks.
 can take its policy.
 """
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,8 +28,9 @@ from jaxcfr.holdem.transfer import mergings
 from jaxcfr.host_game import HostGame, Names
 from jaxcfr.policy import Policy, fitted_policy
 from jaxcfr.policy_forms import checked
-from jaxcfr.solvers.unpadding import Unpadded, UnpaddedState, unpadded_policy
+from jaxcfr.solvers.unpadding import UnpaddedState, unpadded_policy
 from jaxcfr.storage.archive import (
+    FLOATS,
     TREE_FORMAT,
     Archive,
     is_count,
@@ -39,6 +42,7 @@ from jaxcfr.storage.archive import (
 )
 from jaxcfr.storage.run_record import RunRecord, check_rule_state, read_run, write_run
 from jaxcfr.utils.output_files import PathLike
+from jaxcfr.utils.pieces import LazyRows, Rows
 
 # A file may unpack to this many arrays for each player, which is more than any built-in rule keeps.
 _MOST_ARRAYS = 20
@@ -50,13 +54,15 @@ class Checkpoint(RunRecord):
 
     Attributes:
         player_states: each player's arrays, over the sequences in the order of a policy.
+        reading: gives a context to read those in. If they are spread over processes, all enter it.
     """
 
-    player_states: Sequence[Unpadded]
+    player_states: Sequence[UnpaddedState]
+    reading: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
     @classmethod
     def before_run(
-        cls, solver: dict[str, Any], dtype: str, player_states: Sequence[Unpadded]
+        cls, solver: dict[str, Any], dtype: str, player_states: Sequence[UnpaddedState]
     ) -> "Checkpoint":
         """A state with no iterations behind it."""
         return cls(solver, dtype, 0, np.zeros((0, 4)), {}, player_states)
@@ -68,7 +74,7 @@ def write_checkpoint(path: PathLike, outline: Outline, checkpoint: Checkpoint) -
         "game": outline.name,
         "fingerprint": {"names": outline.names_digest, "payoffs": outline.payoff_checksums},
         "memory": [len(player_state.rule_state) for player_state in checkpoint.player_states],
-        "strategy": checkpoint.player_states[0].keeps_strategy,
+        "strategy": checkpoint.player_states[0].strategy is not None,
     }
     regrets = [state.regrets_at for state in checkpoint.player_states]
     if not checkpoint.has_built_in_rule and None not in regrets:
@@ -81,11 +87,11 @@ def write_checkpoint(path: PathLike, outline: Outline, checkpoint: Checkpoint) -
         yield from locks
         for player, decisions in enumerate(outline.players):
             player_state = checkpoint.player_states[player]
-            yield f"player{player}/average", decisions.to_file(player_state.average)
+            yield f"player{player}/average", _to_file(decisions, player_state.average)
             if (strategy := player_state.strategy) is not None:
-                yield f"player{player}/strategy", decisions.to_file(strategy)
+                yield f"player{player}/strategy", _to_file(decisions, strategy)
             for index, rule_state in enumerate(player_state.rule_state):
-                yield f"player{player}/memory{index}", decisions.to_file(rule_state)
+                yield f"player{player}/memory{index}", _to_file(decisions, rule_state)
 
     write_run(path, TREE_FORMAT, checkpoint, entries, arrays())
 
@@ -97,7 +103,10 @@ def write_policy(path: PathLike, policy: Policy) -> None:
 
 
 def read_checkpoint(path: PathLike, outline: Outline) -> Checkpoint:
-    """Read a checkpoint, and check that it is whole and belongs to this very game."""
+    """Read a checkpoint, and check that it is whole and belongs to this very game.
+
+    A large spot's arrays stay in the file, which is open for as long as they live.
+    """
     with open_archive(path, TREE_FORMAT) as archive:
         if difference := _difference(archive, outline):
             if is_spot(outline):
@@ -182,23 +191,60 @@ def _unpack(archive: Archive, outline: Outline) -> Checkpoint:
         archive.require(fits, "its regrets are not among its arrays")
     player_states = []
     for player, (decisions, count) in enumerate(zip(outline.players, counts, strict=True)):
-        hands = (len(decisions.hands),) if isinstance(decisions, RangeDecisions) else ()
-        shape, prefix = (decisions.num_sequences, *hands), f"player{player}/"
-        archive.bytes_left += _MOST_ARRAYS * 8 * math.prod(shape)
-        average = decisions.from_file(archive.weights(f"{prefix}average", shape))
-        strategy = None
-        if has_strategy:
-            strategy = decisions.from_file(archive.weights(f"{prefix}strategy", shape))
+        archive.bytes_left += _MOST_ARRAYS * 8 * math.prod(_file_shape(decisions))
+        # In a spot's file, the rows of a board lie in a few long runs, so they can be read in turn.
+        read = functools.partial(_read_array, archive, decisions, is_spot(outline))
+        names = [f"player{player}/{kind}" for kind in ("average", "strategy")[: 1 + has_strategy]]
+        average, *stored = (
+            read(name, FLOATS, functools.partial(archive.check_weights, name)) for name in names
+        )
+        strategy = stored[0] if stored else None
         rule_state = [
-            decisions.from_file(archive.array(f"{prefix}memory{index}", shape, None))
+            read(
+                f"player{player}/memory{index}",
+                None,
+                functools.partial(check_rule_state, archive, run, index),
+            )
             for index in range(count)
         ]
         if strategy is None and not rule_state:
             archive.require(decisions.width.max(initial=1) == 1, "it has no strategy or regrets")
-            strategy = np.zeros_like(average)  # of a player with no choice to make
-        check_rule_state(archive, run, rule_state)
+            strategy = np.zeros(average.shape, average.dtype)  # of a player with no choice to make
         player_states.append(UnpaddedState(average, strategy, rule_state, regrets[player]))
     return Checkpoint(**vars(run), player_states=player_states)
+
+
+def _file_shape(decisions: Decisions) -> tuple[int, ...]:
+    """That of an array over sequences, without the hands that are padding."""
+    hands = (len(decisions.hands),) if isinstance(decisions, RangeDecisions) else ()
+    return (decisions.num_sequences, *hands)
+
+
+def _to_file(decisions: Decisions, by_sequence: Rows) -> LazyRows:
+    """An array over sequences in an order and shape that no layout affects."""
+    shape, order = _file_shape(decisions), decisions.name_order
+    real = (slice(None), *map(slice, shape[1:]))
+    return LazyRows(shape, by_sequence.dtype, lambda rows: by_sequence[order[rows]][real])
+
+
+def _read_array(
+    archive: Archive,
+    decisions: Decisions,
+    may_stay: bool,
+    name: str,
+    types: Sequence[str] | None,
+    check: Callable[[Any], None],
+) -> Rows:
+    """Undo `_to_file` for an array of the archive. `Archive.rows` has the arguments."""
+    saved = archive.rows(name, _file_shape(decisions), types, check, may_stay)
+    real = (slice(None), *map(slice, saved.shape[1:]))
+
+    def read(sequences: Ints) -> Any:
+        rows = np.zeros((len(sequences), *decisions.shape[1:]), saved.dtype)
+        rows[real] = saved[decisions.name_rank[sequences]]
+        return rows
+
+    return LazyRows(decisions.shape, saved.dtype, read)
 
 
 def _is_checksum(value: Any) -> bool:
@@ -221,7 +267,7 @@ def _lock_arrays(outline: WholeSpotOutline) -> Iterator[tuple[str, Any]]:
         assert isinstance(decisions, RangeDecisions)
         if decisions.locks:
             table = np.array(list(decisions.locks.values()))
-            yield f"player{player}/locked", np.argsort(decisions.name_order)[list(decisions.locks)]
+            yield f"player{player}/locked", decisions.name_rank[list(decisions.locks)]
             yield f"player{player}/locks", table[:, : len(decisions.hands)]
 
 

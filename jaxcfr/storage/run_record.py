@@ -8,7 +8,7 @@ so a resume must be given the same solver.
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -111,12 +111,13 @@ def read_run(archive: Archive) -> RunRecord:
     return RunRecord(solver, dtype, iterations, history, extras)
 
 
-def check_rule_state(archive: Archive, run: RunRecord, arrays: Sequence[Any]) -> None:
-    """Raise if the state of a built-in rule is not numbers. A user's own may hold anything."""
-    if run.has_built_in_rule:
-        fits = all(x.dtype.kind == "f" and np.isfinite(x).all() for x in arrays[:1])
+def check_rule_state(archive: Archive, run: RunRecord, index: int, array: Any) -> None:
+    """Raise if an array of a built-in rule is not numbers. A user's own may hold anything."""
+    if run.has_built_in_rule and not index:
+        fits = array.dtype.kind == "f" and np.isfinite(array).all()
         archive.require(fits, "its regrets are not finite numbers")
-        fits = all(x.dtype.kind in "bf" and not np.isnan(x).any() for x in arrays[1:])
+    elif run.has_built_in_rule:
+        fits = array.dtype.kind in "bf" and not np.isnan(array).any()
         archive.require(fits, "the state of its rule is not numbers")
 
 

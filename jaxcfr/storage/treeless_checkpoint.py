@@ -106,7 +106,8 @@ def _read_table(archive: Archive, run: RunRecord, rules: ArrayRules, actions: in
     played = (rows.strategy + rows.average) > 0
     is_legal = rows.legal[1:].any(axis=1).all() and not (played & ~rows.legal).any()
     archive.require(is_legal, "it plays actions that are not legal")
-    check_rule_state(archive, run, rows.rule_state)
+    for index, array in enumerate(rows.rule_state):
+        check_rule_state(archive, run, index, array)
 
     row_bytes = sum(x.nbytes for x in (keys, *jax.tree.leaves(rows))) // count
     most = min(max(_FIRST_BYTES // row_bytes, _MOST_SPARE * count), MAX_INFOSETS + 1)

@@ -1,12 +1,16 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, and how much of that is left."""
 
 import contextlib
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 _PROCESS = Path("/proc/self")
+# Less than this is taken without a look at the memory, which costs milliseconds.
+_LITTLE_BYTES = 32 << 20
 
 
 def host_bytes() -> float:
@@ -21,6 +25,31 @@ def host_bytes() -> float:
         with contextlib.suppress(OSError, ValueError):  # no limit is no file, or the word "max"
             limits.append(int(file.read_text()))
     return float(min(limits))
+
+
+def spare_bytes() -> float:
+    """`host_bytes`, less what this process holds once it has given back all that it has freed.
+
+    Building and compiling free hundreds of megabytes in small blocks. glibc keeps those, but puts
+    no large array in them, so they would count against the process until it ends.
+    """
+    held = 0
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError, OSError):  # other C libraries have no such call
+            ctypes.CDLL(None).malloc_trim(0)
+        with contextlib.suppress(OSError):
+            _, resident, in_files, *_ = map(int, (_PROCESS / "statm").read_text().split())
+            held = (resident - in_files) * os.sysconf("SC_PAGE_SIZE")
+    return host_bytes() - held
+
+
+def require_room(needed: float, what: str, advice: str) -> None:
+    """Raise a `ValueError` if so many more bytes would get the process killed."""
+    if needed > _LITTLE_BYTES and needed > (spare := spare_bytes()):
+        raise ValueError(
+            f"{what} needs {needed / 1e9:.3g} GB of memory, and only {max(spare, 0) / 1e9:.3g} GB "
+            f"is left: {advice}"
+        )
 
 
 def _limit_files() -> Iterator[Path]:
