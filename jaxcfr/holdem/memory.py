@@ -29,7 +29,7 @@ def check_memory(structure: SpotStructure, max_bytes: float | None = None) -> fl
     if not (needed := _HEADROOM * float(info["bytes"])) <= max_bytes:
         first, second = info["hands"]
         raise ValueError(
-            f"the spot needs about {needed / 1e9:.3g} GB to solve, "
+            f"the spot needs {needed / 1e9:.3g} GB to solve, "
             f"but the limit is {max_bytes / 1e9:.3g} GB. It has {info['decisions']:,} "
             f"decisions, {info['boards'][-1]:,} rivers, and {first:,} hands against {second:,}: "
             "cut bet sizes on the turn and river first, then set max_raises, or narrow the ranges"
