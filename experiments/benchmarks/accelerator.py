@@ -1,23 +1,26 @@
-"""Check the default device against the CPU, then time the whole benchmark on it. It needs no peer.
+"""Check the default device against the CPU, time the benchmark, and time the open choices.
 
-Results go to the screen as Markdown, and to `results.json` and `chart.png` after every step.
-The exit status is 1 if a check or a case failed, or if JAX finds no accelerator.
+The most important steps come first, and the run ends at a deadline. Results go to the screen as
+Markdown, and to `results.json` and `chart.png` after every step. The exit status is 1 if a step
+failed or was not run, or if JAX finds no accelerator.
 """
 
 import argparse
-import contextlib
 import itertools
 import json
 import math
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from accelerator_checks import CHECKS
+from accelerator_checks import CHECKS, FIRST_CHECKS
+from accelerator_choices import CHOICES
 from engine import run
 from matplotlib.figure import Figure
 from suite import print_markdown, three_digits
@@ -48,51 +51,71 @@ CASES = {
     ),
     # The third Libratus endgame's pot, stacks and bets, with any two cards for its ranges.
     "river": Case(str(SPOTS / "river-any-two.toml"), 0.3, 11.9, "noregret, the fourth endgame"),
+    "turn": Case(str(SPOTS / "turn.toml")),
     "flop": Case(str(SPOTS / "flop.toml"), 8, solving_target=1.5),
 }
+MAIN_CASES = ["leduc", "flop", "river", "goofspiel-5", "liars-dice", "battleship"]
+SLOW_CASE = "battleship-52m"  # whose build may take all the time that is left
+ORDER = [*dict.fromkeys([*FIRST_CHECKS, *MAIN_CASES, *CHOICES, *CHECKS, SLOW_CASE])]
+GROUPS = {"checks": [*CHECKS], "benchmark": [*MAIN_CASES, SLOW_CASE], "choices": [*CHOICES]}
 QUICK = ["dense-float32", "kuhn"]
 TOLERANCES = {"float32": 2e-5, "float64": 1e-9}
+NO_TIME = "not run by the deadline"
+# A process gets the larger of these, so that one that hangs does not end the run.
+_STEP_SECONDS, _STEP_SHARE = 120, 0.25
+_LEVEL = 1.05  # times that differ by less than this ratio name no winner
+_MOST_PROCESSES = 15  # at once, since each holds some of the device's memory
 
 Record = dict[str, Any]
 
 
-def checks(names: list[str]) -> Iterator[tuple[str, Record]]:
-    """Run each check in three processes: two on the device, which compile apart, and the CPU's."""
-    command = [sys.executable, str(HERE / "accelerator_checks.py"), *names]
-    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    with contextlib.ExitStack() as stack:
-        outputs: list[Any] = []
-        for settings in sharing, sharing, {"JAX_PLATFORMS": "cpu"}:
-            process = subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE)
-            outputs.append(stack.enter_context(process).stdout)
-        for name in names:
-            lines = [output.readline() or '{"error": "the process ended"}' for output in outputs]
-            yield name, verdict(*map(json.loads, lines))
+def difference(found: Record, expected: Record) -> float:
+    """The largest difference between their numbers: relative above 1, and absolute below."""
+    ours, theirs = np.array(found["numbers"]), np.array(expected["numbers"])
+    if ours.shape != theirs.shape:
+        return math.inf
+    return float(np.max(abs(ours - theirs) / np.maximum(abs(theirs), 1)))
+
+
+def first_error(*runs: Record) -> Record | None:
+    errors = sorted((found["error"] for found in runs if "error" in found), key=NO_TIME.__eq__)
+    return {"error": errors[0]} if errors else None
 
 
 def verdict(first: Record, second: Record, on_cpu: Record) -> Record:
-    if errors := [found["error"] for found in (first, second, on_cpu) if "error" in found]:
-        return {"error": errors[0], "passed": False}
-    ours, again, reference = (np.array(found["numbers"]) for found in (first, second, on_cpu))
-    difference = math.inf
-    if ours.shape == reference.shape:
-        difference = float(np.max(abs(ours - reference) / np.maximum(abs(reference), 1)))
-    same_bits, tolerance = ours.tobytes() == again.tobytes(), TOLERANCES[first["dtype"]]
-    return {
-        "numbers": ours.size,
-        "same_bits": same_bits,
-        "difference": difference,
-        "tolerance": tolerance,
-        "passed": same_bits and difference <= tolerance,
-    }
+    """A check, from two runs on the device and one on the CPU."""
+    if failed := first_error(first, second, on_cpu):
+        return failed
+    ours, again = (np.array(found["numbers"]).tobytes() for found in (first, second))
+    gap, tolerance = difference(first, on_cpu), TOLERANCES[first["dtype"]]
+    found = {"same_bits": ours == again, "difference": gap, "tolerance": tolerance}
+    if not gap <= tolerance:
+        return found | {"error": "the CPU disagrees"}
+    return found if ours == again else found | {"error": "two runs differ"}
 
 
-def worker(*arguments: Any) -> Record:
+def contest(name: str, usual: Record, other: Record) -> Record:
+    """Which way to make a choice was faster, if both gave the same answer."""
+    if failed := first_error(usual, other):
+        return failed
+    choice, ratio = CHOICES[name], usual["iteration_ms"] / other["iteration_ms"]
+    gap = difference(other, usual)
+    found = {"usual": usual, "other": other, "difference": gap}
+    if not gap <= TOLERANCES["float32"]:
+        return found | {"error": "the answers differ"}
+    lead, winner = max(ratio, 1 / ratio), choice.other if ratio > 1 else choice.usual
+    return found | {"winner": f"{winner}, {lead:.2f}x" if lead >= _LEVEL else "level"}
+
+
+def worker(seconds: float, *arguments: Any, **settings: str) -> Record:
+    """One measurement, in a process of its own that has so many seconds."""
+    command = [sys.executable, HERE / "accelerator_workers.py", *arguments]
+    settings |= {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     try:
-        command = [sys.executable, HERE / "accelerator_workers.py", *arguments]
-        return run(list(map(str, command))) or {}
+        found = run(list(map(str, command)), seconds, **settings)
     except subprocess.CalledProcessError as error:
         return {"error": f"the process ended with status {error.returncode}"}
+    return found or {"error": f"stopped after {seconds:.0f} s"}
 
 
 def draw_dots(path: Path, title: str, xlabel: str, rows: Mapping[str, Mapping[str, float]]) -> None:
@@ -110,12 +133,27 @@ def draw_dots(path: Path, title: str, xlabel: str, rows: Mapping[str, Mapping[st
     figure.savefig(path, dpi=130)
 
 
+def remark(found: Record, otherwise: str) -> str:
+    error = found.get("error")
+    return otherwise if error is None else NO_TIME if error == NO_TIME else f"FAILED: {error}"
+
+
 def check_row(name: str, found: Record) -> list[str]:
-    if "error" in found:
-        return [name, "", "", "", f"FAILED: {found['error']}"]
+    if "same_bits" not in found:
+        return [name, "", "", "", remark(found, "")]
     figures = (f"{found[key]:.1e}" for key in ("difference", "tolerance"))
-    same_bits = "yes" if found["same_bits"] else "no"
-    return [name, same_bits, *figures, "passed" if found["passed"] else "FAILED"]
+    return [name, "yes" if found["same_bits"] else "no", *figures, remark(found, "passed")]
+
+
+def choice_row(name: str, game: str, found: Record) -> list[str]:
+    if "usual" not in found:
+        return [name, game, "", "", "", remark(found, "")]
+    times = (
+        f"{three_digits(found[way]['iteration_ms'])} ({found[way]['kernels']:,})"
+        for way in ("usual", "other")
+    )
+    gap = f"{found['difference']:.1e}"
+    return [name, game, *times, gap, remark(found, found.get("winner", ""))]
 
 
 _COLUMNS = {
@@ -141,7 +179,7 @@ _MARKS = {
 
 def case_row(name: str, found: Record) -> list[str]:
     figures = (three_digits(found.get(key) or math.nan) for key in _COLUMNS.values())
-    return [name, *figures, f"FAILED: {found['error']}" if "error" in found else found["source"]]
+    return [name, *figures, remark(found, found["source"])]
 
 
 def save(results: Record, folder: Path) -> None:
@@ -160,10 +198,87 @@ def chart(results: Record, folder: Path) -> None:
         draw_dots(folder / "chart.png", title, "ms per iteration", rows)
 
 
+class Run:
+    """The steps of one run, which print their rows and save the results as they come."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.seconds, self.folder = 60 * options.minutes, options.out
+        self.deadline = time.monotonic() + self.seconds
+        self.length = 0.01 if options.quick else 0.3
+        self.cases = dict(CASES)
+        if options.subgame:
+            self.cases["river"] = CASES["river"]._replace(game=str(options.subgame))
+        self.results: Record = {"checks": {}, "cases": {}, "choices": {}}
+        self.errors: dict[str, str] = {}  # by step
+        self._usual: dict[str, Record] = {}  # by game
+
+    def measure(self, *arguments: Any, share: float = _STEP_SHARE, **settings: str) -> Record:
+        left, most = self.deadline - time.monotonic(), max(share * self.seconds, _STEP_SECONDS)
+        found = worker(min(left, most), *arguments, **settings) if left > 0 else {"error": NO_TIME}
+        is_late = "error" in found and time.monotonic() >= self.deadline
+        return {"error": NO_TIME} if is_late else found
+
+    def keep(self, table: str, step: str, found: Record, game: str = "") -> Record:
+        self.results[table][f"{step} {game}".strip()] = found
+        if "error" in found and self.errors.get(step, NO_TIME) == NO_TIME:
+            self.errors[step] = found["error"]
+        save(self.results, self.folder)
+        return found
+
+    def check_rows(self, names: list[str]) -> Iterator[list[str]]:
+        """Each check runs in two processes on the device, which compile apart, and one on the CPU.
+
+        Nothing is timed, so many run at once.
+        """
+        sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        places: list[Any] = [sharing, sharing, {"JAX_PLATFORMS": "cpu"}]
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES)) as pool:
+            jobs = itertools.product(names, places)
+            runs = pool.map(lambda job: self.measure("check", job[0], **job[1]), jobs)
+            for name in names:
+                found = verdict(*itertools.islice(runs, len(places)))
+                yield check_row(name, self.keep("checks", name, found))
+
+    def case_rows(self, names: list[str]) -> Iterator[list[str]]:
+        for name in names:
+            case, share = self.cases[name], 1 if name == SLOW_CASE else _STEP_SHARE
+            found = case._asdict() | self.measure("case", self.length, case.game, share=share)
+            if "bytes" in found:
+                found["floor_ms"] = found["bytes"] / self.results["device"]["gb_per_second"] / 1e6
+            yield case_row(name, self.keep("cases", name, found))
+            if "error" not in found:
+                chart(self.results, self.folder)
+
+    def choice_rows(self, names: list[str]) -> Iterator[list[str]]:
+        for name in names:
+            flags = f"{os.environ.get('XLA_FLAGS', '')} {CHOICES[name].flags}".strip()
+            for game in CHOICES[name].games:
+                task = "choice", self.length, self.cases[game].game
+                if game not in self._usual:
+                    self._usual[game] = self.measure(*task)
+                found = contest(name, self._usual[game], self.measure(*task, name, XLA_FLAGS=flags))
+                yield choice_row(name, game, self.keep("choices", name, found, game))
+
+    def take(self, steps: list[str]) -> None:
+        """Run the steps in order, with a table for each run of one kind."""
+        for kind, group in itertools.groupby(steps, lambda step: (step in CHECKS, step in CASES)):
+            names, (is_check, is_case) = list(group), kind
+            if is_check:
+                header = ["check", "same bits twice", "from the CPU", "allowed", ""]
+                print_markdown("Agreement", header, self.check_rows(names))
+            elif is_case:
+                header = ["game", *_COLUMNS, "published by"]
+                print_markdown("Alternating iterations in float32", header, self.case_rows(names))
+            else:
+                header = ["choice", "game", "usual way", "other way", "difference", "winner"]
+                title = "Choices, in ms per iteration (and kernels)"
+                print_markdown(title, header, self.choice_rows(names))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    groups = {"checks": list(CHECKS), "benchmark": [n for n, case in CASES.items() if case.target]}
-    parser.add_argument("--only", nargs="+", choices=[*groups, *CHECKS, *CASES])
+    parser.add_argument("--only", nargs="+", choices=[*GROUPS, *CHECKS, *CASES, *CHOICES])
+    parser.add_argument("--minutes", type=float, default=8, help="the deadline; by default 8")
     parser.add_argument("--subgame", type=Path, help="Libratus's subgame3.txt, as the river")
     parser.add_argument("--out", type=Path, default=Path("accelerator"), help="a folder")
     parser.add_argument("--quick", action="store_true", help="time briefly, and by default little")
@@ -171,48 +286,25 @@ def main() -> int:
     options = parser.parse_args()
     if options.subgame and not options.subgame.is_file():
         parser.error(f"no such file: {options.subgame}")
-    only = options.only or (QUICK if options.quick else groups)
-    chosen = dict.fromkeys(name for word in only for name in groups.get(word, [word]))
-    length = 0.01 if options.quick else 0.5
+    if not 0 < options.minutes < math.inf:
+        parser.error("--minutes must be a number above 0")
+    only = options.only or (QUICK if options.quick else ORDER)
+    steps = [*dict.fromkeys(name for word in only for name in GROUPS.get(word, [word]))]
     options.out.mkdir(parents=True, exist_ok=True)
 
-    device = worker("device", length)
+    whole = Run(options)
+    device = whole.results["device"] = whole.measure("device", whole.length, share=1)
     if "error" in device:
         parser.exit(1, f"JAX could not use the device: {device['error']}\n")
     if device["platform"] == "cpu" and not options.cpu:
-        parser.exit(
-            1,
-            "JAX found no accelerator: see docs/guides/devices.md, or pass --cpu\n",
-        )
-    results: Record = {"device": device, "checks": {}, "cases": {}}
+        parser.exit(1, "JAX found no accelerator: see docs/guides/devices.md, or pass --cpu\n")
     print("{kind}, JAX {versions[jax]}: a copy moves {gb_per_second:,.0f} GB/s".format(**device))
-
-    def check_rows(names: list[str]) -> Iterator[list[str]]:
-        for name, found in checks(names):
-            results["checks"][name] = found
-            save(results, options.out)
-            yield check_row(name, found)
-
-    def case_rows(names: list[str]) -> Iterator[list[str]]:
-        for name in names:
-            case = CASES[name]
-            if name == "river" and options.subgame:
-                name, case = options.subgame.stem, case._replace(game=str(options.subgame))
-            found = results["cases"][name] = case._asdict() | worker("case", length, case.game)
-            if "bytes" in found:
-                found["floor_ms"] = found["bytes"] / device["gb_per_second"] / 1e6
-            save(results, options.out)
-            chart(results, options.out)
-            yield case_row(name, found)
-
-    if names := [name for name in chosen if name in CHECKS]:
-        header = ["check", "same bits twice", "from the CPU", "allowed", ""]
-        print_markdown("Agreement", header, check_rows(names))
-    if names := [name for name in chosen if name in CASES]:
-        header = ["game", *_COLUMNS, "published by"]
-        print_markdown("Alternating iterations in float32", header, case_rows(names))
-    has_failed = not all(found["passed"] for found in results["checks"].values())
-    return int(has_failed or any("error" in found for found in results["cases"].values()))
+    whole.take(steps)
+    if failed := [step for step, error in whole.errors.items() if error != NO_TIME]:
+        print("\nFAILED:", *failed)
+    if left := [step for step, error in whole.errors.items() if error == NO_TIME]:
+        print("\nFor the rest, run it again with --only", *left)
+    return int(bool(whole.errors))
 
 
 if __name__ == "__main__":

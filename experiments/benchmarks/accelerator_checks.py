@@ -1,16 +1,10 @@
 """Small jobs whose numbers must be the same on every device. `accelerator.py` compares them.
 
-    python accelerator_checks.py NAME ...
-
-prints a line of JSON for each. Regret matching turns a tie, broken by rounding, into another
-strategy. So the operators are checked with a smooth rule, and the solvers with payoffs that have
-no ties.
+Regret matching turns a tie, broken by rounding, into another strategy. So the operators are checked
+with a smooth rule, and the solvers with payoffs that have no ties.
 """
 
 import functools
-import json
-import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +14,9 @@ import numpy as np
 from jaxcfr.games.pig import pig
 
 import jaxcfr
-from jaxcfr import betting, normal, search
+from jaxcfr import betting, normal, pure, search
 from jaxcfr.holdem import Spot
+from jaxcfr.kernels.sums import add_at, take
 
 _ITERATIONS = 20
 _RANGES = "AA,KQs:0.6,JTo:0.3,99,76s", "QQ:0.8,AKo:0.7,T9s,55"
@@ -62,6 +57,24 @@ def solver(algorithm: str, iterations: int = _ITERATIONS) -> Callable[[], Any]:
 
 def operator(game: Callable[[], Any], dtype: str) -> Any:
     return solved(game(), Smooth(), 5, dtype=dtype)
+
+
+def by_index(function: Callable[..., Any]) -> Any:
+    """A function of (table, indices, rows), where so many rows meet that a race would show."""
+    index = np.random.default_rng(0).integers(0, 50, 100_000).astype(np.uint16)
+    with jax.enable_x64(True):
+        return jax.device_get(jax.jit(function)(noise(64, 8), index, noise(len(index), 8)))
+
+
+def take_gradient(table: jax.Array, index: jax.Array, slopes: jax.Array) -> Any:
+    return jax.grad(lambda table: jnp.sum(take(table, index) * slopes))(table)
+
+
+def policy_gradient() -> Any:
+    game = without_ties()
+    with jax.enable_x64(True):
+        slopes = jax.jit(jax.grad(pure.nash_conv, 1))(game, jaxcfr.uniform_policy(game))
+        return jax.device_get(slopes.probabilities)
 
 
 def rough_policy() -> jaxcfr.Policy:
@@ -111,13 +124,23 @@ OPERATORS: dict[str, Callable[[], Any]] = {
     "matrix": lambda: "leduc(ranks=17,raises=1)",  # enough hands for a matrix product
     "cards": lambda: spot("Kh9d5c3s2h"),
 }
-CHECKS: dict[str, Callable[[], Any]] = {
+# Those on which the benchmark's figures rest, and the sums whose order a GPU could change.
+FIRST_CHECKS: dict[str, Callable[[], Any]] = {
     **{
         f"{name}-{dtype}": functools.partial(operator, game, dtype)
         for name, game in OPERATORS.items()
         for dtype in ("float32", "float64")
     },
     "three-streets-float32": lambda: operator(lambda: spot("Kh9h5c", "a"), "float32"),
+    "bucket-sums": lambda: by_index(add_at),
+    "buckets": lambda: solved(
+        jaxcfr.abstract(spot("Kh9h5c3s"), "strength(count=2)"), Smooth(), 5, dtype="float64"
+    ),
+    "take-gradient": lambda: by_index(take_gradient),
+    "policy-gradient": policy_gradient,
+}
+CHECKS: dict[str, Callable[[], Any]] = {
+    **FIRST_CHECKS,
     "three-players": lambda: solved(without_ties("kuhn(players=3)"), "cfr+"),
     "regret-matching": solver("regret-matching"),
     "dcfr": solver("dcfr"),
@@ -132,9 +155,6 @@ CHECKS: dict[str, Callable[[], Any]] = {
     ),
     "mccfr-outcome": lambda: solved(without_ties(), jaxcfr.mccfr_outcome(Smooth())),
     "mccfr-chance": lambda: solved(without_ties(), jaxcfr.mccfr_chance(Smooth())),
-    "buckets": lambda: solved(
-        jaxcfr.abstract(spot("Kh9h5c3s"), "strength(count=2)"), Smooth(), 5, dtype="float64"
-    ),
     "warm-start": lambda: solved(without_ties(), "cfr", warm_start=rough_policy()),
     "expectimax": searched(),
     "sampled-search": searched(samples=3),
@@ -153,17 +173,7 @@ CHECKS: dict[str, Callable[[], Any]] = {
 }
 
 
-def main(names: list[str]) -> None:
-    for name in names:
-        try:
-            numbers = np.concatenate(jax.tree.leaves(CHECKS[name]()), axis=None, dtype=float)
-            dtype = "float32" if name.endswith("float32") else "float64"
-            found = {"numbers": numbers.tolist(), "dtype": dtype}
-        except Exception as error:  # the other checks may still pass
-            traceback.print_exc()
-            found = {"error": type(error).__name__}
-        print(json.dumps(found), flush=True)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+def check(name: str) -> dict[str, Any]:
+    numbers = np.concatenate(jax.tree.leaves(CHECKS[name]()), axis=None, dtype=float)
+    dtype = "float32" if name.endswith("float32") else "float64"
+    return {"numbers": numbers.tolist(), "dtype": dtype}

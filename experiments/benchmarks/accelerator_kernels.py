@@ -5,8 +5,10 @@ the descriptions in `xla/backends/gpu/target_config/specs` of XLA's source, such
 """
 
 import argparse
+import contextlib
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -28,6 +30,17 @@ _USABLE = 0.75  # the share of a GPU's memory that JAX takes by default
 def solver_for(spec: str) -> jaxcfr.Solver:
     """Hold'em's default rule for a spot's file, and otherwise CFR+, as in published figures."""
     return jaxcfr.constant_dcfr() if Path(spec).is_file() else jaxcfr.cfr_plus()
+
+
+@contextlib.contextmanager
+def as_on_a_gpu(memory: float = 60e9) -> Iterator[None]:
+    """Lay games out and trace them as for a GPU with so many bytes, whatever the device is."""
+    with (
+        mock.patch("jax.default_backend", lambda: "gpu"),
+        mock.patch("jaxcfr.kernels.xla.HAS_PLUGIN", True),
+        mock.patch("jaxcfr.holdem.compiler.device_memory", lambda: memory),
+    ):
+        yield
 
 
 def compiled_loop(solver: jaxcfr.Solver, game: jaxcfr.Game, device: Any) -> Any:
@@ -89,10 +102,7 @@ def main() -> None:
     memory = _USABLE * int(re.findall(r"device_memory_size: (\d+)", description)[0])
 
     def row(spec: str) -> list[str]:
-        with (
-            mock.patch("jax.default_backend", lambda: device.platform),
-            mock.patch("jaxcfr.holdem.compiler.device_memory", lambda: memory),
-        ):
+        with as_on_a_gpu(memory):
             game = jaxcfr.load(spec)
             loop = compiled_loop(solver_for(spec), game, device)
         sizes = loop.memory_analysis()

@@ -2,10 +2,13 @@
 
     python accelerator_workers.py device SECONDS
     python accelerator_workers.py case SECONDS GAME
+    python accelerator_workers.py choice SECONDS GAME [CHOICE]
+    python accelerator_workers.py check NAME
 
 SECONDS is the length of one timed run. The last line of output is JSON.
 """
 
+import contextlib
 import importlib.metadata
 import json
 import os
@@ -18,12 +21,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from accelerator_kernels import compiled_loop, kernels_per_iteration, solver_for
+from accelerator_checks import Smooth, check
+from accelerator_choices import CHOICES
+from accelerator_kernels import as_on_a_gpu, compiled_loop, kernels_per_iteration, solver_for
 from engine_workers import clocked, seconds_each
 
 import jaxcfr
+from jaxcfr import pure
 
 _COPY_BYTES_PER_SECOND = 2e9  # of a run's length: far more than any cache, unless the run is brief
+_COMPARED_ITERATIONS = 5
 
 
 def device(length: float) -> dict[str, Any]:
@@ -89,6 +96,38 @@ def case(length: float, spec: str) -> dict[str, Any]:
     }
 
 
+def choice(length: float, spec: Any, name: str | None = None) -> dict[str, Any]:
+    """The time and the answer with a choice made the other way, or with all made as usual."""
+    solver = jaxcfr.Solver(Smooth())  # so that no tie can make the answers differ
+
+    def answer(game: jaxcfr.Game, state: jaxcfr.SolverState) -> Any:
+        policy = jax.tree.map(lambda x: x.astype(float), solver.policy(game, state))
+        return state.iteration, pure.expected_values(game, policy), pure.nash_conv(game, policy)
+
+    on_cpu = jax.default_backend() == "cpu"
+    with as_on_a_gpu() if on_cpu else contextlib.nullcontext(), jax.enable_x64(True):
+        game = (CHOICES[name].load if name else jaxcfr.load)(spec).arrays
+        loop = compiled_loop(solver, game, jax.local_devices()[0])
+        arguments = jax.device_put((jax.tree.map(np.float32, solver), game))
+        state = solver.init(arguments[1], "float32")
+
+        def iterate(count: int) -> None:
+            nonlocal state
+            state = jax.block_until_ready(loop(*arguments, state, np.int64(count)))
+
+        iterate(_COMPARED_ITERATIONS)
+        numbers = np.concatenate(jax.device_get(jax.jit(answer)(arguments[1], state)), axis=None)
+        return {
+            "numbers": numbers.tolist(),
+            "iteration_ms": 1e3 * seconds_each(clocked(iterate), length),
+            "kernels": kernels_per_iteration(loop.as_text(), game),
+        }
+
+
+def measure(task: str, first: str, *rest: str) -> dict[str, Any]:
+    timed: dict[str, Any] = {"device": device, "case": case, "choice": choice}
+    return check(first) if task == "check" else timed[task](float(first), *rest)
+
+
 if __name__ == "__main__":
-    task, length, *rest = sys.argv[1:]
-    print(json.dumps(device(float(length)) if task == "device" else case(float(length), *rest)))
+    print(json.dumps(measure(*sys.argv[1:])))

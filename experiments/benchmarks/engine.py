@@ -20,12 +20,13 @@ from suite import CATALOGUE, GAMES, MANY_PLAYERS, SUITE, print_markdown, three_d
 WORKER = str(Path(__file__).with_name("engine_workers.py"))
 
 
-def run(command: list[str], timeout: float | None = None) -> dict[str, Any] | None:
+def run(command: list[str], timeout: float | None = None, **settings: str) -> dict[str, Any] | None:
     """A command's JSON and its whole-process time, with no cache from any earlier run."""
     with tempfile.TemporaryDirectory() as home:
         libraries = [str(Path(command[0]).parents[1] / "lib")]  # where pip puts MKL
         libraries += filter(None, [os.environ.get("LD_LIBRARY_PATH")])  # such as a GPU's driver
         environment = {"HOME": home, "XDG_CACHE_HOME": home, "LD_LIBRARY_PATH": ":".join(libraries)}
+        environment |= settings
         start = time.perf_counter()
         try:
             output = subprocess.check_output(command, env=os.environ | environment, timeout=timeout)

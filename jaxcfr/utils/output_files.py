@@ -18,8 +18,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
-import platformdirs
-
 if TYPE_CHECKING:
     from jaxcfr.runner.result import Result
     from jaxcfr.runner.treeless import TreelessResult
@@ -197,6 +195,8 @@ def spare_name(suffix: str) -> str:
 
 def rescue(write: Writer, name: str) -> Path | None:
     """Save work in the user's state folder, or else the current or the temporary one."""
+    import platformdirs  # which a run that saves nothing does without
+
     for folder in (platformdirs.user_state_path("jaxcfr"), Path(), None):
         with contextlib.suppress(Exception):
             path = Path(folder or tempfile.gettempdir(), name).absolute()
