@@ -27,8 +27,8 @@ from jaxcfr.kernels.devices import mesh_of
 from jaxcfr.kernels.sums import take
 from jaxcfr.matches.head_to_head import Seating, play_hands
 from jaxcfr.runner import sweep_batches
-from jaxcfr.runner.engines import measure_average
 from jaxcfr.runner.placement import on_each_device, placed
+from jaxcfr.runner.programs import measure_average
 from jaxcfr.runner.sweep_batches import functions
 from jaxcfr.sampling.policy import play_out
 from jaxcfr.search import value_iteration

@@ -18,7 +18,7 @@ import numpy as np
 from suite import print_markdown, three_digits
 
 import jaxcfr
-from jaxcfr.runner.engines import compiler_options
+from jaxcfr.runner.programs import compiler_options
 
 # These start nothing: they name memory, or wait for a kernel that is counted where it starts.
 _FREE = re.compile(r"after-all|bitcast|constant|get-tuple-element|parameter|tuple|.*-done")

@@ -114,7 +114,7 @@ def our_costs(spec: str) -> dict[str, Any]:
     import jax
 
     import jaxcfr
-    from jaxcfr.runner.engines import compiler_options, measure_average
+    from jaxcfr.runner.programs import compiler_options, measure_average
 
     first = jaxcfr.solve(spec, "cfr+", 300)
     assert isinstance(first, jaxcfr.Result)

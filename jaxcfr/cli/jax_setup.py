@@ -1,8 +1,7 @@
 """What a command must set up before JAX does any work: its devices and its cache of programs.
 
-The cache is kept small and free of damaged entries here. JAX's own size limit needs `filelock`,
-takes a lock for each read, and lists the folder for each write. JAX also never replaces an entry,
-and only warns of one that it cannot read.
+JAX never replaces an entry of its cache, and only warns of one that it cannot read. So damaged ones
+are removed here.
 """
 
 import contextlib
@@ -16,9 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-import platformdirs
-
 from jaxcfr.cli.output import GuardedStream
+from jaxcfr.utils import cache
 from jaxcfr.utils.output_files import check_writable, discard
 
 # By default XLA aborts when a CPU device has waited 40 s for another, as it does after Ctrl-Z.
@@ -26,12 +24,8 @@ _NO_TIMEOUTS = (
     "--xla_cpu_collective_call_terminate_timeout_seconds=-1"
     " --xla_cpu_collective_call_warn_stuck_timeout_seconds=-1"
 )
-# Each device repeats the first street, which is as much work as a river or two.
-_MOST_CORES = 8
 _DAY = 86_400  # how long the others wait at the end, while the first writes its files
 
-_MOST_BYTES = 512 << 20
-_MOST_ENTRIES = 2_000  # which keeps a listing quick
 _TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '(.*?)'"
 
 
@@ -52,7 +46,7 @@ def start_devices(count: int | None, cluster: Cluster | None = None) -> int | No
     if count is not None and count % processes:
         raise ValueError(f"--devices is the total, so {count} must divide among {processes}")
     os.environ["XLA_FLAGS"] = f"{_NO_TIMEOUTS} {os.environ.get('XLA_FLAGS', '')}"
-    own = usable_cores() if count is None and processes == 1 else (count or 1) // processes
+    own = (count or 1) // processes
     if own > max(jax.config.values["jax_num_cpu_devices"], 1):
         with contextlib.suppress(RuntimeError):  # a program that calls the command has begun
             jax.config.update("jax_num_cpu_devices", own)
@@ -81,12 +75,6 @@ def fail(status: int) -> NoReturn:
     if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
         os._exit(status)
     sys.exit(status)
-
-
-def usable_cores() -> int:
-    """How many CPU devices share the boards of a turn or flop, unless the user says."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(cores, _MOST_CORES)
 
 
 def _checked_size(cluster: Cluster) -> int:
@@ -121,11 +109,12 @@ def _check_free(host: str, port: int) -> None:
 def compilation_cache() -> Iterator[None]:
     """Give JAX a cache folder for the length of a command. It must not have been imported yet."""
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    folder = platformdirs.user_cache_path("jaxcfr") / "compiled"
+    folder = cache.default_folder()
     if "JAX_COMPILATION_CACHE_DIR" in os.environ or not _is_usable(folder):
         yield
         return
-    limit = _limit()
+    limit = cache.size_limit()
+    os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"  # the folder is trimmed once, at the end
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     # XLA would add files of its own on a GPU, which could be neither counted nor repaired.
     os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")
@@ -143,39 +132,18 @@ def compilation_cache() -> Iterator[None]:
         yield
     finally:
         if "jax" in sys.modules:
-            trim(folder, limit)
-
-
-def trim(folder: Path, limit: float) -> None:
-    """Remove the entries that were used longest ago, until the rest fit the limits."""
-    entries = []
-    for path in _entries(folder):
-        with contextlib.suppress(OSError):  # another command may have removed it
-            status = path.stat()
-            entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
-    count = total = 0
-    for _, size, path in sorted(entries, reverse=True):
-        if count < _MOST_ENTRIES and total + size <= limit:
-            count, total = count + 1, total + size
-        else:
-            discard(path)
+            cache.trim(cache.entries(folder, cache.JAX_ENTRIES, cache.OUR_ENTRIES), limit)
 
 
 def _repair(folder: Path, program: str, was_read: bool) -> None:
     """Remove a program's damaged entries. After a failed read, JAX compiles and writes anew."""
-    entries = [path for path in _entries(folder) if path.name.startswith(f"{program}-")]
+    entries = [
+        x for x in cache.entries(folder, cache.JAX_ENTRIES) if x.name.startswith(f"{program}-")
+    ]
     damaged = [path for path in entries if not _is_whole(path)]
     # The warning names only the program, and an entry that is whole may still not load.
     for path in damaged or (entries if was_read else []):
         discard(path)
-
-
-def _limit() -> float:
-    """The cache's size in bytes, from JAX's variable. That is removed, or JAX needs `filelock`."""
-    text = os.environ.pop("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
-    if not (text.isdecimal() or text == "-1"):
-        raise ValueError(f"JAX_COMPILATION_CACHE_MAX_SIZE must be bytes or -1, not {text!r}")
-    return float("inf" if text == "-1" else text)
 
 
 def _is_usable(folder: Path) -> bool:
@@ -194,9 +162,3 @@ def _is_whole(path: Path) -> bool:
     except (OSError, zlib.error):
         return False
     return True
-
-
-def _entries(folder: Path) -> list[Path]:
-    with contextlib.suppress(OSError):
-        return list(folder.glob("*-cache"))
-    return []

@@ -10,7 +10,7 @@ import typer
 
 import jaxcfr
 from jaxcfr.cli import options
-from jaxcfr.cli.jax_setup import Cluster, fail, start_devices, usable_cores
+from jaxcfr.cli.jax_setup import Cluster, fail, start_devices
 from jaxcfr.cli.options import refuse
 from jaxcfr.cli.output import UnsavedWork, deliver, measurements, report
 from jaxcfr.utils.defaults import DEFAULT_ALGORITHM, SAVE_EVERY
@@ -103,10 +103,7 @@ def _solve_by_cfr(request: SolveRequest, asked: Options) -> None:
     start = time.perf_counter()
     game = build(request.game, asked.algorithm, asked.resume, asked.tree, request.compile)
     build_seconds = time.perf_counter() - start
-    if isinstance(game, jaxcfr.Game):
-        devices = asked.devices or _usual_devices(game, asked.algorithm, asked.resume)
-        asked = asked._replace(devices=devices)
-    else:
+    if not isinstance(game, jaxcfr.Game):
         refuse({"plot": request.plot}, f"needs exploitability, and {game.name} has no tree")
         refuse({"buckets": request.buckets}, f"needs a tree, and {game.name} has none")
         advice = "limit the table with --algorithm 'mccfr-outcome(max_infosets=100000)'"
@@ -141,7 +138,7 @@ def _record(game: Any, result: AnyResult, asked: Options, as_json: bool) -> dict
         "reason": result.reason,
         "device": result.device,
     }
-    if asked.devices is not None:
+    if asked.devices is not None or result.devices > 1:
         record["devices"] = result.devices
     if has_tree and game.buckets is not None:
         record |= {"buckets": game.buckets.name, "bucket_counts": list(game.buckets.counts)}
@@ -184,19 +181,3 @@ def _solve_exactly(request: SolveRequest, asked: Options) -> None:
         lambda: report(record, request.as_json),
         UnsavedWork(lambda path: write_policy(path, solution.policy), ".npz"),
     )
-
-
-def _usual_devices(game: jaxcfr.Game, algorithm: Any, resume: Path | None) -> int | None:
-    """How many CPU cores share a spot's boards unasked: none where that could change a bit."""
-    import jax
-
-    from jaxcfr.algorithms import as_solver
-    from jaxcfr.storage.run_record import is_sampled
-
-    if len(game.stages) == 1 or game.buckets or jax.default_backend() != "cpu":
-        return None
-    if resume is None:
-        samples = algorithm is not None and as_solver(algorithm).traits.samples
-    else:
-        samples = is_sampled(resume)
-    return None if samples else min(usable_cores(), jax.device_count())

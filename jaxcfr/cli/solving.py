@@ -13,7 +13,6 @@ import jax
 import typer
 
 import jaxcfr
-from jaxcfr.abstraction.methods import as_method
 from jaxcfr.cli.options import load_game
 from jaxcfr.cli.output import UnsavedWork, check_outputs, deliver, say
 from jaxcfr.plotting import check_plot_path
@@ -44,6 +43,8 @@ class SolveRequest:
     def check(self, outputs: dict[str, Any], inputs: dict[str, Any]) -> None:
         """Refuse what is wrong before any work is done, given the command's other files."""
         if self.buckets is not None:
+            from jaxcfr.abstraction.methods import as_method  # it imports SciPy, which is slow
+
             as_method(self.buckets)
         check_outputs(outputs | {"--export": self.export, "--plot": self.plot}, [self.game], inputs)
         for path, check in ((self.export, check_export_path), (self.plot, check_plot_path)):

@@ -5,8 +5,8 @@ to 400 memory maps, and Linux ends a process that has 65,530. So the library com
 module, in one of two ways:
 
 - `jit` is for a function that lives as long as the process, and compiles it when it is called.
-- `cached_programs` is for the few programs of one run. It compiles them side by side before they
-  are called, so that their time and their memory can be known.
+- `compile_together` is for the few programs of one run. It compiles them side by side before they
+  are called, so that their time and their memory can be known. `cached_programs` also keeps them.
 """
 
 import functools
@@ -77,6 +77,21 @@ def lower(function: Callable[..., Any], *arguments: Any, **options: Any) -> Lowe
     return jax.jit(functools.partial(function), **options).lower(*arguments)
 
 
+def compile_together(tree: Any) -> Any:
+    """Compile those leaves of a pytree that are from `lower`.
+
+    They are all lowered first, since lowering can crash while another thread compiles.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    lowered = [leaf for leaf in leaves if isinstance(leaf, Lowered)]
+    is_large = max(bytes_of(program.out_info) for program in lowered) > _LARGE_BYTES
+    # XLA's passes are mostly serial, so side by side they take less time.
+    with ThreadPoolExecutor() as pool:
+        programs = (map if is_large else pool.map)(Lowered.compile, lowered)
+    leaves = [next(programs) if isinstance(leaf, Lowered) else leaf for leaf in leaves]
+    return jax.tree.unflatten(structure, leaves)
+
+
 def cached_programs(limit: int) -> Callable[[Callable[..., Any]], Any]:
     """Decorate a function that lowers some programs, so that it gives them compiled.
 
@@ -88,15 +103,7 @@ def cached_programs(limit: int) -> Callable[[Callable[..., Any]], Any]:
         @functools.lru_cache(limit)
         @functools.wraps(lower_all)
         def compiled(*arguments: Any) -> Any:
-            # Lowering can crash while another thread compiles, so it all comes first.
-            leaves, structure = jax.tree.flatten(lower_all(*arguments))
-            lowered = [leaf for leaf in leaves if isinstance(leaf, Lowered)]
-            is_large = max(bytes_of(program.out_info) for program in lowered) > _LARGE_BYTES
-            # XLA's passes are mostly serial, so side by side they take less time.
-            with ThreadPoolExecutor() as pool:
-                programs = (map if is_large else pool.map)(Lowered.compile, lowered)
-            leaves = [next(programs) if isinstance(leaf, Lowered) else leaf for leaf in leaves]
-            return jax.tree.unflatten(structure, leaves)
+            return compile_together(lower_all(*arguments))
 
         return compiled
 

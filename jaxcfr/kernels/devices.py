@@ -5,6 +5,8 @@ part on each device, or `COPIED` whole to each. `place` and `place_parts` put ho
 `sharded` runs a function on each device's part, and `fetch` brings the results back.
 """
 
+import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -54,6 +56,11 @@ def _too_few(count: int, available: Sequence[Any]) -> str:
     advice = f': call jax.config.update("jax_num_cpu_devices", {count}) before JAX does any work'
     found = f"{count} devices were asked for, but JAX has {len(available)} of the kind {platform}"
     return found + (advice if platform == "cpu" else "")
+
+
+def usable_cores() -> int:
+    """How many of the CPU's cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def device_name(arrays: Any = None) -> str:

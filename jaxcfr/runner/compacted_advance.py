@@ -83,7 +83,10 @@ class CompactedAdvance:
                 self.program = lower(quietly, *arguments, compiler_options=self.options).compile()
         after = self.compaction.scatter(whole, jax.tree.map(np.asarray, self.program(*arguments)))
         merged: SolverState = jax.tree.map(
-            lambda held, old, new: held if new is old else new, state, whole, after
+            lambda held, old, new: held if new is old else jax.device_put(new, held.sharding),
+            state,
+            whole,
+            after,
         )
         return merged
 

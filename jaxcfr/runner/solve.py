@@ -30,7 +30,7 @@ from jaxcfr.runner.processes import ProcessGroup
 from jaxcfr.runner.result import Result
 from jaxcfr.runner.saving import Interrupted, Saving, attach_result
 from jaxcfr.runner.starting import AlgorithmLike, AnyResult, Options
-from jaxcfr.runner.stopping import Stopping, next_check
+from jaxcfr.runner.stopping import Stopping
 from jaxcfr.runner.treeless import TreelessResult
 from jaxcfr.sources import GameLike, game_file
 from jaxcfr.utils.defaults import SAVE_EVERY
@@ -106,7 +106,8 @@ def solve(
         dtype: float64, or float32, which is the default for hold'em unless the target is very
             fine. Checks always use float64.
         callback: called with the result so far at each check. Returning True ends the run.
-        check_every: iterations between checks; by default a few percent of those done.
+        check_every: iterations between checks; by default a few percent of those done. A turn or
+            flop with a target is checked less often, until the target is near.
         checkpoint: a file to save to, now and then and at the end. A file that is there already,
             and is not being resumed, is kept with `.previous` added to its name. It may not be the
             file of the game or the warm start. While it cannot be written, the run goes on and
@@ -119,8 +120,9 @@ def solve(
         seed: that of a sampling algorithm. The others draw nothing.
         tree: whether to compile array rules before sampling them; by default, unless they are too
             large. With no tree there can be no target.
-        devices: how many of JAX's devices share the work, or a list of them. Under
-            `jax.distributed` every process makes the same call, and the first writes the file.
+        devices: how many of JAX's devices share the work, or a list of them. By default it is one,
+            but on a CPU up to eight cores share a turn or flop. Under `jax.distributed` every
+            process makes the same call, and the first writes the file.
 
     Returns:
         A `Result`, or a `TreelessResult` if array rules were sampled with no tree.
@@ -138,7 +140,7 @@ def solve(
     limits = iterations, target, time_limit
     origins = resume, warm_start, warm_iterations
     options = Options(algorithm, *limits, dtype, check_every, save_every, seed, tree, *origins)
-    options = options.checked()
+    options = options._replace(devices=devices).checked()
     processes = ProcessGroup(mesh_of(devices))
     facts = {"limits": limits, "checks": check_every, "saving": checkpoint is not None}
     processes.check_same(facts)
@@ -187,7 +189,7 @@ class _Driver:
 
     def next_goal(self) -> int:
         """The iteration of the next check."""
-        return min(next_check(self.engine.iteration, self.check_every), self.stopping.iterations)
+        return self.stopping.next_check(self.engine.checks, self.engine.iteration, self.check_every)
 
     def is_urgent(self) -> bool:
         """Whether the clock calls for a check before that iteration."""

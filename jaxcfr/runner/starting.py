@@ -11,6 +11,7 @@ There are three steps, so that each fault is found before the slow work that fol
 from __future__ import annotations
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -23,7 +24,9 @@ from jaxcfr.algorithms import as_solver
 from jaxcfr.compiler.array_rules import ArrayRules
 from jaxcfr.compiler.size_limits import TooLarge
 from jaxcfr.game import Game
-from jaxcfr.kernels.devices import Devices, mesh_of
+from jaxcfr.kernels.devices import Devices, device_name, mesh_of, usable_cores
+from jaxcfr.kernels.runtime import own_cpu_devices
+from jaxcfr.kernels.stored_programs import is_built_in
 from jaxcfr.loading import load
 from jaxcfr.policy import Policy, unmerged
 from jaxcfr.runner.engines import TreeEngine
@@ -48,6 +51,10 @@ from jaxcfr.utils.output_files import PathLike
 # A spec such as "dcfr(alpha=2)", a solver, or a rule for the plain `Solver`.
 AlgorithmLike: TypeAlias = str | Solver | Rule
 AnyResult: TypeAlias = Result | TreelessResult
+
+# Each device repeats the first street, which is as much work as a river or two.
+_MOST_CORES = 8
+_WORTH_SHARING = 200_000  # regrets; with fewer, the cores would mostly wait for each other
 
 
 class Options(NamedTuple):
@@ -152,16 +159,32 @@ def start(
     done = saved.iterations if saved else 0
     limits = options.iterations, target, options.time_limit
     lossy = game.buckets is not None and not game.buckets.lossless
-    stopping = Stopping(tree, dtype, done, *limits, traversals(solver), lossy)
+    # On a turn or flop a check takes as long as three iterations, and runs are short.
+    has_boards = len(game.stages) > 1
+    stopping = Stopping(tree, dtype, done, *limits, traversals(solver), lossy, has_boards)
 
     began, warming = time.perf_counter(), {}
     if policy is not None:
         saved = _warmed(game, solver, dtype, policy, options.warm_iterations)
         warming["warm_start"] = time.perf_counter() - began
     check_same_run(processes, game, solver, dtype, saved)
+    if options.devices is None and (cores := usual_devices(game, solver)):
+        processes = ProcessGroup(mesh_of(cores))
     engine = TreeEngine(game, solver, dtype, saved, processes)
     engine.seconds |= warming
     return engine, stopping
+
+
+def usual_devices(game: Game, solver: Solver) -> Devices:
+    """The CPU cores that share a spot's boards unasked: none where that could change a bit."""
+    cores = min(usable_cores(), _MOST_CORES)
+    is_large = sum(math.prod(own.shape) for own in game.stages[-1].players) >= _WORTH_SHARING
+    if len(game.stages) == 1 or cores == 1 or not is_large:
+        return None
+    # A user's operator may have arrays by board, and no `on_boards`.
+    keeps_bits = not (game.buckets or solver.traits.samples) and is_built_in(game.stages)
+    is_on_cpu = device_name() == "cpu" and jax.process_count() == 1
+    return own_cpu_devices(cores) if keeps_bits and is_on_cpu else None
 
 
 def _without_tree(

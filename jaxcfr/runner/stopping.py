@@ -26,6 +26,8 @@ _PROVEN_WINDOW, _FIRST_PROVEN_STALL = 30, 300_000
 _FIRST_SAMPLED_STALL = 50_000_000
 # Lossy buckets leave a floor, so a stall is looked for from these iterations and traversals on.
 _FIRST_LOSSY_STALL, _FIRST_LOSSY_SAMPLED_STALL = 200, 5_000_000
+# Checks are forecast between these iterations, and come before the count has grown by this factor.
+_FIRST_FORECAST, _LAST_FORECAST, _MOST_GROWTH = 10, 2_000, 3
 
 
 def next_check(done: int, every: int | None) -> int:
@@ -36,6 +38,21 @@ def next_check(done: int, every: int | None) -> int:
         power = 10 ** max(len(str(done)) - 2, 1)
         every = max(m * power for m in (1, 2, 5) if m == 1 or 10 * m * power <= done)
     return (done // every + 1) * every
+
+
+def forecast_check(checks: list[Check], done: int, target: float) -> int:
+    """The next iteration to check, where checks cost much and only the last one matters.
+
+    It is where the target would be met if the exploitability fell as the square of the iterations.
+    That is faster than is usual, so the checks close in from below.
+    """
+    if done < _FIRST_FORECAST or not checks:
+        return max(done + 1, _FIRST_FORECAST)
+    last = checks[-1]
+    growth = min(math.sqrt(last.exploitability / target), _MOST_GROWTH)
+    # A long run is checked as often as usual, which shows a stall and by then costs little.
+    latest = max(_LAST_FORECAST, next_check(done, None))
+    return min(max(math.ceil(last.iteration * growth), done + max(done // 25, 2)), latest)
 
 
 def parse_target(target: Any) -> tuple[Any, bool]:
@@ -78,14 +95,16 @@ class Stopping:
         time_limit: float | None,
         batch: int | None = None,
         lossy: bool = False,
+        costly_checks: bool = False,
     ) -> None:
         """Refuse limits that a resumed run has passed already.
 
         Args:
-            tree: None if there is none, and then there can be no target.
+            outline: None if there is none, and then there can be no target.
             done: the iterations before a resume.
             batch: the traversals in an iteration, if they are sampled.
             lossy: whether the game has buckets that lose information.
+            costly_checks: whether to check only as often as it takes to find the target.
         """
         if iterations is not None and iterations < done:
             raise ValueError(
@@ -110,9 +129,16 @@ class Stopping:
         self.iterations = 2**63 - 1 if iterations is None else int(iterations)
         self.sampled = batch is not None
         self.lossy = lossy
+        self.forecasts = costly_checks and self.measurable and not (lossy or self.sampled)
         first = max(_FIRST_LOSSY_STALL, 10 * skew) if lossy else _FIRST_STALL
         traversals = _FIRST_LOSSY_SAMPLED_STALL if lossy else _FIRST_SAMPLED_STALL
         self.next_stall_test = max(first, traversals // batch if batch else 0)
+
+    def next_check(self, checks: list[Check], done: int, every: int | None) -> int:
+        """The iteration of the next check."""
+        if every is None and self.forecasts and self.target:
+            return min(forecast_check(checks, done, self.target), self.iterations)
+        return min(next_check(done, every), self.iterations)
 
     def converged(self, check: Check) -> bool:
         """Whether this check meets a target that can be measured."""

@@ -21,7 +21,7 @@ from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import bytes_of, cached_programs, lower
 from jaxcfr.kernels.devices import COPIED, SPLIT, place, sharded
 from jaxcfr.kernels.lanewise import each
-from jaxcfr.runner.engines import (
+from jaxcfr.runner.programs import (
     Programs,
     check_device_memory,
     compiler_options,

@@ -27,7 +27,6 @@ from jaxcfr.storage.archive import (
     is_count,
     is_number,
     is_text,
-    open_archive,
     write_archive,
 )
 from jaxcfr.utils.output_files import PathLike
@@ -119,12 +118,6 @@ def check_rule_state(archive: Archive, run: RunRecord, index: int, array: Any) -
     elif run.has_built_in_rule:
         fits = array.dtype.kind in "bf" and not np.isnan(array).any()
         archive.require(fits, "the state of its rule is not numbers")
-
-
-def is_sampled(path: PathLike) -> bool:
-    """Whether a checkpoint is from a Monte Carlo run."""
-    with open_archive(path) as archive:
-        return _saved_solver(archive).get("method") == "monte-carlo"
 
 
 def describe(solver: Solver) -> dict[str, Any]:

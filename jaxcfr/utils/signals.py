@@ -28,6 +28,23 @@ def signals_held() -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
+def suspension_held() -> Iterator[None]:
+    """Put off Ctrl-Z to the end, since XLA aborts once a CPU device has waited 40 s for another."""
+    number, pending = getattr(signal, "SIGTSTP", 0), []
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (number and is_main and signal.getsignal(number) == signal.SIG_DFL):
+        yield
+        return
+    signal.signal(number, lambda *_: pending.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(number, signal.SIG_DFL)
+        if pending:
+            signal.raise_signal(number)
+
+
+@contextlib.contextmanager
 def interrupting_once() -> Iterator[list[int]]:
     """Let one signal raise `KeyboardInterrupt`, and ignore the rest, which could spoil a save.
 

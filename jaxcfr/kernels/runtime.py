@@ -1,0 +1,65 @@
+"""All that reaches below JAX to XLA's runtime: executables as bytes, and CPU devices of our own.
+
+JAX's own way to store an executable is a pickle, and its count of CPU devices is a global setting
+that is fixed once it has done any work.
+"""
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jaxlib
+from jax.sharding import NamedSharding, Sharding
+from jax.stages import Compiled
+from jaxlib import xla_client
+
+# Settings that say where programs are kept or what is logged, and not what they compute.
+_HARMLESS = ("cache", "log", "jax_num_cpu_devices")
+
+
+@functools.cache
+def own_cpu_devices(count: int) -> tuple[jax.Device, ...]:
+    """CPU devices that JAX does not list, so that making them changes nothing for the caller."""
+    return tuple(xla_client.make_cpu_client(num_devices=count).devices())
+
+
+def devices_of(sharding: Sharding) -> list[Any]:
+    """The devices of a sharding, in the order in which a program runs on them."""
+    is_mesh = isinstance(sharding, NamedSharding)
+    return list(sharding.mesh.devices.flat if is_mesh else sharding.device_set)  # type: ignore[attr-defined]
+
+
+def compiler_facts(devices: Sequence[Any]) -> Any:
+    """What a compiled program depends on, beside its function, its arguments and its options."""
+    settings = [(k, v) for k, v in jax.config.values.items() if not any(x in k for x in _HARMLESS)]
+    # The topology includes the CPU's model and instruction sets.
+    machine = xla_client.get_topology_for_devices(devices).fingerprint(), [x.id for x in devices]
+    versions = jax.__version__, jaxlib.__version__
+    return versions, machine, sorted(settings), os.environ.get("XLA_FLAGS", "").split()
+
+
+def executable_bytes(program: Compiled) -> bytes:
+    """A compiled program as XLA stores it."""
+    executable: Any = program.runtime_executable()
+    return bytes(executable.serialize())
+
+
+def load_executable(data: bytes, devices: Sequence[Any]) -> Any:
+    """Undo `executable_bytes`."""
+    where = xla_client.DeviceList(tuple(devices))
+    return devices[0].client.deserialize_executable(data, executable_devices=where)
+
+
+def execute(
+    executable: Any, arguments: Sequence[jax.Array], results: Sequence[jax.ShapeDtypeStruct]
+) -> list[jax.Array]:
+    """Run an executable, given the shapes and shardings of its results."""
+    parts = executable.execute_sharded(arguments).disassemble_into_single_device_arrays()
+    return [
+        jax.make_array_from_single_device_arrays(whole.shape, whole.sharding, own)
+        if isinstance(whole.sharding, NamedSharding)
+        else own[0]
+        for whole, own in zip(results, parts, strict=True)
+    ]

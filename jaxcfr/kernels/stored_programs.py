@@ -1,0 +1,117 @@
+"""Compiled programs on disk, found by the shapes of their arguments.
+
+JAX's own cache is a global setting, and finds a program by its lowered text, so even a hit pays for
+tracing. The key here is all that tracing depends on: the arguments' structure and shapes, the
+library's source, JAX's version and settings, and the CPU. A user's code is not in it, so programs
+that could run any are never stored.
+
+An entry is a zip file of XLA's executables. A damaged one fails its checksum, and is replaced.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.stages import Compiled
+
+from jaxcfr.kernels import runtime
+from jaxcfr.utils import cache
+from jaxcfr.utils.output_files import replacing
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredProgram:
+    """A program from the disk. It stands in for `jax.stages.Compiled`, but takes only arrays.
+
+    Attributes:
+        executable: XLA's, which takes and gives the leaves.
+        out_info: the pytree of its results, as shapes with their shardings.
+    """
+
+    executable: Any
+    out_info: Any
+
+    @property
+    def output_shardings(self) -> Any:
+        return jax.tree.map(lambda x: x.sharding, self.out_info)
+
+    def __call__(self, *arguments: Any) -> Any:
+        shapes, structure = jax.tree.flatten(self.out_info)
+        leaves = runtime.execute(self.executable, jax.tree.leaves(arguments), shapes)
+        return structure.unflatten(leaves)
+
+
+def is_built_in(tree: Any) -> bool:
+    """Whether a pytree holds none of the user's classes or functions, and so runs no such code."""
+
+    def is_plain(data: Any) -> bool:
+        if isinstance(data, tuple | list):
+            return all(map(is_plain, data))
+        return data is None or type(data) in (bool, int, float, str)
+
+    def check(node: Any) -> bool:
+        kind, data = node.node_data() or (tuple, None)
+        package, *inner = kind.__module__.split(".")
+        # The catalogue lies outside the source that a key covers.
+        is_ours = package == "builtins" or (package == "jaxcfr" and inner[:1] != ["games"])
+        return is_ours and is_plain(data) and all(map(check, node.children()))
+
+    return check(jax.tree.structure(tree))
+
+
+def stored_programs(
+    arguments: Any, key: Any, results: Sequence[Any], compile_all: Callable[[], Sequence[Compiled]]
+) -> Sequence[Any]:
+    """Load some programs from the disk, or else compile and store them.
+
+    Args:
+        arguments: a pytree of the shapes, with their shardings, that the programs are made from.
+        key: whatever else they depend on, with a `repr` that is the same in every process.
+        results: each program's `out_info`.
+        compile_all: compiles them, with `keep_unused` so that each takes all of its arguments.
+    """
+    devices = runtime.devices_of(jax.tree.leaves(arguments)[0].sharding)
+    is_local_cpu = devices[0].platform == "cpu" and jax.process_count() == 1
+    if not (is_local_cpu and is_built_in(arguments) and (folder := _folder())):
+        return compile_all()
+    facts = key, jax.tree.flatten(arguments), runtime.compiler_facts(devices), _source_digest()
+    path = folder / cache.OUR_ENTRIES.replace("*", hashlib.sha256(repr(facts).encode()).hexdigest())
+
+    # A damaged zip file can raise nearly anything, and whatever the fault, compiling mends it.
+    with contextlib.suppress(Exception), zipfile.ZipFile(path) as entry:
+        return [
+            StoredProgram(runtime.load_executable(entry.read(str(number)), devices), shapes)
+            for number, shapes in enumerate(results)
+        ]
+    programs, limit = compile_all(), cache.size_limit()
+    with contextlib.suppress(OSError, ValueError, jax.errors.JaxRuntimeError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(path, "wb") as file, zipfile.ZipFile(file, "w") as entry:
+            for number, program in enumerate(programs):
+                entry.writestr(str(number), runtime.executable_bytes(program))
+        cache.trim(cache.entries(folder, cache.OUR_ENTRIES), limit)
+    return programs
+
+
+def _folder() -> Path | None:
+    """JAX's cache folder if it has one on this machine, or else ours. None if it is turned off."""
+    given = jax.config.values["jax_compilation_cache_dir"]
+    if not jax.config.values["jax_enable_compilation_cache"] or given == "":
+        return None
+    return cache.default_folder() if given is None or "://" in given else Path(given)
+
+
+@functools.cache
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
