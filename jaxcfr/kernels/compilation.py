@@ -77,7 +77,7 @@ def lower(function: Callable[..., Any], *arguments: Any, **options: Any) -> Lowe
     return jax.jit(functools.partial(function), **options).lower(*arguments)
 
 
-def compile_together(tree: Any) -> Any:
+def compile_together(tree: Any, compile_one: Callable[[Lowered], Any] = Lowered.compile) -> Any:
     """Compile those leaves of a pytree that are from `lower`.
 
     They are all lowered first, since lowering can crash while another thread compiles.
@@ -87,7 +87,7 @@ def compile_together(tree: Any) -> Any:
     is_large = max(bytes_of(program.out_info) for program in lowered) > _LARGE_BYTES
     # XLA's passes are mostly serial, so side by side they take less time.
     with ThreadPoolExecutor() as pool:
-        programs = (map if is_large else pool.map)(Lowered.compile, lowered)
+        programs = (map if is_large else pool.map)(compile_one, lowered)
     leaves = [next(programs) if isinstance(leaf, Lowered) else leaf for leaf in leaves]
     return jax.tree.unflatten(structure, leaves)
 

@@ -11,8 +11,10 @@ from typing import Any
 
 import jax
 import jaxlib
+import numpy as np
+from jax.extend.backend import get_compile_options
 from jax.sharding import NamedSharding, Sharding
-from jax.stages import Compiled
+from jax.stages import Lowered
 from jaxlib import xla_client
 
 # Settings that say where programs are kept or what is logged, and not what they compute.
@@ -40,14 +42,18 @@ def compiler_facts(devices: Sequence[Any]) -> Any:
     return versions, machine, sorted(settings), os.environ.get("XLA_FLAGS", "").split()
 
 
-def executable_bytes(program: Compiled) -> bytes:
-    """A compiled program as XLA stores it."""
-    executable: Any = program.runtime_executable()
-    return bytes(executable.serialize())
+def compile_afresh(program: Lowered, devices: Sequence[Any], options: dict[str, Any]) -> Any:
+    """XLA's executable, never from JAX's cache: one that was loaded serialises without its code."""
+    client, ids = devices[0].client, np.array([[device.id for device in devices]])
+    settings = get_compile_options(
+        1, len(devices), ids, env_options_overrides=options, backend=client
+    )
+    where = xla_client.DeviceList(tuple(devices))
+    return client.compile_and_load(program.compiler_ir(), where, settings)
 
 
 def load_executable(data: bytes, devices: Sequence[Any]) -> Any:
-    """Undo `executable_bytes`."""
+    """Undo an executable's `serialize`."""
     where = xla_client.DeviceList(tuple(devices))
     return devices[0].client.deserialize_executable(data, executable_devices=where)
 

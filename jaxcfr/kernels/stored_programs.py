@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax.stages import Compiled
+from jax.stages import Lowered
 
 from jaxcfr.kernels import runtime
+from jaxcfr.kernels.compilation import compile_together
 from jaxcfr.utils import cache
 from jaxcfr.utils.output_files import replacing
 
@@ -29,7 +30,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 @dataclasses.dataclass(frozen=True)
 class StoredProgram:
-    """A program from the disk. It stands in for `jax.stages.Compiled`, but takes only arrays.
+    """A program that is kept on the disk. It stands in for `jax.stages.Compiled`, but takes only arrays.
 
     Attributes:
         executable: XLA's, which takes and gives the leaves.
@@ -68,37 +69,50 @@ def is_built_in(tree: Any) -> bool:
 
 
 def stored_programs(
-    arguments: Any, key: Any, results: Sequence[Any], compile_all: Callable[[], Sequence[Compiled]]
+    lower_all: Callable[[], Sequence[Lowered]],
+    arguments: Any,
+    results: Sequence[Any],
+    options: dict[str, Any],
 ) -> Sequence[Any]:
     """Load some programs from the disk, or else compile and store them.
 
     Args:
-        arguments: a pytree of the shapes, with their shardings, that the programs are made from.
-        key: whatever else they depend on, with a `repr` that is the same in every process.
+        lower_all: lowers them with `keep_unused`, so that each takes all of its arguments.
+        arguments: the pytree of shapes, with shardings, from which they and `results` follow.
         results: each program's `out_info`.
-        compile_all: compiles them, with `keep_unused` so that each takes all of its arguments.
+        options: for XLA's compiler.
     """
     devices = runtime.devices_of(jax.tree.leaves(arguments)[0].sharding)
     is_local_cpu = devices[0].platform == "cpu" and jax.process_count() == 1
     if not (is_local_cpu and is_built_in(arguments) and (folder := _folder())):
-        return compile_all()
-    facts = key, jax.tree.flatten(arguments), runtime.compiler_facts(devices), _source_digest()
+        usual: Sequence[Any] = compile_together(lower_all(), lambda x: x.compile(options))
+        return usual
+    shapes = jax.tree.flatten((arguments, results))
+    facts = shapes, options, runtime.compiler_facts(devices), _source_digest()
     path = folder / cache.OUR_ENTRIES.replace("*", hashlib.sha256(repr(facts).encode()).hexdigest())
+    if not (executables := _read(path, devices, len(results))):
+        compile_one = functools.partial(runtime.compile_afresh, devices=devices, options=options)
+        _write(path, executables := compile_together(lower_all(), compile_one))
+    return list(map(StoredProgram, executables, results))
 
+
+def _read(path: Path, devices: Sequence[Any], count: int) -> list[Any]:
+    """An entry's executables, or none if it is missing or damaged."""
     # A damaged zip file can raise nearly anything, and whatever the fault, compiling mends it.
     with contextlib.suppress(Exception), zipfile.ZipFile(path) as entry:
-        return [
-            StoredProgram(runtime.load_executable(entry.read(str(number)), devices), shapes)
-            for number, shapes in enumerate(results)
-        ]
-    programs, limit = compile_all(), cache.size_limit()
-    with contextlib.suppress(OSError, ValueError, jax.errors.JaxRuntimeError):
-        folder.mkdir(parents=True, exist_ok=True)
+        return [runtime.load_executable(entry.read(str(i)), devices) for i in range(count)]
+    return []
+
+
+def _write(path: Path, executables: Sequence[Any]) -> None:
+    """Store an entry if the folder can be written, and keep our entries within the limit."""
+    limit = cache.size_limit()
+    with contextlib.suppress(OSError, ValueError):
+        path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, "wb") as file, zipfile.ZipFile(file, "w") as entry:
-            for number, program in enumerate(programs):
-                entry.writestr(str(number), runtime.executable_bytes(program))
-        cache.trim(cache.entries(folder, cache.OUR_ENTRIES), limit)
-    return programs
+            for number, executable in enumerate(executables):
+                entry.writestr(str(number), executable.serialize())
+        cache.trim(cache.entries(path.parent, cache.OUR_ENTRIES), limit)
 
 
 def _folder() -> Path | None:

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 
 from jaxcfr.evaluation.passes import measure
 from jaxcfr.game import Game
-from jaxcfr.kernels.compilation import compile_together, lower
+from jaxcfr.kernels.compilation import lower
 from jaxcfr.kernels.stored_programs import stored_programs
 from jaxcfr.kernels.xla import NO_LIBRARIES, ONE_CORE, PLAIN_EMITTERS, SAME_BITS, WIDE_VECTORS
 from jaxcfr.runner.placement import on_each_device, shardings
@@ -58,24 +58,21 @@ def _programs(structure: Any, shapes: Any, dtype: str, options: Any, mesh: Mesh 
     def lowered(function: Callable[..., Any], results: Any, *arguments: Any, **more: Any) -> Any:
         more |= {"out_shardings": jax.tree.map(lambda x: x.sharding, results), "keep_unused": True}
         function = on_each_device(function, mesh)
-        return lower(function, *arguments, compiler_options=dict(options), **more)
+        return lower(function, *arguments, **more)
 
-    def compile_all() -> Any:
+    def lower_all() -> list[Any]:
         count = placed(jax.ShapeDtypeStruct((), "int64"))
-        return compile_together(
-            [
-                lowered(init, state, solver, game),
-                lowered(advance, state, solver, game, state, count, donate_argnums=2),
-                lowered(measure_average, figures, game, state),
-            ]
-        )
+        return [
+            lowered(init, state, solver, game),
+            lowered(advance, state, solver, game, state, count, donate_argnums=2),
+            lowered(measure_average, figures, game, state),
+        ]
 
     solver, game = arguments = structure.unflatten(shapes)
     state = placed(jax.eval_shape(on_each_device(init, mesh), solver, game))
     rows = 2 * (mesh.size if mesh else 1)  # each device has a copy
     figures = placed(jax.ShapeDtypeStruct((rows, game.num_players), "float64"))
-    results = state, state, figures
-    return Programs(*stored_programs(arguments, (dtype, options), results, compile_all))
+    return Programs(*stored_programs(lower_all, arguments, (state, state, figures), dict(options)))
 
 
 def measure_average(game: Game, state: SolverState) -> jax.Array:
