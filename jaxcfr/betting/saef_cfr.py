@@ -20,12 +20,12 @@ import numpy as np
 from jaxcfr.betting.stackless import BetTree, TreePayoffs
 from jaxcfr.compiler.decisions import Decisions, Floats, Ints
 from jaxcfr.compiler.padding import BlockPlacement, rank_within
-from jaxcfr.compiler.treeplex_layout import lay_out_treeplex
+from jaxcfr.compiler.treeplex_layout import lay_out_treeplex, padded_to, widened
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.operators import ConstantOperator, HandMatrixOperator, RangeOperator
 from jaxcfr.kernels.stages import PlayerStage, Stage
-from jaxcfr.kernels.sums import Data, Segments, index_array
+from jaxcfr.kernels.sums import Segments, index_array
 from jaxcfr.kernels.treeplex import Treeplex
 from jaxcfr.kernels.xla import ONE_CORE, PLAIN_EMITTERS, SAME_BITS
 from jaxcfr.solvers.rules import Feedback, Rule
@@ -106,13 +106,9 @@ class Capacity:
         decisions = Decisions([""] * len(nodes), actions, sequence[nodes], np.append(0, moves))
         hands = (payoffs.matrices.shape[1 + player],)
         treeplex, slot, _ = lay_out_treeplex(decisions, np.ones(len(nodes), bool), place, hands)
-        blocks = tuple(
-            dataclasses.replace(block, children=_widened(block.children, block_shape.children))
-            for block, block_shape in zip(treeplex.blocks, self._shapes[player], strict=True)
-        )
         count = treeplex.roots.shape[-1]
         length = self._length(("roots", player), count, count + _SPARE_ROOTS)
-        return Treeplex(blocks, _widened(treeplex.roots, length), hands), slot[sequence]
+        return widened(treeplex, length, [x.children for x in self._shapes[player]]), slot[sequence]
 
     def _payoff(
         self,
@@ -138,7 +134,7 @@ class Capacity:
         terminals[own, rank] = place
         kinds = np.repeat(np.arange(len(chunks)), chunks)
         return HandMatrixOperator(
-            matrices=payoffs.facing(player)[_widened(kinds, count + 1)],
+            matrices=payoffs.facing(player)[padded_to(kinds, count + 1)],
             scales=scales,
             slots=index_array(others, treeplexes[1 - player].num_slots),
             terminals=(index_array(terminals, scales.size),),
@@ -182,13 +178,6 @@ def _place_infosets(
     if left.any():
         raise _CapacityExceeded
     return placements
-
-
-def _widened(array: Data, length: int) -> Ints:
-    """Pad the last axis with zeros."""
-    wide = np.zeros((*array.shape[:-1], length), array.dtype)
-    wide[..., : array.shape[-1]] = array
-    return wide
 
 
 class NodeSums(NamedTuple):

@@ -6,7 +6,7 @@ that each iteration starts, and are far higher.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -65,6 +65,14 @@ class BlockPlacement:
     level: Ints
     column: Ints
     least: tuple[int, int, int] = (0, 0, 0)  # the levels, actions and columns to leave room for
+
+
+class InfosetSizes(NamedTuple):
+    """The arrays that `place_infosets` takes."""
+
+    height: Ints
+    width: Ints
+    fan_out: Ints
 
 
 # Chooses blocks, given the arrays that `place_infosets` takes.
@@ -145,9 +153,27 @@ def place_infosets(height: Ints, width: Ints, fan_out: Ints, costs: Costs) -> li
     return [_place(members, height[members], columns) for members, columns in best[depth][1]]
 
 
+def place_alike(players: Sequence[InfosetSizes], costs: Costs) -> list[list[BlockPlacement]]:
+    """`place_infosets` for several players, whose blocks then have the same shapes."""
+    count, joined = len(players), InfosetSizes(*map(np.concatenate, zip(*players, strict=True)))
+    starts = np.cumsum([0, *(len(own.width) for own in players)])
+    placed: list[list[BlockPlacement]] = [[] for _ in players]
+    for block in place_infosets(*joined, costs._replace(level=count * costs.level)):
+        owner = np.searchsorted(starts, block.infosets, side="right") - 1
+        shared = -(-(block.column.max() + 1) // count)
+        columns = shared if block.level.any() else np.bincount(owner).max()
+        members = [block.infosets[owner == player] for player in range(count)]
+        own = [_place(x, joined.height[x], columns) for x in members]
+        levels = 1 + max(x.level.max(initial=0) for x in own)
+        least = int(levels), int(joined.width[block.infosets].max()), int(columns)
+        for blocks, start, x in zip(placed, starts, own, strict=False):
+            blocks.append(BlockPlacement(x.infosets - start, x.level, x.column, least))
+    return placed
+
+
 def _place(infosets: Ints, height: Ints, columns: int) -> BlockPlacement:
     """Fill levels of `columns` infosets from the greatest height down, never mixing heights."""
-    tier = height.max() - height
+    tier = height.max(initial=0) - height
     levels = -(-np.bincount(tier) // columns)
     level, column = np.divmod(rank_within(tier), columns)
     return BlockPlacement(infosets, (np.cumsum(levels) - levels)[tier] + level, column)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,12 @@ from jaxcfr.compiler.histories import runs
 from jaxcfr.compiler.padding import (
     BlockPlacement,
     Costs,
+    InfosetSizes,
     Placer,
     place_infosets,
     rank_within,
 )
-from jaxcfr.kernels.sums import index_array
+from jaxcfr.kernels.sums import Data, index_array
 from jaxcfr.kernels.treeplex import Block, Treeplex
 from jaxcfr.kernels.xla import is_cpu
 
@@ -47,6 +49,11 @@ def choices_before(decisions: Decisions, sequences: Ints) -> Bools:
     return choices
 
 
+def infoset_sizes(decisions: Decisions) -> InfosetSizes:
+    """What a `Placer` is given if every infoset is kept."""
+    return _kept_tree(decisions, np.ones(len(decisions.width), bool))[-1]
+
+
 def lay_out_treeplex(
     decisions: Decisions,
     keep: Bools,
@@ -59,17 +66,9 @@ def lay_out_treeplex(
     Args:
         boards: how many share the treeplex.
     """
-    nearest = _nearest_kept(decisions, keep)
-    parent, width, first = _with_relays(decisions, keep, nearest[decisions.parent[keep]])
+    nearest, parent, first, sibling_rank, sizes = _kept_tree(decisions, keep)
+    width = sizes.width
     num_sequences = decisions.num_sequences + len(parent)  # with room for relays
-    owner = np.full(num_sequences, -1)
-    infoset, action = runs(width)
-    owner[first[infoset] + action] = infoset
-    above = owner[parent]
-    sibling_rank = rank_within(parent)
-    fan_out = np.zeros(len(parent) + 1, int)
-    np.maximum.at(fan_out, above, sibling_rank + 1)
-    sizes = _heights(above), width, fan_out[:-1]
     if callable(costs):
         placements = costs(*sizes)
     else:
@@ -127,6 +126,39 @@ def _paths(treeplex: Treeplex) -> Ints:
     while (earlier := before[steps[0]]).min() < none:
         steps.insert(0, earlier)
     return index_array(np.array(steps), none + 1)
+
+
+def widened(treeplex: Treeplex, roots: int, children: Sequence[int]) -> Treeplex:
+    """The treeplex with room for so many children of an entry, and of each block's actions."""
+    pairs = zip(treeplex.blocks, children, strict=True)
+    blocks = tuple(
+        dataclasses.replace(x, children=padded_to(x.children, most)) for x, most in pairs
+    )
+    return dataclasses.replace(treeplex, blocks=blocks, roots=padded_to(treeplex.roots, roots))
+
+
+def padded_to(table: Data, length: int) -> Ints:
+    """Pad the last axis with zeros."""
+    return np.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, length - table.shape[-1])])
+
+
+def _kept_tree(decisions: Decisions, keep: Bools) -> tuple[Ints, Ints, Ints, Ints, InfosetSizes]:
+    """The tree of the kept infosets and their relays.
+
+    Returns:
+        Each sequence's `_nearest_kept`; each infoset's parent, first sequence and rank among its
+        siblings; and their sizes.
+    """
+    nearest = _nearest_kept(decisions, keep)
+    parent, width, first = _with_relays(decisions, keep, nearest[decisions.parent[keep]])
+    owner = np.full(decisions.num_sequences + len(parent), -1)
+    infoset, action = runs(width)
+    owner[first[infoset] + action] = infoset
+    above = owner[parent]
+    sibling_rank = rank_within(parent)
+    fan_out = np.zeros(len(parent) + 1, int)
+    np.maximum.at(fan_out, above, sibling_rank + 1)
+    return nearest, parent, first, sibling_rank, InfosetSizes(_heights(above), width, fan_out[:-1])
 
 
 def _with_relays(decisions: Decisions, keep: Bools, parent: Ints) -> tuple[Ints, Ints, Ints]:

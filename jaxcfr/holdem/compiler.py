@@ -13,18 +13,17 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from jaxcfr.compiler.decisions import Floats, Ints, RangeDecisions
+from jaxcfr.compiler.decisions import Bools, Floats, Ints, RangeDecisions
 from jaxcfr.compiler.layout import Layout, numbering
-from jaxcfr.compiler.padding import Costs
-from jaxcfr.compiler.treeplex_layout import TreeplexLayout, lay_out_treeplex
+from jaxcfr.compiler.treeplex_layout import TreeplexLayout
 from jaxcfr.holdem.cards import HANDS, board_strengths, lead
 from jaxcfr.holdem.memory import device_memory
+from jaxcfr.holdem.padding import SourceCounts, lay_out_street, source_parts
 from jaxcfr.holdem.streets import Board
 from jaxcfr.holdem.structure import Range, SpotStructure, StreetStakes, StreetStructure, stakes
-from jaxcfr.kernels.card_operator import LANES, CardOperator, Ranking
+from jaxcfr.kernels.card_operator import CardOperator, Ranking
 from jaxcfr.kernels.stages import Deal, LockTable, PlayerStage, Stage
 from jaxcfr.kernels.sums import index_array
-from jaxcfr.kernels.xla import is_cpu
 
 if TYPE_CHECKING:
     from jaxcfr.holdem.outline import SpotOutline
@@ -45,11 +44,7 @@ def spot_layout(outline: SpotOutline) -> Layout:
     stages = []
     for index, (street, stake) in enumerate(zip(structure.streets, stakes(structure), strict=True)):
         boards = len(street.boards)
-        costs = Costs.for_share(outline.players[0].num_sequences / boards)
-        players = [
-            lay_out_treeplex(d, np.ones(len(d.infosets), bool), costs, (r.size,), boards)
-            for d, r in zip(street.players, structure.ranges, strict=True)
-        ]
+        players, counts = lay_out_street(structure, index, outline.players[0].num_sequences)
         equities = _equities(structure, street)
         player_stages = []
         for player, (treeplex, slot, _) in enumerate(players):
@@ -62,7 +57,9 @@ def spot_layout(outline: SpotOutline) -> Layout:
             slots[player][numbers] = starts[:, None] + slot[own]
             offsets[player] += sequence.size
 
-            operator = _payoff(structure, street, stake, players, player, equities[player])
+            operator = _payoff(
+                structure, street, stake, players, player, counts[player], equities[player]
+            )
             locks = _lock_table(decisions.locks, sequence)
             if not index:  # the first street has one board, and its arrays have no axis for it
                 first = jax.tree.map(lambda x: x[0], operator.rankings)
@@ -92,6 +89,7 @@ def _payoff(
     stake: StreetStakes,
     players: list[TreeplexLayout],
     player: int,
+    counts: SourceCounts,
     equity: Ints | None,
 ) -> CardOperator:
     """One player's operator for a street.
@@ -101,16 +99,11 @@ def _payoff(
     """
     own, other = (players[p].slot[street.before[:, p]] for p in (player, 1 - player))
     folds, showdowns = street.folds, street.where("showdown")
-    at_folds, at_showdowns = np.unique(other[folds]), np.unique(other[showdowns])
-    both = np.intersect1d(at_folds, at_showdowns)
-    sources = np.concatenate([np.setdiff1d(at_folds, both), both, np.setdiff1d(at_showdowns, both)])
-    count = _whole_lanes(len(sources))
-    # The count is padded to whole lanes. Padding goes first, as far as the part for folds, which is
-    # padded too, has room for it already.
-    num_folds = _whole_lanes(len(at_folds))
-    before = min(count - len(sources), num_folds - len(at_folds))
+    parts = source_parts(street, player)
+    sources = players[1 - player].slot[np.concatenate(parts)]
+    count, num_folds, num_showdowns = counts
+    before = min(count - len(sources), num_folds - len(parts[0]) - len(parts[1]))
     after = count - len(sources) - before
-    num_showdowns = _whole_lanes(len(at_showdowns) + after) if showdowns else 0
     source = np.zeros(players[1 - player].treeplex.num_slots, int)
     source[sources] = before + np.arange(len(sources))
 
@@ -130,20 +123,15 @@ def _payoff(
         rankings=rankings(ours, theirs, street.boards, equity, structure.num_symmetries),
         num_folds=num_folds,
         num_showdowns=num_showdowns,
-        members=None if is_cpu() else _members(theirs),
+        members=_members(theirs),
     )
 
 
-def _members(hands: Range) -> Floats:
-    """`[padded hand, list]`: 1 in the lists of its two cards, and in "all"."""
-    members = np.zeros((hands.size, _ALL + 1), np.float32)
-    np.put_along_axis(members[: len(hands.hands)], HANDS[hands.hands], 1, axis=1)
-    members[:, _ALL] = 1
+def _members(hands: Range) -> Bools:
+    """`[list, padded hand]`: True in the lists of its two cards, and in "all"."""
+    members = np.zeros((_ALL + 1, hands.size), bool)
+    members[HANDS[hands.hands].T, np.arange(len(hands.hands))] = members[_ALL] = True
     return members
-
-
-def _whole_lanes(count: int) -> int:
-    return -(-count // LANES) * LANES
 
 
 def _lock_table(locks: dict[int, Floats], sequence: Ints) -> LockTable | None:

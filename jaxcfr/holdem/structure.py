@@ -30,18 +30,18 @@ from jaxcfr.holdem.streets import (
 )
 from jaxcfr.utils.specs import unknown
 
+# Both ranges of a river are padded to one of these sizes: see `padding`.
+_RIVER_HANDS = (32, 384, 640, 1088)
+# By the cards on the board: the most hands that a range is padded by, to have the other's size.
+# Beyond that they would take longer to solve than a second set of kernels takes to compile.
+_MOST_SPARE_HANDS = {3: 32, 4: 128}
+
 
 class Range(NamedTuple):
     """One player's hands. Padding at the end lets ranges of similar size share a compilation."""
 
     hands: Ints  # [hand]: rows of HANDS, without padding
     weights: Floats  # [padded hand]: at least one has the weight 0
-
-    @classmethod
-    def of(cls, weights: Floats) -> Range:
-        hands = np.flatnonzero(weights)
-        step = 16 if len(hands) < 128 else 32
-        return cls(hands, np.pad(weights[hands], (0, step - len(hands) % step)))
 
     @property
     def size(self) -> int:
@@ -77,6 +77,19 @@ class Range(NamedTuple):
         chosen = [np.resize(board.symmetries, count) for board in boards]
         orbits: Ints = np.sort(images[np.array(chosen)], axis=1)
         return orbits
+
+
+def padded_ranges(weights: Sequence[Floats], cards: int) -> list[Range]:
+    """Both players' ranges, given their `[1326]` weights and the count of cards on the board."""
+    hands = [np.flatnonzero(own) for own in weights]
+    steps = [16 if len(own) < 128 else 32 for own in hands]
+    sizes = [(len(own) // step + 1) * step for own, step in zip(hands, steps, strict=True)]
+    if cards == 5:
+        sizes = [next(size for size in _RIVER_HANDS if size >= max(sizes))] * 2
+    elif max(sizes) - min(sizes) <= _MOST_SPARE_HANDS[cards]:
+        sizes = [max(sizes)] * 2
+    triples = zip(hands, weights, sizes, strict=True)
+    return [Range(own, np.pad(all_[own], (0, size - len(own)))) for own, all_, size in triples]
 
 
 class Step(NamedTuple):
@@ -144,7 +157,7 @@ class SpotStructure:
         mass: float = 1.0,
     ) -> None:
         self.spot, self.mass = spot, mass
-        self.ranges = ranges or [Range.of(weights) for weights in spot.weights]
+        self.ranges = ranges or padded_ranges(spot.weights, len(spot.cards))
         self.action_ids: dict[str, int] = {}
         pairs = streets or zip(
             betting_tree(spot), list_boards(spot, spot_symmetries(spot)), strict=True

@@ -16,7 +16,7 @@ from jaxcfr.compiler.decisions import Floats, Ints
 from jaxcfr.holdem.cards import HANDS, board_name, card_name, hand_index, hand_name
 from jaxcfr.holdem.notation import PLAYERS
 from jaxcfr.holdem.streets import HAND_IMAGES, RELABELLINGS, list_boards, symmetry_groups
-from jaxcfr.holdem.structure import Range, SpotStructure, board_copies
+from jaxcfr.holdem.structure import SpotStructure, board_copies, padded_ranges
 
 if TYPE_CHECKING:
     from jaxcfr.holdem.outline import WholeSpotOutline
@@ -94,7 +94,7 @@ def mergings(
     for row, own, names in zip(held, structure.ranges, hands, strict=True):
         row[[numbers[name] for name in names if name in numbers] or own.hands] = 1
     same_hands = np.array_equal(held, np.sign(structure.spot.weights))
-    ranges = None if same_hands else list(map(Range.of, held))
+    ranges = None if same_hands else padded_ranges(list(held), len(structure.spot.cards))
 
     ways: dict[tuple[tuple[int, ...], ...], list[SpotStructure]] = {}
     for group in symmetry_groups(structure.spot):

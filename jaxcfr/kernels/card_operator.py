@@ -7,27 +7,24 @@ stronger hands, less those that hold either of its cards.
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Self, TypeAlias
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxcfr.kernels.card_products import fold_sums, showdown_sums
 from jaxcfr.kernels.operators import Operator, nonzero_entries
 from jaxcfr.kernels.pytrees import static
 from jaxcfr.kernels.stages import on_board
 from jaxcfr.kernels.sums import Data, take, total
-from jaxcfr.kernels.xla import materialise, materialise_on_cpu, transposed
+from jaxcfr.kernels.xla import is_cpu, materialise, materialise_on_cpu, transposed
 
-# The running sum works in groups of these sizes, so counts of hands are multiples of 16.
-_RADICES = (4, 4)
-# Counts of sources are multiples of this, since XLA leaves a row's remainder unvectorised.
-LANES = 8
+# The running sum works in groups of groups of these sizes, or on an accelerator in larger ones that
+# take fewer kernels. Each hand is listed three times, so counts of hands are multiples of 16.
 
-# For folds (0) and showdowns (1), if there are any: `[source, hand]` sums of the other's reach.
-_Outcomes: TypeAlias = dict[int, jax.Array]
+# The running sum works in groups of groups of these sizes, or on an accelerator in larger ones that
+# take fewer kernels. Each hand is listed three times, so counts of hands are multiples of 16.
+_RADICES, _GROUP = (4, 4, 3), 16
 
 
 @jax.tree_util.register_dataclass
@@ -53,11 +50,10 @@ class CardOperator(Operator):
     amounts: Data  # [2, slot]: their payoffs times chance; 0 where there is none
     weights: Data  # [hand]: the player's range
     other_weights: Data  # [other's hand]
+    members: Data  # [list, other's hand]: whether it is in that list
     rankings: Ranking  # after the first street, with a leading axis of boards
     num_folds: int = static()  # the length of that first part
     num_showdowns: int = static()  # and of the last; -1 if showdowns pay as folds do
-    # [other's hand, list]: 1 if it is in that list. Only a layout for an accelerator has this.
-    members: Data | None = None
 
     is_slow_to_compile = True
 
@@ -89,10 +85,7 @@ class CardOperator(Operator):
         ranking: Ranking = materialise_on_cpu(on_board(self.rankings, board))
         other_weights = jnp.asarray(self.other_weights, dtype) * ranking.others_live
         reach = materialise(take(plans[1 - player], self.sources) * other_weights)
-        if self.members is None:
-            outcomes = self._by_running_sum(reach, ranking)
-        else:
-            outcomes = self._by_products(reach, ranking, self.members)
+        outcomes = self._outcomes(reach, ranking)
 
         values = jnp.zeros((self.rows.shape[1], 1), dtype)
         for kind, outcome in outcomes.items():
@@ -101,42 +94,32 @@ class CardOperator(Operator):
             )
         return materialise(values * (jnp.asarray(self.weights, dtype) * ranking.live))
 
-    def _by_products(self, reach: jax.Array, ranking: Ranking, members: Data) -> _Outcomes:
-        """The outcomes on an accelerator."""
-        outcomes = {}
-        if self.num_folds:
-            outcomes[0] = fold_sums(reach[: self.num_folds], ranking, members)
-        if self.num_showdowns < 0:
-            outcomes[1] = outcomes[0]
-        elif self.num_showdowns:
-            outcomes[1] = showdown_sums(reach[-self.num_showdowns :], ranking)
-        return outcomes
-
-    def _by_running_sum(self, reach: jax.Array, ranking: Ranking) -> _Outcomes:
-        """The outcomes on a CPU."""
-        by_hand = transposed(reach)
-        sums = _running_sums(materialise(take(by_hand, ranking.order)), _RADICES)
-        bounds = take(sums, ranking.bounds)
+    def _outcomes(self, reach: jax.Array, ranking: Ranking) -> dict[int, jax.Array]:
+        """For folds (0) and showdowns (1), if there are any: `[source, hand]` sums of the reach."""
+        by_hand, outcomes = transposed(reach), {}
         first, last = slice(self.num_folds), slice(len(reach) - self.num_showdowns, None)
-
-        outcomes = {}
+        if ranking.ties is None or ranking.equity is not None:
+            members = jnp.asarray(self.members, reach.dtype)
+            lists = jnp.matmul(members, by_hand, precision="highest")
+            if ranking.equity is not None:
+                equity = ranking.equity.astype(reach.dtype)
+                outcomes[1] = jnp.matmul(reach[last], equity, precision="highest")
+        else:
+            sums = _running_sums(materialise(take(by_hand, ranking.order)))
+            bounds = take(sums, ranking.bounds)
+            lists = bounds[1:] - bounds[:-1]
+            # weaker - stronger = (below ties - list's start) - (list's end - above ties)
+            ends = _without_cards((bounds[1:] + bounds[:-1])[:, last], ranking)
+            ties = total(take(sums[:, last], ranking.ties), axis=1)
+            lead = materialise_on_cpu(ties[0] - ties[1] - ties[2])
+            outcomes[1] = transposed(lead - materialise_on_cpu(ends))
         if self.num_folds:
             # A fold is paid by all of the other's hands but those that hold one of this hand's
             # cards. The hand with both cards is taken off twice, and so is added back.
-            lists = bounds[1:, first] - bounds[:-1, first]
-            twins = materialise(take(by_hand[:, first], ranking.twin))
-            outcomes[0] = transposed(_without_cards(lists, ranking) + twins)
+            apart = _without_cards(lists[:, first], ranking) + take(by_hand[:, first], ranking.twin)
+            outcomes[0] = transposed(materialise_on_cpu(apart))
         if self.num_showdowns < 0:
             outcomes[1] = outcomes[0]
-        elif ranking.equity is not None:
-            equity = ranking.equity.astype(reach.dtype)
-            outcomes[1] = jnp.matmul(reach[last], equity, precision="highest")
-        elif ranking.ties is not None:
-            # weaker - stronger = (below ties - list's start) - (list's end - above ties)
-            ends = bounds[1:, last] + bounds[:-1, last]
-            ties = total(take(sums[:, last], ranking.ties), axis=1)
-            lead = materialise(ties[0] - ties[1] - ties[2])
-            outcomes[1] = transposed(lead - _without_cards(ends, ranking))
         return outcomes
 
 
@@ -144,19 +127,20 @@ def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
     """`[hand, source]`: the entry for "all", less those for the hand's two cards."""
     # Half of "all" goes with each card, so that one gather does it. XLA vectorises a gather only
     # in a loop that reads little else.
-    return materialise(total(take(materialise(lists[-1] / 2 - lists), ranking.cards)))
+    return total(take(materialise_on_cpu(lists[-1] / 2 - lists), ranking.cards))
 
 
-def _running_sums(rows: jax.Array, radices: Sequence[int]) -> jax.Array:
+def _running_sums(rows: jax.Array, radices: Sequence[int] = ()) -> jax.Array:
     """For each row, the sum of all before it. `jnp.cumsum` is ten times slower on a CPU."""
-    if not radices:
-        return _add_in_turn(rows)
-    groups = rows.reshape(-1, radices[0], rows.shape[1])
-    sums = _running_sums(materialise(total(groups, axis=1)), radices[1:])[:, None]
-    for place, is_later in enumerate(np.tri(radices[0], k=-1, dtype=rows.dtype).T[:-1]):
+    radices = radices or (_RADICES if is_cpu() else (_GROUP,))
+    size, *larger = radices
+    groups = rows.reshape(-1, size, rows.shape[1])
+    if larger:
+        starts = _running_sums(materialise(total(groups, axis=1)), larger)
+    else:
+        earlier = np.tri(len(groups), k=-1, dtype=rows.dtype)
+        starts = jnp.matmul(earlier, total(groups, axis=1), precision="highest")
+    sums = starts[:, None]
+    for place, is_later in enumerate(np.tri(size, k=-1, dtype=rows.dtype).T[:-1]):
         sums += is_later[:, None] * groups[:, place, None]
     return jnp.reshape(materialise(sums), rows.shape)
-
-
-def _add_in_turn(rows: jax.Array) -> jax.Array:
-    return lax.scan(lambda sums, row: (sums + row, sums), jnp.zeros_like(rows[0]), rows)[1]

@@ -30,7 +30,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 @dataclasses.dataclass(frozen=True)
 class StoredProgram:
-    """A program that is kept on the disk. It stands in for `jax.stages.Compiled`, but takes only arrays.
+    """A program that stands in for `jax.stages.Compiled`, but takes only arrays on its devices.
 
     Attributes:
         executable: XLA's, which takes and gives the leaves.

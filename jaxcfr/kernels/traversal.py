@@ -100,7 +100,8 @@ def traverse(
         def weighed(child: jax.Array, carry: _T, keep: Any) -> tuple[Any, _T]:
             found, carry = visit(index + 1, child, (entries, marks), carry, keep)
             weight = jnp.asarray(deal.copies)[child].astype(dtype)
-            return materialise_on_cpu(jax.tree.map(lambda x: weight * x, found)), carry
+            # Each on its own, so that XLA can drop the expected values if nothing reads them.
+            return jax.tree.map(lambda x: materialise_on_cpu(weight * x), found), carry
 
         if deal.at_once:
             children = first + jnp.arange(deal.most, dtype=first.dtype)

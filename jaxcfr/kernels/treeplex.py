@@ -243,7 +243,8 @@ def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
     starts = _starts([block.mask for block in treeplex.blocks], treeplex.num_entries)
     for start, block, probabilities in zip(starts, treeplex.blocks, strategy, strict=True):
         plan, _ = _each_level(level, plan, (start, block.parent, probabilities))
-    return plan
+    # The last write would otherwise be fused into each reader, as a branch in its loop.
+    return settle(plan) if treeplex.hands else plan
 
 
 def _down_paths(treeplex: Treeplex, paths: Data, strategy: Blocks, plan: jax.Array) -> jax.Array:

@@ -24,6 +24,15 @@ HAS_PLUGIN = any(map(find_spec, ("jax_plugins", "libtpu")))  # for any accelerat
 # For kernels that take microseconds, which splitting between cores only slows.
 ONE_CORE: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# For hold'em's hundreds of short kernels. At its highest level LLVM unrolls a row of up to 72
+# numbers, and then fails to vectorise it. The schedule that reuses the most memory stays in the
+# cache, and the products are too small for threads.
+SHORT_ROWS: dict[str, Any] = {
+    "xla_backend_optimization_level": 2,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_multi_thread_eigen": False,
+}
 # The old XLA's library reductions are slow on short axes, and its new emitters slow to compile.
 NO_LIBRARIES: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""} if IS_OLD_XLA else {}
 PLAIN_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if IS_OLD_XLA else {}

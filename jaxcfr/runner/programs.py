@@ -5,6 +5,7 @@ programs depend on shapes alone, and are kept for later runs, in memory and on t
 """
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,14 @@ from jaxcfr.evaluation.passes import measure
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import lower
 from jaxcfr.kernels.stored_programs import stored_programs
-from jaxcfr.kernels.xla import NO_LIBRARIES, ONE_CORE, PLAIN_EMITTERS, SAME_BITS, WIDE_VECTORS
+from jaxcfr.kernels.xla import (
+    NO_LIBRARIES,
+    ONE_CORE,
+    PLAIN_EMITTERS,
+    SAME_BITS,
+    SHORT_ROWS,
+    WIDE_VECTORS,
+)
 from jaxcfr.runner.placement import on_each_device, shardings
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.state import SolverState, average_reader
@@ -94,7 +102,7 @@ def compiler_options(game: Game, devices: int = 1) -> dict[str, Any]:
     # A river spends nearly all its time compiling, and the plain emitters compile faster. On a
     # turn they can halve the speed.
     is_river = len(game.stages) == 1 and game.stages[0].players[0].operator.is_slow_to_compile
-    options = WIDE_VECTORS | NO_LIBRARIES | SAME_BITS
+    options = WIDE_VECTORS | NO_LIBRARIES | SAME_BITS | SHORT_ROWS | eval(os.environ.get("O", "{}"))
     return options | (ONE_CORE if is_small else {}) | (PLAIN_EMITTERS if is_river else {})
 
 
