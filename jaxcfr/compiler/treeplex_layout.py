@@ -158,7 +158,8 @@ def _kept_tree(decisions: Decisions, keep: Bools) -> tuple[Ints, Ints, Ints, Int
     sibling_rank = rank_within(parent)
     fan_out = np.zeros(len(parent) + 1, int)
     np.maximum.at(fan_out, above, sibling_rank + 1)
-    return nearest, parent, first, sibling_rank, InfosetSizes(_heights(above), width, fan_out[:-1])
+    sizes = InfosetSizes(_heights(above), width, fan_out[:-1])
+    return nearest, parent, first, sibling_rank, sizes
 
 
 def _with_relays(decisions: Decisions, keep: Bools, parent: Ints) -> tuple[Ints, Ints, Ints]:

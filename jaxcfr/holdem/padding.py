@@ -5,6 +5,7 @@ alike. A river takes far less time to solve than to compile, so it is padded to 
 and most rivers find their programs in the cache.
 """
 
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -67,6 +68,8 @@ def lay_out_street(
         return lay_out_treeplex(own, keep, place, hands[player], boards)
 
     costs = Costs.for_share(sequences / boards)
+    if os.environ.get("LOOP"):
+        costs = costs._replace(loop=float(os.environ["LOOP"]))
     if not is_cpu() or hands[0] != hands[1] or not all(len(x.width) for x in sizes):
         return [lay_out(player, costs) for player in (0, 1)], [_source_counts([x]) for x in used]
     for shape in _RIVER_SHAPES if len(structure.streets) == 1 else ():

@@ -17,7 +17,7 @@ from jaxcfr.kernels.operators import Operator, nonzero_entries
 from jaxcfr.kernels.pytrees import static
 from jaxcfr.kernels.stages import on_board
 from jaxcfr.kernels.sums import Data, take, total
-from jaxcfr.kernels.xla import is_cpu, materialise, materialise_on_cpu, transposed
+from jaxcfr.kernels.xla import is_cpu, materialise, materialise_on_cpu, traced_once, transposed
 
 # The running sum works in groups of groups of these sizes, or on an accelerator in larger ones that
 # take fewer kernels. Each hand is listed three times, so counts of hands are multiples of 16.
@@ -94,6 +94,7 @@ class CardOperator(Operator):
             )
         return materialise(values * (jnp.asarray(self.weights, dtype) * ranking.live))
 
+    @traced_once
     def _outcomes(self, reach: jax.Array, ranking: Ranking) -> dict[int, jax.Array]:
         """For folds (0) and showdowns (1), if there are any: `[source, hand]` sums of the reach."""
         by_hand, outcomes = transposed(reach), {}
@@ -138,7 +139,7 @@ def _running_sums(rows: jax.Array, radices: Sequence[int] = ()) -> jax.Array:
     if larger:
         starts = _running_sums(materialise(total(groups, axis=1)), larger)
     else:
-        earlier = np.tri(len(groups), k=-1, dtype=rows.dtype)
+        earlier = jnp.tri(len(groups), k=-1, dtype=rows.dtype)
         starts = jnp.matmul(earlier, total(groups, axis=1), precision="highest")
     sums = starts[:, None]
     for place, is_later in enumerate(np.tri(size, k=-1, dtype=rows.dtype).T[:-1]):

@@ -42,6 +42,13 @@ def compiler_facts(devices: Sequence[Any]) -> Any:
     return versions, machine, sorted(settings), os.environ.get("XLA_FLAGS", "").split()
 
 
+def takes_only_its_arguments(program: Lowered) -> bool:
+    """False if JAX would also pass it constants, as newer versions do with all but tiny ones."""
+    module: Any = program.compiler_ir()
+    (main,) = (part for part in module.body if part.attributes["sym_name"].value == "main")
+    return len(main.arguments) == len(jax.tree.leaves(program.args_info))
+
+
 def compile_afresh(program: Lowered, devices: Sequence[Any], options: dict[str, Any]) -> Any:
     """XLA's executable, never from JAX's cache: one that was loaded serialises without its code."""
     client, ids = devices[0].client, np.array([[device.id for device in devices]])

@@ -83,17 +83,24 @@ def stored_programs(
         options: for XLA's compiler.
     """
     devices = runtime.devices_of(jax.tree.leaves(arguments)[0].sharding)
+    path = _entry(arguments, results, options, devices)
+    if not (executables := path and _read(path, devices, len(results))):
+        lowered = lower_all()
+        if path is None or not all(map(runtime.takes_only_its_arguments, lowered)):
+            return list(compile_together(lowered, lambda x: x.compile(options)))
+        compile_one = functools.partial(runtime.compile_afresh, devices=devices, options=options)
+        _write(path, executables := compile_together(lowered, compile_one))
+    return list(map(StoredProgram, executables, results))
+
+
+def _entry(arguments: Any, results: Any, options: Any, devices: Sequence[Any]) -> Path | None:
+    """The file for these programs, or None if they are not to be stored."""
     is_local_cpu = devices[0].platform == "cpu" and jax.process_count() == 1
     if not (is_local_cpu and is_built_in(arguments) and (folder := _folder())):
-        usual: Sequence[Any] = compile_together(lower_all(), lambda x: x.compile(options))
-        return usual
+        return None
     shapes = jax.tree.flatten((arguments, results))
     facts = shapes, options, runtime.compiler_facts(devices), _source_digest()
-    path = folder / cache.OUR_ENTRIES.replace("*", hashlib.sha256(repr(facts).encode()).hexdigest())
-    if not (executables := _read(path, devices, len(results))):
-        compile_one = functools.partial(runtime.compile_afresh, devices=devices, options=options)
-        _write(path, executables := compile_together(lower_all(), compile_one))
-    return list(map(StoredProgram, executables, results))
+    return folder / cache.OUR_ENTRIES.replace("*", hashlib.sha256(repr(facts).encode()).hexdigest())
 
 
 def _read(path: Path, devices: Sequence[Any], count: int) -> list[Any]:

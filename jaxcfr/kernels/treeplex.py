@@ -22,7 +22,7 @@ from jax import lax
 
 from jaxcfr.kernels.pytrees import static
 from jaxcfr.kernels.sums import Data, largest, put, take, total
-from jaxcfr.kernels.xla import is_cpu, materialise_on_cpu, settle
+from jaxcfr.kernels.xla import is_cpu, materialise_on_cpu, settle, traced_once
 
 _T = TypeVar("_T")
 _MAX_UNROLLED_LEVELS = 16  # on an accelerator, where each turn of a loop starts several kernels
@@ -100,6 +100,7 @@ class Treeplex:
         """Per block `[level, infoset]`: a realization plan at the sequence that leads there."""
         return tuple(take(plan, block.parent) for block in self.blocks)
 
+    @traced_once
     def normalise(self, weights: Blocks) -> Blocks:
         """Play the legal actions in proportion to their positive weights, or else uniformly."""
         normalise = _scale if self.hands else _divide
@@ -220,6 +221,7 @@ def at_decisions(reduce: Reduction) -> Reduction:
     return guarded
 
 
+@traced_once
 def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
     """Turn a behaviour strategy into its `[slot]` realization plan, from the first block on.
 

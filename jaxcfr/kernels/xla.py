@@ -7,7 +7,7 @@ ignores the options of other kinds.
 
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +42,7 @@ PLAIN_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if IS_OL
 SAME_BITS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 _T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., Any])
 _TINY = 16
 
 # The operations that `as_one_kernel` can merge. Any that XLA hands to a library would not compile.
@@ -65,6 +66,14 @@ def is_cpu() -> bool:
     """Whether games are laid out and traced for a CPU. Either choice is correct on any device."""
     # Asking starts JAX's backend, after which the user can no longer make CPU devices.
     return not HAS_PLUGIN or jax.default_backend() == "cpu"
+
+
+def traced_once(function: _F) -> _F:
+    """Trace and lower a kernel once for each shape, however often a program uses it.
+
+    The plain equivalent is the function itself.
+    """
+    return cast(_F, jax.jit(function))
 
 
 def materialise(arrays: _T) -> _T:

@@ -103,7 +103,11 @@ def compiler_options(game: Game, devices: int = 1) -> dict[str, Any]:
     # turn they can halve the speed.
     is_river = len(game.stages) == 1 and game.stages[0].players[0].operator.is_slow_to_compile
     options = WIDE_VECTORS | NO_LIBRARIES | SAME_BITS | SHORT_ROWS | eval(os.environ.get("O", "{}"))
-    return options | (ONE_CORE if is_small else {}) | (PLAIN_EMITTERS if is_river else {})
+    return (
+        options
+        | (ONE_CORE if is_small else {})
+        | (PLAIN_EMITTERS if is_river and not os.environ.get("NP") else {})
+    )
 
 
 def check_device_memory(programs: Programs, device: Any, advice: str) -> None:
