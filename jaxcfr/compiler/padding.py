@@ -22,7 +22,8 @@ _LOOP_BLOCKS = 3  # a looped block counts as this many
 _LEVEL_COST = 1_000  # of one turn of such a loop
 _SLOT_COST = 6  # of a slot, apart from the gathers of its children
 _HANDS_PER_GATHER = 3  # rows of hands vectorise
-_BLOCK_SHARE, _BLOCK_SLOTS = 0.08, 10
+_START_SLOTS = 3  # starting a block's kernels on a board takes as long as so many slots
+_COMPILED_NUMBERS = 300_000  # and compiling them as long as so many numbers take in a whole run
 _KERNEL_COST = 400_000  # of starting a kernel on a GPU: about 2 us, at 200 gathers in a ns
 _BLOCK_KERNELS = 3  # for its regrets, its strategy and its values
 _HANDS_PER_GPU_GATHER = 8  # a GPU reads 32 bytes at a time
@@ -43,9 +44,10 @@ class Costs(NamedTuple):
         return cls(max(_BLOCK_COST / row, entries / 25), _LEVEL_COST / row)
 
     @classmethod
-    def for_share(cls, slots: float) -> "Costs":
-        """A block must save a few slots, and a share of an iteration that costs `slots`."""
-        return cls(_SLOT_COST * max(_BLOCK_SHARE * slots, _BLOCK_SLOTS), _SLOT_COST)
+    def for_boards(cls, numbers: int) -> "Costs":
+        """The costs for a street of hold'em, with so many numbers in a slot over all its boards."""
+        start = _SLOT_COST * _START_SLOTS
+        return cls(start + _SLOT_COST * _COMPILED_NUMBERS / numbers, start)
 
     def on_device(self, slots: int, numbers: int) -> "Costs":
         """The costs on the default device, for so many slots with so many numbers in each."""

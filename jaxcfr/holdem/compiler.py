@@ -44,7 +44,7 @@ def spot_layout(outline: SpotOutline) -> Layout:
     stages = []
     for index, (street, stake) in enumerate(zip(structure.streets, stakes(structure), strict=True)):
         boards = len(street.boards)
-        players, counts = lay_out_street(structure, index, outline.players[0].num_sequences)
+        players, counts = lay_out_street(structure, index)
         equities = _equities(structure, street)
         player_stages = []
         for player, (treeplex, slot, _) in enumerate(players):

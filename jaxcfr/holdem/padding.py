@@ -5,7 +5,6 @@ alike. A river takes far less time to solve than to compile, so it is padded to 
 and most rivers find their programs in the cache.
 """
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +24,8 @@ from jaxcfr.kernels.xla import is_cpu
 # The operator works on rows of sources. XLA vectorises a row that is a multiple of `_LANES`, and
 # only from these lengths on: the first for its gathers, and the second for its sums of gathers.
 _LANES, _LEAST_SOURCES, _LEAST_PART = 16, 48, 32
+# More spare regrets than this take longer to update than a second set of kernels takes to compile.
+_MOST_SPARE = 2_000_000
 
 
 class SourceCounts(NamedTuple):
@@ -51,13 +52,9 @@ _RIVER_SHAPES = (
 
 
 def lay_out_street(
-    structure: SpotStructure, index: int, sequences: int
+    structure: SpotStructure, index: int
 ) -> tuple[list[TreeplexLayout], list[SourceCounts]]:
-    """Each player's treeplex for a street, and the lengths of their operator's sources.
-
-    Args:
-        sequences: how many a player has on all streets and boards.
-    """
+    """Each player's treeplex for a street, and the lengths of their operator's sources."""
     street, hands = structure.streets[index], [(own.size,) for own in structure.ranges]
     boards, sizes = len(street.boards), [infoset_sizes(own) for own in street.players]
     used = [[len(part) for part in source_parts(street, player)] for player in (0, 1)]
@@ -67,18 +64,19 @@ def lay_out_street(
         place = blocks if isinstance(blocks, Costs) else lambda *_: blocks
         return lay_out_treeplex(own, keep, place, hands[player], boards)
 
-    costs = Costs.for_share(sequences / boards)
-    if os.environ.get("LOOP"):
-        costs = costs._replace(loop=float(os.environ["LOOP"]))
+    numbers = boards * max(hands)[0]
+    costs = Costs.for_boards(numbers)
+    apart = [lay_out(player, costs) for player in (0, 1)], [_source_counts([x]) for x in used]
     if not is_cpu() or hands[0] != hands[1] or not all(len(x.width) for x in sizes):
-        return [lay_out(player, costs) for player in (0, 1)], [_source_counts([x]) for x in used]
+        return apart
     for shape in _RIVER_SHAPES if len(structure.streets) == 1 else ():
         placed = [_place_in(shape, own) for own in sizes]
         if all(placed) and _source_counts(used, shape.sources) == shape.sources:
             children = [shape.blocks[0][0], *(block[2] for block in shape.blocks)]
             return _widened(list(map(lay_out, (0, 1), placed)), children), [shape.sources] * 2
-    players = list(map(lay_out, (0, 1), place_alike(sizes, costs)))
-    return _widened(players), [_source_counts(used)] * 2
+    alike = _widened(list(map(lay_out, (0, 1), place_alike(sizes, costs))))
+    spare = 2 * alike[0].treeplex.num_slots - sum(own.treeplex.num_slots for own in apart[0])
+    return (alike, [_source_counts(used)] * 2) if spare * numbers <= _MOST_SPARE else apart
 
 
 def source_parts(street: StreetStructure, player: int) -> tuple[Ints, Ints, Ints]:

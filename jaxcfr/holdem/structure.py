@@ -30,11 +30,11 @@ from jaxcfr.holdem.streets import (
 )
 from jaxcfr.utils.specs import unknown
 
+_HAND_LANES = 16  # a vector's width
 # Both ranges of a river are padded to one of these sizes: see `padding`.
 _RIVER_HANDS = (32, 384, 640, 1088)
-# By the cards on the board: the most hands that a range is padded by, to have the other's size.
-# Beyond that they would take longer to solve than a second set of kernels takes to compile.
-_MOST_SPARE_HANDS = {3: 32, 4: 128}
+# On a turn both get one size, unless the spare hands would cost more than a second set of kernels.
+_MOST_SPARE_HANDS = 128
 
 
 class Range(NamedTuple):
@@ -82,11 +82,10 @@ class Range(NamedTuple):
 def padded_ranges(weights: Sequence[Floats], cards: int) -> list[Range]:
     """Both players' ranges, given their `[1326]` weights and the count of cards on the board."""
     hands = [np.flatnonzero(own) for own in weights]
-    steps = [16 if len(own) < 128 else 32 for own in hands]
-    sizes = [(len(own) // step + 1) * step for own, step in zip(hands, steps, strict=True)]
+    sizes = [(len(own) // _HAND_LANES + 1) * _HAND_LANES for own in hands]
     if cards == 5:
         sizes = [next(size for size in _RIVER_HANDS if size >= max(sizes))] * 2
-    elif max(sizes) - min(sizes) <= _MOST_SPARE_HANDS[cards]:
+    elif cards == 4 and max(sizes) - min(sizes) <= _MOST_SPARE_HANDS:
         sizes = [max(sizes)] * 2
     triples = zip(hands, weights, sizes, strict=True)
     return [Range(own, np.pad(all_[own], (0, size - len(own)))) for own, all_, size in triples]

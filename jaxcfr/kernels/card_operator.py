@@ -17,14 +17,17 @@ from jaxcfr.kernels.operators import Operator, nonzero_entries
 from jaxcfr.kernels.pytrees import static
 from jaxcfr.kernels.stages import on_board
 from jaxcfr.kernels.sums import Data, take, total
-from jaxcfr.kernels.xla import is_cpu, materialise, materialise_on_cpu, traced_once, transposed
+from jaxcfr.kernels.xla import (
+    SHORT_ROWS,
+    is_cpu,
+    materialise,
+    materialise_on_cpu,
+    traced_once,
+    transposed,
+)
 
-# The running sum works in groups of groups of these sizes, or on an accelerator in larger ones that
-# take fewer kernels. Each hand is listed three times, so counts of hands are multiples of 16.
-
-# The running sum works in groups of groups of these sizes, or on an accelerator in larger ones that
-# take fewer kernels. Each hand is listed three times, so counts of hands are multiples of 16.
-_RADICES, _GROUP = (4, 4, 3), 16
+# The running sum works in groups of groups of these sizes. Fewer, larger ones take fewer kernels.
+_RADICES, _ACCELERATOR_RADICES = (4, 4, 8), (16,)
 
 
 @jax.tree_util.register_dataclass
@@ -55,7 +58,7 @@ class CardOperator(Operator):
     num_folds: int = static()  # the length of that first part
     num_showdowns: int = static()  # and of the last; -1 if showdowns pay as folds do
 
-    is_slow_to_compile = True
+    compiler_options = SHORT_ROWS
 
     def paying_one(self) -> "CardOperator":
         """The operator whose every payoff is 1, where a showdown is just another fold."""
@@ -106,7 +109,8 @@ class CardOperator(Operator):
                 equity = ranking.equity.astype(reach.dtype)
                 outcomes[1] = jnp.matmul(reach[last], equity, precision="highest")
         else:
-            sums = _running_sums(materialise(take(by_hand, ranking.order)))
+            listed = materialise(take(by_hand, ranking.order))
+            sums = _running_sums(listed, _RADICES if is_cpu() else _ACCELERATOR_RADICES)
             bounds = take(sums, ranking.bounds)
             lists = bounds[1:] - bounds[:-1]
             # weaker - stronger = (below ties - list's start) - (list's end - above ties)
@@ -131,17 +135,16 @@ def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
     return total(take(materialise_on_cpu(lists[-1] / 2 - lists), ranking.cards))
 
 
-def _running_sums(rows: jax.Array, radices: Sequence[int] = ()) -> jax.Array:
+def _running_sums(rows: jax.Array, radices: Sequence[int]) -> jax.Array:
     """For each row, the sum of all before it. `jnp.cumsum` is ten times slower on a CPU."""
-    radices = radices or (_RADICES if is_cpu() else (_GROUP,))
+    if not radices:
+        earlier = jnp.tri(len(rows), k=-1, dtype=rows.dtype)
+        if is_cpu():  # where a product this small takes far longer to start than to do
+            return materialise(total(earlier[:, :, None] * rows, axis=1))
+        return jnp.matmul(earlier, rows, precision="highest")
     size, *larger = radices
-    groups = rows.reshape(-1, size, rows.shape[1])
-    if larger:
-        starts = _running_sums(materialise(total(groups, axis=1)), larger)
-    else:
-        earlier = jnp.tri(len(groups), k=-1, dtype=rows.dtype)
-        starts = jnp.matmul(earlier, total(groups, axis=1), precision="highest")
-    sums = starts[:, None]
-    for place, is_later in enumerate(np.tri(size, k=-1, dtype=rows.dtype).T[:-1]):
-        sums += is_later[:, None] * groups[:, place, None]
-    return jnp.reshape(materialise(sums), rows.shape)
+    groups = jnp.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(-1, size, rows.shape[1])
+    sums = _running_sums(materialise(total(groups, axis=1)), larger)[:, None]
+    for place in range(size - 1):
+        sums += (jnp.arange(size) > place).astype(rows.dtype)[:, None] * groups[:, place, None]
+    return jnp.reshape(materialise(sums), (-1, rows.shape[1]))[: len(rows)]

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -37,8 +37,8 @@ class Operator:
     `jax.tree_util.Partial`, and give a field that sets a shape `metadata={"static": True}`.
 
     Attributes:
-        is_slow_to_compile: set in the class if a game of one stage with this operator takes longer
-            to compile than to solve. `solve` then chooses XLA's quicker code generator.
+        compiler_options: settings of XLA's compiler that suit this operator on a CPU, for `solve`
+            and `sweep` to use. Set them in the class.
 
     Examples:
         A charge of 0.1 for each bet of the first player's, who holds each card a third of the time:
@@ -57,7 +57,7 @@ class Operator:
         array([ 0.075, -0.125])
     """
 
-    is_slow_to_compile: ClassVar[bool] = False
+    compiler_options: ClassVar[Mapping[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
         register_host_arrays(dataclasses.dataclass(frozen=True, eq=False)(cls))

@@ -72,7 +72,7 @@ def stored_programs(
     lower_all: Callable[[], Sequence[Lowered]],
     arguments: Any,
     results: Sequence[Any],
-    options: dict[str, Any],
+    options: Sequence[dict[str, Any]],
 ) -> Sequence[Any]:
     """Load some programs from the disk, or else compile and store them.
 
@@ -80,16 +80,18 @@ def stored_programs(
         lower_all: lowers them with `keep_unused`, so that each takes all of its arguments.
         arguments: the pytree of shapes, with shardings, from which they and `results` follow.
         results: each program's `out_info`.
-        options: for XLA's compiler.
+        options: each program's, for XLA's compiler.
     """
     devices = runtime.devices_of(jax.tree.leaves(arguments)[0].sharding)
     path = _entry(arguments, results, options, devices)
     if not (executables := path and _read(path, devices, len(results))):
-        lowered = lower_all()
+        lowered = dict(zip(lower_all(), options, strict=True))
         if path is None or not all(map(runtime.takes_only_its_arguments, lowered)):
-            return list(compile_together(lowered, lambda x: x.compile(options)))
-        compile_one = functools.partial(runtime.compile_afresh, devices=devices, options=options)
-        _write(path, executables := compile_together(lowered, compile_one))
+            return list(compile_together([*lowered], lambda x: x.compile(lowered[x])))
+        executables = compile_together(
+            [*lowered], lambda x: runtime.compile_afresh(x, devices, lowered[x])
+        )
+        _write(path, executables)
     return list(map(StoredProgram, executables, results))
 
 

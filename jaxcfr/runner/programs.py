@@ -5,7 +5,6 @@ programs depend on shapes alone, and are kept for later runs, in memory and on t
 """
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,14 +15,15 @@ from jax.sharding import Mesh
 from jaxcfr.evaluation.passes import measure
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import lower
+from jaxcfr.kernels.operators import Operator
 from jaxcfr.kernels.stored_programs import stored_programs
 from jaxcfr.kernels.xla import (
     NO_LIBRARIES,
     ONE_CORE,
     PLAIN_EMITTERS,
     SAME_BITS,
-    SHORT_ROWS,
     WIDE_VECTORS,
+    is_cpu,
 )
 from jaxcfr.runner.placement import on_each_device, shardings
 from jaxcfr.solvers.solver import Solver
@@ -80,7 +80,10 @@ def _programs(structure: Any, shapes: Any, dtype: str, options: Any, mesh: Mesh 
     state = placed(jax.eval_shape(on_each_device(init, mesh), solver, game))
     rows = 2 * (mesh.size if mesh else 1)  # each device has a copy
     figures = placed(jax.ShapeDtypeStruct((rows, game.num_players), "float64"))
-    return Programs(*stored_programs(lower_all, arguments, (state, state, figures), dict(options)))
+    # Only `advance` runs long enough to be worth the better code generator.
+    brief = dict(options) | PLAIN_EMITTERS
+    results, each = (state, state, figures), (brief, dict(options), brief)
+    return Programs(*stored_programs(lower_all, arguments, results, each))
 
 
 def measure_average(game: Game, state: SolverState) -> jax.Array:
@@ -99,15 +102,17 @@ def shapes_of(arrays: Sequence[jax.Array]) -> tuple[jax.ShapeDtypeStruct, ...]:
 def compiler_options(game: Game, devices: int = 1) -> dict[str, Any]:
     """The settings of XLA's compiler that suit a game."""
     is_small = len(game.stages) > 1 or game.nbytes < _CACHE_BYTES or devices > 1
-    # A river spends nearly all its time compiling, and the plain emitters compile faster. On a
-    # turn they can halve the speed.
-    is_river = len(game.stages) == 1 and game.stages[0].players[0].operator.is_slow_to_compile
-    options = WIDE_VECTORS | NO_LIBRARIES | SAME_BITS | SHORT_ROWS | eval(os.environ.get("O", "{}"))
-    return (
-        options
-        | (ONE_CORE if is_small else {})
-        | (PLAIN_EMITTERS if is_river and not os.environ.get("NP") else {})
-    )
+    options = WIDE_VECTORS | NO_LIBRARIES | SAME_BITS | (ONE_CORE if is_small else {})
+
+    def has_options(node: Any) -> bool:
+        return isinstance(node, Operator) and bool(node.compiler_options)
+
+    parts = jax.tree.leaves(game.stages, has_options) if is_cpu() else []
+    for operator in filter(has_options, parts):
+        options |= operator.compiler_options
+    if jax.config.values["jax_disable_most_optimizations"]:
+        options.pop("xla_backend_optimization_level", None)
+    return options
 
 
 def check_device_memory(programs: Programs, device: Any, advice: str) -> None:
