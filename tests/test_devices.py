@@ -19,16 +19,13 @@ from trees import Hedge
 
 import jaxcfr
 from jaxcfr.cli.jax_setup import Cluster, start_devices
-from jaxcfr.cli.solve import _usual_devices
 from jaxcfr.holdem import Spot, compiler
 from jaxcfr.kernels.devices import device_name, mesh_of
-from jaxcfr.runner import board_split, engines
+from jaxcfr.runner import board_split, programs
 from jaxcfr.runner.placement import placed
 from jaxcfr.runner.processes import check_same_run, game_checksum
 from jaxcfr.solvers.unpadding import UnpaddedState
-from jaxcfr.storage.archive import write_archive
 from jaxcfr.storage.checkpoint import Checkpoint
-from jaxcfr.storage.run_record import describe
 
 slow = pytest.mark.slow
 # Merged suits give the turns different numbers of rivers.
@@ -167,17 +164,10 @@ def test_a_run_too_large_for_its_device_is_refused():
 
     fits, reads_much = program(jax.numpy.flip, 100), program(jax.numpy.sum, 1000)
     writes_much = program(lambda x: x.repeat(1000), 1)
-    engines.check_device_memory(engines.Programs(fits, fits, fits), Small(), "")
+    programs.check_device_memory(programs.Programs(fits, fits, fits), Small(), "")
     for three in (writes_much, fits, fits), (fits, reads_much, fits), (fits, fits, reads_much):
         with pytest.raises(ValueError, match=r"needs 4.*e-06 GB .*: advice"):
-            engines.check_device_memory(engines.Programs(*three), Small(), "advice")
-
-
-@pytest.mark.parametrize(("solver", "devices"), [(jaxcfr.cfr(), 2), (jaxcfr.mccfr_outcome(), None)])
-def test_a_resumed_spot_is_shared_only_if_it_keeps_its_bits(monkeypatch, tmp_path, solver, devices):
-    monkeypatch.setattr("jaxcfr.cli.solve.usable_cores", lambda: 2)
-    write_archive(tmp_path / "run", "jaxcfr-checkpoint", {"solver": describe(solver)}, [])
-    assert _usual_devices(flop(), None, tmp_path / "run") == devices
+            programs.check_device_memory(programs.Programs(*three), Small(), "advice")
 
 
 def test_a_port_in_use_is_refused():

@@ -11,7 +11,7 @@ from unoptimised import unoptimised_compiles  # noqa: F401
 
 import jaxcfr
 from jaxcfr.kernels import compilation
-from jaxcfr.runner import engines
+from jaxcfr.runner import programs
 
 
 def live_programs():
@@ -21,7 +21,9 @@ def live_programs():
 
 def test_new_shapes_replace_old_ones(monkeypatch):
     monkeypatch.setattr(compilation, "MAX_TRACES", 4)
-    monkeypatch.setattr(engines, "_compiled", functools.lru_cache(1)(engines._compiled.__wrapped__))
+    monkeypatch.setattr(
+        programs, "_programs", functools.lru_cache(1)(programs._programs.__wrapped__)
+    )
     counts = []
     for size in range(2, 8):
         table = np.random.default_rng(size).normal(size=(size, 2))
