@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jaxlib
+import jaxlib.version
 import numpy as np
 from jax.extend.backend import get_compile_options
 from jax.sharding import NamedSharding, Sharding
@@ -24,13 +24,15 @@ _HARMLESS = ("cache", "log", "jax_num_cpu_devices")
 @functools.cache
 def own_cpu_devices(count: int) -> tuple[jax.Device, ...]:
     """CPU devices that JAX does not list, so that making them changes nothing for the caller."""
-    return tuple(xla_client.make_cpu_client(num_devices=count).devices())
+    client: Any = xla_client.make_cpu_client(num_devices=count)
+    return tuple(client.devices())
 
 
 def devices_of(sharding: Sharding) -> list[Any]:
     """The devices of a sharding, in the order in which a program runs on them."""
-    is_mesh = isinstance(sharding, NamedSharding)
-    return list(sharding.mesh.devices.flat if is_mesh else sharding.device_set)  # type: ignore[attr-defined]
+    if isinstance(sharding, NamedSharding):
+        return list(np.ravel(sharding.mesh.devices))
+    return list(sharding.device_set)
 
 
 def compiler_facts(devices: Sequence[Any]) -> Any:
@@ -38,7 +40,7 @@ def compiler_facts(devices: Sequence[Any]) -> Any:
     settings = [(k, v) for k, v in jax.config.values.items() if not any(x in k for x in _HARMLESS)]
     # The topology includes the CPU's model and instruction sets.
     machine = xla_client.get_topology_for_devices(devices).fingerprint(), [x.id for x in devices]
-    versions = jax.__version__, jaxlib.__version__
+    versions = jax.__version__, jaxlib.version.__version__
     return versions, machine, sorted(settings), os.environ.get("XLA_FLAGS", "").split()
 
 

@@ -47,7 +47,7 @@ class StoredProgram:
     def __call__(self, *arguments: Any) -> Any:
         shapes, structure = jax.tree.flatten(self.out_info)
         leaves = runtime.execute(self.executable, jax.tree.leaves(arguments), shapes)
-        return structure.unflatten(leaves)
+        return jax.tree.unflatten(structure, leaves)
 
 
 def is_built_in(tree: Any) -> bool:

@@ -36,6 +36,7 @@ SHORT_ROWS: dict[str, Any] = {
 # The old XLA's library reductions are slow on short axes, and its new emitters slow to compile.
 NO_LIBRARIES: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""} if IS_OLD_XLA else {}
 PLAIN_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if IS_OLD_XLA else {}
+UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 # A GPU's compiler would time rival kernels, which round differently, and so let two processes get
 # different bits. With no timing, cuBLAS is a safer choice than Triton.

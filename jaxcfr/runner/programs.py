@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 
 from jaxcfr.evaluation.passes import measure
 from jaxcfr.game import Game
-from jaxcfr.kernels.compilation import lower
+from jaxcfr.kernels.compilation import bytes_of, lower
 from jaxcfr.kernels.operators import Operator
 from jaxcfr.kernels.stored_programs import stored_programs
 from jaxcfr.kernels.xla import (
@@ -22,6 +22,7 @@ from jaxcfr.kernels.xla import (
     ONE_CORE,
     PLAIN_EMITTERS,
     SAME_BITS,
+    UNOPTIMISED,
     WIDE_VECTORS,
     is_cpu,
 )
@@ -32,6 +33,9 @@ from jaxcfr.solvers.state import SolverState, average_reader
 # While a board's work fits a CPU's cache, sharing each short loop among cores costs more than it
 # gains.
 _CACHE_BYTES = 16 << 20
+# For a game and state below these sizes, `init` and then also `measure` take less time to run
+# unoptimised than to optimise.
+_UNOPTIMISED_BYTES = 100 << 20, 256 << 10
 
 
 class Programs(NamedTuple):
@@ -80,9 +84,12 @@ def _programs(structure: Any, shapes: Any, dtype: str, options: Any, mesh: Mesh 
     state = placed(jax.eval_shape(on_each_device(init, mesh), solver, game))
     rows = 2 * (mesh.size if mesh else 1)  # each device has a copy
     figures = placed(jax.ShapeDtypeStruct((rows, game.num_players), "float64"))
-    # Only `advance` runs long enough to be worth the better code generator.
-    brief = dict(options) | PLAIN_EMITTERS
-    results, each = (state, state, figures), (brief, dict(options), brief)
+    # Only `advance` runs long enough to be worth the best code.
+    brief, size = dict(options) | PLAIN_EMITTERS, bytes_of((game, state))
+    each = [
+        brief | (UNOPTIMISED if size < most and is_cpu() else {}) for most in _UNOPTIMISED_BYTES
+    ]
+    results, each = (state, state, figures), [each[0], dict(options), each[1]]
     return Programs(*stored_programs(lower_all, arguments, results, each))
 
 
