@@ -41,6 +41,9 @@ class LiarsDice(NamedTuple):
         ways = [1 / math.prod(map(math.factorial, Counter(r).values())) for r in self.cups.rolls]
         return np.outer(ways, ways)
 
+    def transposition_key(self) -> tuple[Any, ...]:
+        return self.bids[-1:], len(self.bids) % 2, self.called
+
     def player(self) -> int:
         return TERMINAL if self.called else len(self.bids) % 2
 

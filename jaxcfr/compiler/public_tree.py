@@ -2,28 +2,39 @@
 
 import dataclasses
 import functools
+from array import array
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcfr.compiler.decisions import Floats, Ints, RangeDecisions
+from jaxcfr.compiler.decisions import Decisions, Floats, Ints, RangeDecisions
 from jaxcfr.compiler.expansion import PublicTerminal, expand
 from jaxcfr.compiler.histories import Histories
 from jaxcfr.compiler.history_rules import CompiledRules, PublicRules
 from jaxcfr.compiler.layout import Layout, laid_out_players, row_groups, single_stage
 from jaxcfr.compiler.outline import Outline, Tree
 from jaxcfr.compiler.padding import Costs, rank_within
-from jaxcfr.compiler.size_limits import MAX_CELLS, TooLarge, lack_of_memory
+from jaxcfr.compiler.size_limits import MAX_CELLS, MAX_NUMBERED, TooLarge, lack_of_memory
 from jaxcfr.compiler.state_tree import walk_tree
-from jaxcfr.compiler.states import CHANCE_TOLERANCE, PublicState, name_of, python_rules
+from jaxcfr.compiler.states import (
+    CHANCE,
+    CHANCE_TOLERANCE,
+    TERMINAL,
+    PublicState,
+    name_of,
+    python_rules,
+)
+from jaxcfr.compiler.transpositions import Position, unfold
 from jaxcfr.compiler.treeplex_layout import TreeplexLayout, choices_before, lay_out_treeplex
 from jaxcfr.compiler.walk import list_histories
 from jaxcfr.kernels.operators import HandMatrixOperator
 from jaxcfr.kernels.stages import Operators
 from jaxcfr.kernels.sums import index_array
+from jaxcfr.utils.memory import host_bytes
 
 _CELL_BYTES = 48  # the measured peak of a build, for each number of a distinct matrix
+_STATE_BYTES = 300  # likewise for each public state of a tree that is unfolded
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,7 +59,9 @@ class PublicTree(Outline):
 
     @functools.cached_property
     def is_constant_sum(self) -> bool:
-        kinds = np.unique(np.column_stack([self.chance, self.payoffs, self.scales]), axis=0)
+        rows = np.column_stack([self.chance, self.payoffs, self.scales])
+        rows = rows[np.lexsort(rows.T)]  # many times faster than `np.unique` along an axis
+        kinds = rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]
         extremes = []
         for *matrices, s, t in kinds:
             chance, u, v = self.pool[np.array(matrices, int)]
@@ -156,96 +169,96 @@ class Pool:
         return self.add(matrix / (scale or 1)), scale
 
 
+class _Carrier:
+    """Plays a public tree with a matrix of chance beside each state, and pools its matrices."""
+
+    def __init__(self, root: PublicState) -> None:
+        self.plain = python_rules(root)
+        try:
+            self.hands = hands = [tuple(map(name_of, names)) for names in root.hands]
+        except TypeError:
+            hands = []
+        if root.num_players != 2 or len(hands) != 2:
+            raise ValueError("a game with `hands` needs two players, and a list of hands for each")
+        if not all(0 < len(set(names)) == len(names) for names in hands):
+            raise ValueError("each player needs at least one hand, and hands need distinct names")
+        _check_cells("pairs of hands", len(hands[0]) * len(hands[1]))
+        self.pool = Pool(tuple(map(len, hands)))
+        deal = self.pool.full("pair_weights()", root.pair_weights(), root)
+        if deal.min() < 0 or not deal.any():
+            raise ValueError(
+                "pair_weights() needs weights of at least 0, and one pair of hands above 0"
+            )
+        self.root = _Node(root, self.pool.add(deal / deal.sum()))
+
+    def outcomes(self, node: _Node) -> list[tuple[Any, _Node]]:
+        """Each outcome of chance, and where it leads."""
+        pool, children = self.pool, []
+        before, mass = pool.matrices[node.chance], np.zeros(pool.shape)
+        for outcome, probability in self.plain.chance_outcomes(node.state):
+            matrix = pool.full("a probability", probability, node.state)
+            mass += np.where(matrix < 0, np.inf, matrix)
+            child = _Node(self.plain.child(node.state, outcome), pool.add(before * matrix))
+            children.append((outcome, child))
+        for first, second in np.argwhere((np.abs(mass - 1) > CHANCE_TOLERANCE) & (before > 0))[:1]:
+            raise ValueError(
+                f"chance's probabilities are negative or do not sum to 1 at {node.state!r}, "
+                f"for the hands {self.hands[0][first]} and {self.hands[1][second]}"
+            )
+        return children
+
+    def child(self, node: _Node, action: Hashable) -> _Node:
+        if isinstance(action, _Node):
+            return action
+        return _Node(self.plain.child(node.state, action), node.chance)
+
+    def payoffs(self, node: _Node) -> tuple[float, ...]:
+        """A terminal's row: the number of its chance, and each player's matrix and scale."""
+        given, pool = self.plain.payoffs(node.state), self.pool
+        if not hasattr(given, "__len__") or len(given) != 2:
+            raise ValueError(f"payoffs must be a number or array for each player at {node!r}")
+        first, second = (pool.add_scaled(pool.full("payoffs", x, node)) for x in given)
+        return node.chance, *first, *second
+
+
+class _Walked(NamedTuple):
+    """The public tree without its hands."""
+
+    players: Sequence[Decisions]
+    histories: int
+    num_action_ids: int
+    sequences: Ints  # [terminal, player]
+    rows: Floats  # [terminal, 5]: as from `_Carrier.payoffs`
+    # Per player, pairs of an infoset and the chance at a state of it: a hidden move makes several.
+    chances: Sequence[tuple[Ints, Ints]]
+
+
 def walk_public(
     root: PublicState,
     name: str,
     max_histories: int,
-    on_terminal: Callable[[Any], None] = lambda state: None,
+    on_terminal: Callable[[Any], None] | None = None,
 ) -> PublicTree:
-    """Walk the public tree with the common walk, carrying a matrix of chance beside each state.
+    """Build the public tree: from its distinct states if they have keys, or else by a walk.
 
     `on_terminal` is given each terminal state, in the order of the tree's rows.
     """
-    plain = python_rules(root)
-    try:
-        hands = [tuple(map(name_of, names)) for names in root.hands]
-    except TypeError:
-        hands = []
-    if root.num_players != 2 or len(hands) != 2:
-        raise ValueError("a game with `hands` needs two players, and a list of hands for each")
-    if not all(0 < len(set(names)) == len(names) for names in hands):
-        raise ValueError("each player needs at least one hand, and hands need distinct names")
-    _check_cells("pairs of hands", len(hands[0]) * len(hands[1]))
-    pool = Pool(tuple(map(len, hands)))
-    deal = pool.full("pair_weights()", root.pair_weights(), root)
-    if deal.min() < 0 or not deal.any():
-        raise ValueError(
-            "pair_weights() needs weights of at least 0, and one pair of hands above 0"
-        )
-    terminals: list[tuple[int, ...]] = []
-    scales: list[tuple[float, ...]] = []
-    # Per player and infoset, the chance at each of its states: a hidden move makes several.
-    chances: list[dict[str, set[int]]] = [{}, {}]
-
-    def infoset(node: _Node, player: int) -> Hashable:
-        key = plain.infoset(node.state, player)
-        chances[player].setdefault(name_of(key), set()).add(node.chance)
-        return key
-
-    def chance_outcomes(node: _Node) -> list[tuple[_Node, float]]:
-        before, mass, children = pool.matrices[node.chance], np.zeros(pool.shape), []
-        for outcome, probability in plain.chance_outcomes(node.state):
-            matrix = pool.full("a probability", probability, node.state)
-            mass += np.where(matrix < 0, np.inf, matrix)
-            children.append(_Node(plain.child(node.state, outcome), pool.add(before * matrix)))
-        for first, second in np.argwhere((np.abs(mass - 1) > CHANCE_TOLERANCE) & (before > 0))[:1]:
-            raise ValueError(
-                f"chance's probabilities are negative or do not sum to 1 at {node.state!r}, "
-                f"for the hands {hands[0][first]} and {hands[1][second]}"
-            )
-        return [(child, 1 / len(children)) for child in children]
-
-    def child(node: _Node, action: Hashable) -> _Node:
-        if isinstance(action, _Node):
-            return action
-        return _Node(plain.child(node.state, action), node.chance)
-
-    def payoffs(node: _Node) -> Sequence[float]:
-        given = plain.payoffs(node.state)
-        if not hasattr(given, "__len__") or len(given) != 2:
-            raise ValueError(f"payoffs must be a number or array for each player at {node!r}")
-        numbers, sizes = zip(
-            *(pool.add_scaled(pool.full("payoffs", x, node)) for x in given), strict=True
-        )
-        terminals.append((node.chance, *numbers))
-        scales.append(sizes)
-        on_terminal(node.state)
-        return sizes
-
-    rules = plain._replace(
-        root=_Node(root, dealt := pool.add(deal / deal.sum())),
-        player=lambda node: plain.player(node.state),
-        actions=lambda node, player: plain.actions(node.state, player),
-        infoset=infoset,
-        chance_outcomes=chance_outcomes,
-        child=child,
-        joint_child=child,
-        payoffs=payoffs,
-    )
-    public = walk_tree(rules, name, max_histories, plain)
-    matrices, table = np.stack(pool.matrices), np.array(terminals)
-
-    players = []
-    for player, decisions in enumerate(public.players):
-        _check_cells("sequences times hands", decisions.num_sequences * len(hands[player]))
-        held = np.asarray(matrices.any(axis=2 - player))
-        possible = np.zeros((len(decisions.infosets), len(hands[player])), bool)
-        for row, key in zip(possible, decisions.infosets, strict=True):
-            row[:] = held[list(chances[player][key])].any(axis=0)
+    carrier = _Carrier(root)
+    has_keys = hasattr(root, "transposition_key") and on_terminal is None
+    public = _by_keys(carrier, name, max_histories) if has_keys else None
+    public = public or _by_walking(carrier, name, max_histories, on_terminal)
+    pool, players = carrier.pool, []
+    matrices, numbers = np.stack(pool.matrices), public.rows[:, [0, 1, 3]].astype(int)
+    for player, (decisions, hands) in enumerate(zip(public.players, carrier.hands, strict=True)):
+        _check_cells("sequences times hands", decisions.num_sequences * len(hands))
+        infoset, chance = public.chances[player]
+        held = np.asarray(matrices.any(axis=2 - player))[chance]
+        possible = np.zeros((len(decisions.infosets), len(hands)), bool)
+        np.logical_or.at(possible, infoset, held)
         fields = {
             field.name: getattr(decisions, field.name) for field in dataclasses.fields(decisions)
         }
-        players.append(RangeDecisions(**fields, hands=hands[player], possible=possible))
+        players.append(RangeDecisions(**fields, hands=hands, possible=possible))
     return PublicTree(
         name=name,
         players=tuple(players),
@@ -255,12 +268,86 @@ def walk_public(
         rules=root,
         caveat=str(getattr(root, "note", "")),
         pool=matrices,
-        deal=dealt,
+        deal=carrier.root.chance,
         sequences=public.sequences,
-        chance=table[:, 0],
-        payoffs=table[:, 1:],
-        scales=np.array(scales),
+        chance=numbers[:, 0],
+        payoffs=numbers[:, 1:],
+        scales=np.ascontiguousarray(public.rows[:, 2::2]),
     )
+
+
+def _by_walking(
+    carrier: _Carrier, name: str, limit: int, on_terminal: Callable[[Any], None] | None
+) -> _Walked:
+    plain, rows = carrier.plain, array("d")
+    met: list[set[tuple[str, int]]] = [set(), set()]
+
+    def infoset(node: _Node, player: int) -> Hashable:
+        key = plain.infoset(node.state, player)
+        met[player].add((name_of(key), node.chance))
+        return key
+
+    def chance_outcomes(node: _Node) -> list[tuple[_Node, float]]:
+        outcomes = carrier.outcomes(node)
+        return [(child, 1 / len(outcomes)) for _, child in outcomes]
+
+    def payoffs(node: _Node) -> Sequence[float]:
+        rows.extend(row := carrier.payoffs(node))
+        if on_terminal:
+            on_terminal(node.state)
+        return row[2::2]
+
+    def chances(decisions: Decisions, pairs: set[tuple[str, int]]) -> tuple[Ints, Ints]:
+        number = {key: i for i, key in enumerate(decisions.infosets)}
+        named = [(number[key], chance) for key, chance in pairs if key in number]
+        table = np.array(named, int).reshape(-1, 2)
+        return table[:, 0], table[:, 1]
+
+    rules = plain._replace(
+        root=carrier.root,
+        player=lambda node: plain.player(node.state),
+        actions=lambda node, player: plain.actions(node.state, player),
+        infoset=infoset,
+        chance_outcomes=chance_outcomes,
+        child=carrier.child,
+        joint_child=carrier.child,
+        payoffs=payoffs,
+    )
+    tree = walk_tree(rules, name, limit, plain)
+    table, pairs = np.reshape(rows, (-1, 5)), list(map(chances, tree.players, met))
+    return _Walked(tree.players, tree.histories, tree.num_action_ids, tree.sequences, table, pairs)
+
+
+def _by_keys(carrier: _Carrier, name: str, limit: int) -> _Walked | None:
+    plain, hands = carrier.plain, max(carrier.pool.shape)
+
+    def key(node: _Node) -> Hashable:
+        own = node.state.transposition_key()
+        try:
+            hash(own)
+        except TypeError:
+            raise ValueError(f"transposition_key() is not hashable at {node!r}") from None
+        return own, node.chance
+
+    def read(own: tuple[Hashable, int], state: Any) -> tuple[Position, list[Any]]:
+        node, mover, pairs = _Node(state, own[1]), plain.player(state), []
+        if mover == CHANCE:
+            pairs = carrier.outcomes(node)
+        elif mover in (0, 1):
+            pairs = [(move, carrier.child(node, move)) for move in plain.actions(state, mover)]
+        moves, keys = tuple(move for move, _ in pairs), tuple(key(child) for _, child in pairs)
+        payoffs = carrier.payoffs(node) if mover == TERMINAL else None
+        return Position(mover, moves, keys, payoffs), [child.state for _, child in pairs]
+
+    most = min(limit, MAX_NUMBERED, host_bytes() / _STATE_BYTES, 2 * MAX_CELLS / hands)
+    tree = unfold(plain, name, key(carrier.root), read, lambda size: size > most)
+    if tree is None:
+        return None
+    chance = np.array([number for _, number in tree.keys])
+    rows = np.array([position.payoffs or (0,) * 5 for position in tree.positions], float)
+    pairs = [(np.arange(len(own)), chance[own]) for own in tree.infosets]
+    counts = tree.histories, tree.num_action_ids
+    return _Walked(tree.players, *counts, tree.sequences, rows[tree.terminals], pairs)
 
 
 def _list_public(

@@ -101,6 +101,10 @@ class PublicState(State, Protocol):
     It differs from a `State` in these ways. `infoset` gives the public part of the name, to follow
     the hand's. Each payoff and each probability of chance is a number, or an array that broadcasts
     to `[first player's hand, second player's hand]`. The initial state has these two members.
+
+    A large tree builds much faster if its states also have `transposition_key()`. That gives a
+    hashable key, which may be equal only at states from which the game goes on alike: with the same
+    movers, moves, probabilities and payoffs. Their infosets' names may differ.
     """
 
     @property
