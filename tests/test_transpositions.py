@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 import pytest
+from jaxcfr.games.liars_dice import liars_dice
 
 import jaxcfr
-from jaxcfr.games.liars_dice import liars_dice
 
 
 @dataclasses.dataclass(frozen=True)

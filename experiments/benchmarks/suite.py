@@ -4,15 +4,30 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
+_GOOFSPIEL = (
+    "turn_based_simultaneous_game(game=goofspiel(num_cards={},imp_info=True,"
+    "points_order=descending))"
+)
+_BATTLESHIP = (
+    "battleship(board_width={},board_height=2,ship_sizes=[2],ship_values=[1],num_shots={},"
+    "allow_repeated_shots=False)"
+)
+
 SUITE = {
     "kuhn": "kuhn_poker",
     "leduc": "leduc_poker",
-    "goofspiel-5": "turn_based_simultaneous_game(game=goofspiel(num_cards=5,imp_info=True,"
-    "points_order=descending))",
+    "goofspiel-5": _GOOFSPIEL.format(5),
     "liars-dice": "liars_dice",
-    "battleship": "battleship(board_width=3,board_height=2,ship_sizes=[2],ship_values=[1],"
-    "num_shots=3,allow_repeated_shots=False)",
+    "battleship": _BATTLESHIP.format(3, 3),
     "leduc-3p": "leduc_poker(players=3)",
+}
+
+OTHER_SIZES = {
+    "goofspiel-4": _GOOFSPIEL.format(4),
+    "goofspiel-6": _GOOFSPIEL.format(6),
+    "liars-dice-1x5": "liars_dice(dice_sides=5)",
+    "battleship-2x2": _BATTLESHIP.format(2, 3),
+    "battleship-2-shots": _BATTLESHIP.format(3, 2),
 }
 
 OUTSIDE = {
@@ -22,7 +37,7 @@ OUTSIDE = {
 }
 
 CATALOGUE = {"leduc": "leduc", "liars-dice": "liars_dice"}
-GAMES = SUITE | OUTSIDE
+GAMES = SUITE | OTHER_SIZES | OUTSIDE
 MANY_PLAYERS = {"leduc-3p"}
 
 

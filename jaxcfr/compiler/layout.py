@@ -18,6 +18,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxcfr.compiler.decisions import Decisions, Floats, Ints, RangeDecisions, climb_evenly
+from jaxcfr.compiler.equal_rows import EqualRows, equal_rows
 from jaxcfr.compiler.padding import Costs, group_rows, stable_order
 from jaxcfr.compiler.treeplex_layout import TreeplexLayout, choices_before, lay_out_treeplex
 from jaxcfr.kernels.numbering import ActionTable, Numbering
@@ -51,9 +52,7 @@ def compact_layout(tree: Tree) -> Layout:
         for decisions, sequences in zip(tree.players, ends, strict=True)
     ]
     slots, weights = _merge_equal(end_slots(players, ends), tree, paying)
-    return weigh(
-        single_stage(tree, players, sparse_operators(players, slots, weights != 0)), weights
-    )
+    return weigh(single_stage(tree, players, shared_operators(players, slots, weights)), weights)
 
 
 @progress("laying out every infoset")
@@ -158,6 +157,29 @@ def sparse_operators(
         by_group = tuple(tuple(other[group] for other in others) for group in groups)
         operators.append(SparseOperator(tuple(groups), by_group, segments))
     return operators
+
+
+def shared_operators(
+    players: list[TreeplexLayout], slots: list[Ints], weights: Floats
+) -> list[SparseOperator]:
+    """`sparse_operators` for these `[entry, player]` weights, where equal rows are summed once."""
+    used, found = weights != 0, []
+    for player, laid_out in enumerate(players):
+        entries, count = np.flatnonzero(used[:, player]), laid_out.treeplex.num_slots
+        others = [other[entries] for other in slots[:player] + slots[player + 1 :]]
+        found.append(equal_rows(slots[player][entries], others, weights[entries, player], count))
+        if equal := found[-1]:
+            used[:, player] &= equal.source[slots[player]] == slots[player]
+
+    def sharing(operator: SparseOperator, equal: EqualRows | None) -> SparseOperator:
+        if equal is None:
+            return operator
+        rows = operator.segments.row
+        row = equal.source + 1 if rows is None else np.asarray(rows)[equal.source]
+        segments = Segments(index_array(row, int(row.max()) + 1))
+        return dataclasses.replace(operator, segments=segments, multiples=equal.multiple)
+
+    return list(map(sharing, sparse_operators(players, slots, used), found))
 
 
 def laid_out_players(

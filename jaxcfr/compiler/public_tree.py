@@ -15,7 +15,7 @@ from jaxcfr.compiler.history_rules import CompiledRules, PublicRules
 from jaxcfr.compiler.layout import Layout, laid_out_players, row_groups, single_stage
 from jaxcfr.compiler.outline import Outline, Tree
 from jaxcfr.compiler.padding import Costs, rank_within
-from jaxcfr.compiler.size_limits import MAX_CELLS, MAX_NUMBERED, TooLarge, lack_of_memory
+from jaxcfr.compiler.size_limits import MAX_CELLS, TooLarge, lack_of_memory, obstacle
 from jaxcfr.compiler.state_tree import walk_tree
 from jaxcfr.compiler.states import (
     CHANCE,
@@ -31,7 +31,6 @@ from jaxcfr.compiler.walk import list_histories
 from jaxcfr.kernels.operators import HandMatrixOperator
 from jaxcfr.kernels.stages import Operators
 from jaxcfr.kernels.sums import index_array
-from jaxcfr.utils.memory import host_bytes
 
 _CELL_BYTES = 48  # the measured peak of a build, for each number of a distinct matrix
 _STATE_BYTES = 300  # likewise for each public state of a tree that is unfolded
@@ -339,8 +338,11 @@ def _by_keys(carrier: _Carrier, name: str, limit: int) -> _Walked | None:
         payoffs = carrier.payoffs(node) if mover == TERMINAL else None
         return Position(mover, moves, keys, payoffs), [child.state for _, child in pairs]
 
-    most = min(limit, MAX_NUMBERED, host_bytes() / _STATE_BYTES, 2 * MAX_CELLS / hands)
-    tree = unfold(plain, name, key(carrier.root), read, lambda size: size > most)
+    def is_past(size: float) -> bool:
+        # One of the players has at least half of the sequences.
+        return size > min(limit, 2 * MAX_CELLS / hands) or bool(obstacle(size, size * _STATE_BYTES))
+
+    tree = unfold(plain, name, key(carrier.root), read, is_past)
     if tree is None:
         return None
     chance = np.array([number for _, number in tree.keys])

@@ -87,7 +87,7 @@ def _graph(
     line: list[tuple[Hashable, Iterator[tuple[Hashable, Any]]]] = [
         (None, iter([(root, plain.root)]))
     ]
-    steps, next_estimate = FIRST_CHECK, 0
+    steps, next_estimate, largest = FIRST_CHECK, 0, 0
     while root not in counts:
         if (steps := steps + 1) > next_estimate:
             if is_past(estimate_sizes(plain, name, steps, is_past)[-1]):
@@ -97,7 +97,7 @@ def _graph(
             key = line.pop()[0]
             position = positions[numbers[key]]
             counts[key] = sum(map(counts.__getitem__, position.children), _own_counts(position))
-            if is_past(counts[key][_HISTORIES]):
+            if (size := int(counts[key][_HISTORIES])) > largest and is_past(largest := size):
                 return None
             continue
         key, state = child

@@ -228,12 +228,13 @@ class SparseOperator(Operator):
     """A list of payoff entries for each of the player's slots. It fits any game.
 
     Each slot's entries are one padded row. Rows of similar length are stored as one group, so that
-    little padding is needed.
+    little padding is needed. Slots whose rows are equal, or multiples of each other, may share one.
     """
 
     weights: tuple[Data, ...]  # per group [row, entry]: chance times payoff, 0 on padding
     slots: tuple[tuple[Data, ...], ...]  # per group and other player [row, entry]: their last slot
     segments: Segments  # puts the rows' sums in the order of the slots
+    multiples: Data | None = None  # [slot]: integers by which the sums are then multiplied
 
     def apply(self, plans: Sequence[jax.Array], player: int, board: jax.Array | None) -> jax.Array:
         groups, dtype = [], plans[player].dtype
@@ -242,10 +243,10 @@ class SparseOperator(Operator):
             for plan, slot in zip(others(plans, player), slots, strict=True):
                 terms *= take(plan, slot)
             groups.append(terms)
-        return self.segments.sum(groups, jnp.zeros((), dtype))
+        return self.segments.sum(groups, jnp.zeros((), dtype), self.multiples)
 
     def counting(self) -> Operator:
-        return nonzero_entries(self)
+        return nonzero_entries(dataclasses.replace(self, multiples=None))
 
     def shard(self, device: int, count: int, axis: str) -> Operator:
         # Each device takes rows of every group, and so has as many long ones as another.
@@ -260,7 +261,8 @@ class SparseOperator(Operator):
         row = self.segments.row
         place = places[0] if row is None else np.concatenate([[0], *places])[row]
         in_order = Segments(index_array(np.arange(starts[-1]), starts[-1]))
-        return ShardedOperator.of(SparseOperator(weights, slots, in_order), place, axis)
+        sharded = ShardedOperator.of(SparseOperator(weights, slots, in_order), place, axis)
+        return dataclasses.replace(sharded, multiples=self.multiples)
 
 
 class DenseOperator(Operator):
@@ -346,6 +348,7 @@ class ShardedOperator(Operator):
     block: Operator
     place: Data  # [slot], or [hand]: where it lies when all devices' parts are joined
     axis: str = static()  # of the devices
+    multiples: Data | None = None  # as in `SparseOperator`
 
     @classmethod
     def of(cls, block: Operator, place: npt.NDArray[Any], axis: str) -> ShardedOperator:
@@ -353,10 +356,11 @@ class ShardedOperator(Operator):
 
     def apply(self, plans: Sequence[jax.Array], player: int, board: jax.Array | None) -> jax.Array:
         joined = lax.all_gather(self.block.apply(plans, player, board).T, self.axis, tiled=True)
-        return materialise(take(joined, self.place).T)
+        values = take(joined, self.place).T
+        return materialise(values if self.multiples is None else values * self.multiples)
 
     def counting(self) -> Operator:
-        return dataclasses.replace(self, block=self.block.counting())
+        return dataclasses.replace(self, block=self.block.counting(), multiples=None)
 
 
 def _device_run(array: Any, device: int, count: int, axis: int = 0) -> npt.NDArray[Any]:

@@ -131,13 +131,18 @@ class Segments:
     # bucket holds every segment in order.
     row: Data | None
 
-    def sum(self, buckets: list[jax.Array], zero: jax.Array) -> jax.Array:
-        """The sum of each segment, given its terms in bucket form and the sum of none."""
+    def sum(
+        self, buckets: list[jax.Array], zero: jax.Array, times: Data | None = None
+    ) -> jax.Array:
+        """The sum of each segment, given its terms in bucket form and the sum of none.
+
+        Segments that share rows may each take theirs a number of `times`.
+        """
         sums = [total(terms, axis=1) for terms in buckets]
         if self.row is None:
             return materialise(sums[0])
-        rows = materialise(jnp.concatenate([zero[None], *sums]))
-        return materialise_on_cpu(take(rows, self.row))
+        rows = take(materialise(jnp.concatenate([zero[None], *sums])), self.row)
+        return materialise_on_cpu(rows if times is None else rows * times)
 
 
 def add_at(sums: jax.Array, index: Data, terms: jax.Array) -> jax.Array:

@@ -92,6 +92,8 @@ class _PlayerPart:
         for weights, ends in zip(operator.weights, operator.slots, strict=True):
             inside = (row >= 0) & (row < len(weights))
             kept, ends = weights[row[inside]], [x[row[inside]] for x in ends]
+            if operator.multiples is not None:
+                kept *= operator.multiples[slots[inside], None]
             for other, end in zip(others, ends, strict=True):
                 kept *= other.factor[end] * other.likely[end]
             used = kept.any(axis=1)

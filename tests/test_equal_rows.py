@@ -1,0 +1,73 @@
+"""A sparse operator whose slots share rows gives what the list of terminals does."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxcfr
+from jaxcfr.compiler import equal_rows
+from jaxcfr.compiler.layout import compact_layout
+from jaxcfr.game import compiled_game
+from jaxcfr.solvers.prune_compaction import _PlayerPart
+
+
+def first_operator(game):
+    return game.stages[0].players[0].operator
+
+
+@pytest.fixture
+def games(monkeypatch):
+    """Liar's dice as a plain tree, with shared rows and without. Its rolls differ in chance."""
+    tree = jaxcfr.load("liars_dice(dice=2,sides=2)").outline.expanded
+    plain = compiled_game(tree, compact_layout(tree))
+    monkeypatch.setattr(equal_rows, "_LEAST_SAVING", 1)
+    monkeypatch.setattr(equal_rows, "_MULTIPLE_COST", 0)
+    shared = compiled_game(tree, compact_layout(tree))
+    assert first_operator(shared).multiples is not None
+    assert shared.nbytes < plain.nbytes
+    return shared, plain
+
+
+@pytest.mark.parametrize("collides", [False, True])
+def test_only_exact_multiples_share_a_row(monkeypatch, collides):
+    monkeypatch.setattr(equal_rows, "_LEAST_SAVING", 1)
+    if collides:
+        monkeypatch.setattr(equal_rows, "_mixed", lambda bits: 0 * bits)
+    row = np.array([0.3, -0.7, 0.1])
+    rows = [row, -4 * row, 0 * row, 3 * row, row[::-1], row * [1, 1, 0], 1024 * row, 2 * row]
+    slot, other = np.nonzero(matrix := np.array(rows))
+    found = equal_rows.equal_rows(slot, [other], matrix[slot, other], len(rows))
+    np.testing.assert_array_equal(matrix[found.source] * found.multiple[:, None], matrix)
+    assert found.source.tolist() == [0, 0, 2, 3, 4, 5, 6, 0]
+
+
+def test_values_counts_and_shards(games):
+    random = np.random.default_rng(0)
+    plans = [random.random(own.treeplex.num_slots) for own in games[0].stages[0].players]
+
+    @jax.jit
+    def values(operator, shards):
+        parts = jax.vmap(lambda x: x.apply(plans, 0, None), axis_name="devices")(shards)
+        return operator.apply(plans, 0, None), operator.counting().apply(plans, 0, None), parts
+
+    def of(operator):
+        shards = [operator.shard(device, 2, "devices") for device in (0, 1)]
+        return values(operator, jax.tree.map(lambda *x: np.stack(x), *shards))
+
+    with jax.enable_x64(True):
+        for found, expected in zip(*(of(first_operator(game)) for game in games), strict=True):
+            np.testing.assert_allclose(found, expected, atol=1e-14)
+
+
+def test_pruning_compacts_shared_rows(games):
+    with jax.enable_x64(True):
+        state = jax.device_get(jaxcfr.rbp().init(games[0]))
+
+    def row_sums(game):
+        sides = list(map(_PlayerPart, game.stages[0].players, state.player_states[0]))
+        groups = sides[0].rows(first_operator(game), sides[1:])
+        owners = np.concatenate([group.owners for group in groups])
+        return np.bincount(owners, np.concatenate([group.weights.sum(1) for group in groups]))
+
+    np.testing.assert_allclose(*map(row_sums, games), atol=1e-14)
+    assert row_sums(games[0]).any()
