@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcfr.kernels.sums import put, take, total
-from jaxcfr.kernels.xla import materialise
+from jaxcfr.kernels.xla import is_cpu, materialise
 
 _FEW_ROWS = 4
 
@@ -79,10 +80,14 @@ class ChildIndex(NamedTuple):
     def find(self, numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The node and the child that each number below `size` stands for."""
         words, ends = self.words.ravel(), self.ends.ravel()
-        at = jnp.zeros_like(numbers)
-        for step in reversed(range((ends.size - 1).bit_length())):
-            ahead = jnp.minimum(at + (1 << step), ends.size - 1)
-            at = materialise(jnp.where(take(ends, ahead - 1) <= numbers, ahead, at))
+        steps = np.int32((ends.size - 1).bit_length())
+
+        def halve(step: jax.Array, at: jax.Array) -> jax.Array:
+            ahead = jnp.minimum(at + (1 << (steps - 1 - step)), ends.size - 1)
+            return jnp.where(take(ends, ahead - 1) <= numbers, ahead, at)
+
+        # As a loop it is one kernel for a CPU to compile, and unrolled one for a GPU to start.
+        at = lax.fori_loop(0 * steps, steps, halve, jnp.zeros_like(numbers), unroll=not is_cpu())
         word = take(words, at)
         word, rank = materialise((word, numbers - take(ends, at) + _count(word)))
         per_node = jnp.int32(self.words.shape[1])

@@ -36,7 +36,18 @@ SHORT_ROWS: dict[str, Any] = {
 # The old XLA's library reductions are slow on short axes, and its new emitters slow to compile.
 NO_LIBRARIES: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""} if IS_OLD_XLA else {}
 PLAIN_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if IS_OLD_XLA else {}
-UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+# For the loops that step through lanes of states, whose hundreds of kernels each take milliseconds
+# to compile. It includes `ONE_CORE`, and leaves a long reduction as one kernel in place of three.
+SHORT_LANES: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+    "xla_backend_optimization_level": 2,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+# For work of milliseconds. It compiles two to five times as fast, and runs ten times as slowly or
+# worse. A GPU's compiler does not support so low a level.
+_LOWEST_LEVEL = {} if HAS_PLUGIN else {"xla_backend_optimization_level": 0}
+UNOPTIMISED = SHORT_LANES | NO_LIBRARIES | PLAIN_EMITTERS | _LOWEST_LEVEL
 
 # A GPU's compiler would time rival kernels, which round differently, and so let two processes get
 # different bits. With no timing, cuBLAS is a safer choice than Triton.

@@ -227,8 +227,9 @@ def checked_pruning(
             )
         if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
             raise ValueError(f"bounds must be two finite numbers in rising order, not {bounds!r}")
-    probes = jnp.bool_(name == "star2")
-    return PruningOptions(jnp.array(bounds, float), probes, jnp.bool_(every_action))
+    return PruningOptions(
+        np.array(bounds, float), np.bool_(name == "star2"), np.bool_(every_action)
+    )
 
 
 class _AlphaBetaState(NamedTuple):

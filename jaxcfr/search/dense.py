@@ -33,6 +33,7 @@ from jaxcfr.search.rules import RuleSizes, SearchTask
 # The lanes of a chunk, for rules that are cheap or costly on a CPU, and on an accelerator.
 # On a CPU, wider chunks leave the cache, and narrower ones pay more for starting each kernel.
 # In a caller's `jit`, XLA would split heavy rules' kernels between cores unless they are short.
+# A brief search is not vectorised, so there idle lanes cost most.
 _LIGHT_LANES, _HEAVY_LANES, _DEVICE_LANES = 1024, 256, 2**17
 _HEAVY_BYTES = 4096  # of work for one state, above which rules are heavy
 _MIN_LANES = 4
@@ -68,7 +69,7 @@ class _Climb(NamedTuple):
 
 
 def count_lanes(
-    sizes: RuleSizes, players: int, plies: int, max_bytes: float, is_nested: bool = False
+    sizes: RuleSizes, players: int, plies: int, max_bytes: float, is_nested: bool, is_brief: bool
 ) -> int:
     """The widest chunk that keeps the working memory under the cap, reckoned in float64."""
     words = -(-max(sizes.actions, sizes.outcomes) // 32)
@@ -80,7 +81,8 @@ def count_lanes(
         raise ValueError(
             f"this search needs max_bytes of at least {_MIN_LANES * lane:,}, not {max_bytes:,.0f}"
         )
-    on_cpu = _HEAVY_LANES if is_nested and sizes.work_bytes > _HEAVY_BYTES else _LIGHT_LANES
+    is_slow = is_brief or (is_nested and sizes.work_bytes > _HEAVY_BYTES)
+    on_cpu = _HEAVY_LANES if is_slow else _LIGHT_LANES
     most = on_cpu if jax.default_backend() == "cpu" else _DEVICE_LANES
     return min(most, 1 << (int(max_bytes // lane).bit_length() - 1))
 

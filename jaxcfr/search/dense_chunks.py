@@ -73,8 +73,9 @@ class Frame(NamedTuple):
     child_index: ChildIndex
     turns: jax.Array
     # Whether turn k gives every lane its own kth child, which needs no gathers. Where that would
-    # leave many lanes idle, the children are compacted.
-    is_aligned: jax.Array
+    # leave many lanes idle, the children are compacted. It is None with over 32 moves, as
+    # they then always are.
+    is_aligned: jax.Array | None
 
 
 class OpenedChunk(NamedTuple):
@@ -139,13 +140,13 @@ def open_chunk(
     counts = count_children(words)
     children, most = counts.sum(dtype="int32"), counts.max()
     compacted = -(-children // len(mover))
-    is_aligned = (len(words) == 1) & (_ALIGNED_SHARE * most <= compacted)
-    child_index = lax.cond(
-        is_aligned,
-        lambda: ChildIndex(words.T, jnp.zeros(words.T.shape, "int32")),
-        lambda: index_children(words),
-    )
-    turns = jnp.where(is_aligned, most, compacted)
+    if len(words) > 1:
+        is_aligned, child_index, turns = None, index_children(words), compacted
+    else:
+        is_aligned = _ALIGNED_SHARE * most <= compacted
+        unnumbered = ChildIndex(words.T, jnp.zeros(words.T.shape, "int32"))
+        child_index = lax.cond(is_aligned, lambda: unnumbered, lambda: index_children(words))
+        turns = jnp.where(is_aligned, most, compacted)
     frame = Frame(chunk, mover, has_chance, probabilities, child_index, turns, is_aligned)
     fault = jnp.stack([fault, stuck, Fault.PLAYER.where(is_bad_mover(mover, rules.players))]).max()
     nodes = (below + (is_real & ~(has_chance & decides & is_open))).sum(dtype="int32")
@@ -180,6 +181,7 @@ def next_leaves(rules: SearchRules, frame: Frame, turn: jax.Array) -> tuple[Edge
     return edges._replace(rewards=rewards), each(rules.leaf)(children)
 
 
+@jax.jit  # so that it is traced once for both its uses
 def back_up_turn(
     frame: Frame, turn: jax.Array, so_far: jax.Array, edges: Edges, values: jax.Array
 ) -> jax.Array:
@@ -203,6 +205,7 @@ def back_up_turn(
     return _by_alignment(frame, aligned, compacted)
 
 
+@jax.jit  # so that it is traced once for both its uses
 def _parents(frame: Frame, turn: jax.Array) -> tuple[Edges, Any]:
     """The edges to this turn's children, and each one's parent: its state, mover and root."""
     lane, children = jnp.arange(len(frame.mover), dtype="int32"), frame.child_index
@@ -224,9 +227,10 @@ def _parents(frame: Frame, turn: jax.Array) -> tuple[Edges, Any]:
 
 
 def _by_alignment(frame: Frame, aligned: Callable[[], _T], compacted: Callable[[], _T]) -> _T:
-    """Run the branch that suits the frame. With over 32 moves a frame is never aligned."""
-    is_narrow = frame.child_index.words.shape[1] == 1
-    result: _T = lax.cond(frame.is_aligned, aligned, compacted) if is_narrow else compacted()
+    """Run the branch that suits the frame."""
+    if frame.is_aligned is None:
+        return compacted()
+    result: _T = lax.cond(frame.is_aligned, aligned, compacted)
     return result
 
 
@@ -303,15 +307,16 @@ def _decide(rules: SearchRules, states: Any) -> LastDecision:
     """Evaluate every action at some states, and take each mover's best."""
     mover, legal = materialise((each(rules.player)(states), each(rules.legal)(states)))
 
-    def after(action: int) -> jax.Array:
+    @jax.jit  # so that it is traced once. XLA still sees each action as a constant.
+    def after(states: Any, action: jax.Array) -> jax.Array:
         def value(state: Any) -> Any:
-            child, rewards = rules.move(state, jnp.int32(action))
+            child, rewards = rules.move(state, action)
             return rewards + rules.leaf(child)
 
         values: jax.Array = materialise(each(value)(states))
         return values
 
-    best, _ = choose(mover, [after(action) for action in range(len(legal))], legal)
+    best, _ = choose(mover, [after(states, jnp.int32(a)) for a in range(len(legal))], legal)
     over, moves = mover == TERMINAL, total(legal.astype("int32"))
     is_sound = (mover >= 0) & (mover < rules.players) & (moves > 0)
     # A lane that cannot be finished here gets a negative count, too large for its siblings to undo.

@@ -7,6 +7,7 @@ large before the work is done.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, TypedDict
 
@@ -15,12 +16,14 @@ import jax
 from jaxcfr.compiler.array_estimates import estimate_nodes
 from jaxcfr.compiler.array_rules import ArrayRules
 from jaxcfr.compiler.size_limits import HUGE, MARGIN
+from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.devices import Devices, mesh_of
+from jaxcfr.kernels.xla import UNOPTIMISED
 from jaxcfr.search.alpha_beta import checked_pruning
 from jaxcfr.search.checks import checked_limit
 from jaxcfr.search.pure import MAX_BYTES, count_plies, search_on_devices
 from jaxcfr.search.results import BatchResult, Fault
-from jaxcfr.search.rules import Evaluation, Params, SearchRules, checked_search_rules, with_keys
+from jaxcfr.search.rules import Evaluation, Params, SearchRules, checked_search_rules, root_keys
 from jaxcfr.utils.checks import check_count
 from jaxcfr.utils.defaults import MAX_DEPTH
 from jaxcfr.utils.specs import unknown
@@ -28,6 +31,9 @@ from jaxcfr.utils.specs import unknown
 _MAX_NODES, _MAX_PRUNED_NODES = 1e10, 1e9
 _MOST_NODES = 1e14  # weeks of work, so no refusal advises a limit above it
 _TRIAL_NODES = 1e6  # a search this small is not worth an estimate
+_BRIEF_NODES = (
+    3e5  # at most, with chance moving twice at first; that takes milliseconds unoptimised
+)
 _FEW_PLIES, _MAX_PLIES = 32, 4096  # heights of the stack; depths up to 10 share the first
 
 
@@ -74,8 +80,13 @@ def host_rules(function: str, rules: ArrayRules, roots: Any, options: SearchOpti
     return checked_search_rules(rules, evaluate, params, options.get("samples"))
 
 
-def random_key(options: SearchOptions) -> jax.Array:
-    return jax.random.key(check_count("seed", options.get("seed", 0), 0))
+def checked_seed(options: SearchOptions) -> int:
+    return check_count("seed", options.get("seed", 0), 0)
+
+
+@functools.partial(jit, static_argnames="count", compiler_options=UNOPTIMISED)
+def _seeded_keys(seed: int, count: int) -> jax.Array:
+    return root_keys(jax.random.key(seed), count)
 
 
 def search_within_limits(
@@ -88,7 +99,14 @@ def search_within_limits(
     usual = _MAX_PRUNED_NODES if pruning else _MAX_NODES
     limit = checked_limit("max_nodes", options.get("max_nodes"), usual)
     max_bytes = checked_limit("max_bytes", options.get("max_bytes"), MAX_BYTES)
-    roots = with_keys(rules, states, random_key(options))
+    seed, count = checked_seed(options), len(jax.tree.leaves(states)[0])
+    roots = states, None if rules.samples is None else _seeded_keys(seed, count)
+    actions, outcomes = _widths(rules, roots)
+    # The leaves if every action were legal and chance moved once before each.
+    rough = float(count * min((actions * outcomes) ** depth, HUGE))
+    # The choice rests on shapes alone, so that the same search always rounds in the same way.
+    drawn = min(outcomes, rules.samples or outcomes)
+    is_brief = count * drawn * (actions * drawn) ** depth <= _BRIEF_NODES
     plies = _FEW_PLIES if count_plies(depth) <= _FEW_PLIES else 2 * _FEW_PLIES
     most_plies = max(count_plies(depth), _MAX_PLIES)
 
@@ -96,7 +114,9 @@ def search_within_limits(
         """Search, with a higher stack each time that it overflows."""
         nonlocal plies
         while True:
-            found = search_on_devices(rules, roots, depth, pruning, plies, budget, max_bytes, mesh)
+            found = search_on_devices(
+                rules, roots, depth, pruning, plies, budget, max_bytes, mesh, is_brief
+            )
             if found.fault != Fault.PLIES:
                 return found
             if plies == most_plies:
@@ -118,7 +138,7 @@ def search_within_limits(
 
     # A small search needs no estimate, so the search is first tried on a small budget. But it
     # takes longer to compile than the estimate does, so if a refusal is likely it is not tried.
-    rough = 0 if pruning else _rough_nodes(rules, roots, depth)
+    rough = 0 if pruning else rough
     trial = min(limit, max(_TRIAL_NODES, 4 * rough))
     found = run(depth, trial) if rough <= limit else None
     if found is None or (found.fault == Fault.NODES and trial < limit):
@@ -134,9 +154,8 @@ def search_within_limits(
     return found
 
 
-def _rough_nodes(rules: SearchRules, roots: Any, depth: int) -> float:
-    """The leaves if every action were legal and chance moved once before each."""
+def _widths(rules: SearchRules, roots: Any) -> tuple[int, int]:
+    """How many actions and outcomes the rules have."""
     state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), roots)
     actions = len(jax.eval_shape(SearchRules.legal, rules, state))
-    outcomes = len(jax.eval_shape(SearchRules.chance, rules, state))
-    return float(len(jax.tree.leaves(roots)[0]) * min((actions * outcomes) ** depth, HUGE))
+    return actions, len(jax.eval_shape(SearchRules.chance, rules, state))

@@ -5,6 +5,7 @@ They check their input, run the program of `expectimax` in float64, and return N
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
@@ -18,9 +19,10 @@ from jaxcfr.compiler.array_precision import in_either_mode
 from jaxcfr.compiler.array_rules import ArrayRules, ArrayState
 from jaxcfr.compiler.decisions import Floats
 from jaxcfr.kernels.compilation import jit
+from jaxcfr.kernels.xla import UNOPTIMISED
 from jaxcfr.search.backup import choose
 from jaxcfr.search.checks import USE_CFR, array_source, hidden_information
-from jaxcfr.search.limits import SearchOptions, host_rules, random_key, search_within_limits
+from jaxcfr.search.limits import SearchOptions, checked_seed, host_rules, search_within_limits
 from jaxcfr.search.results import BatchResult, Lookahead, is_bad_chance
 from jaxcfr.search.rules import SearchRules, checked_roots, state_parts
 from jaxcfr.sources import GameLike
@@ -63,7 +65,7 @@ def search(
     name, rules, _ = array_source(game)
     with jax.enable_x64(True):
         search_rules = host_rules("search", rules, root, options)
-        roots = checked_roots(rules, _stacked(rules, [rules.initial() if root is None else root]))
+        roots = checked_roots(rules, _stacked(rules, [_initial(rules) if root is None else root]))
         _check_nothing_hidden(name, rules, roots)
         return _average_search(search_rules, roots, np.ones(1), depth, repeats, options)
 
@@ -104,6 +106,12 @@ def _check_nothing_hidden(name: str, rules: ArrayRules, roots: Any) -> None:
     if jax.eval_shape(_observe, rules, roots)[2] is not None:
         also = ", or in Python pass the states that the mover thinks possible to search_hidden"
         raise hidden_information(name, "its rules have an infoset", USE_CFR + also)
+
+
+@functools.partial(jit, compiler_options=UNOPTIMISED)
+def _initial(rules: ArrayRules) -> ArrayState:
+    """One program, where each operation of `initial` would be compiled by itself."""
+    return rules.initial()
 
 
 @jit
@@ -213,7 +221,7 @@ def search_hidden(
         draws = check_count("draws", draws, 2, _MAX_REPEATS)
     with jax.enable_x64(True):
         search_rules = host_rules("search_hidden", rules, states, options)
-        key = jax.random.fold_in(random_key(options), 1)
+        key = jax.random.fold_in(jax.random.key(checked_seed(options)), 1)
         weights = None
         if callable(states):
             if draws is None or probabilities is not None:

@@ -20,7 +20,7 @@ from jax.sharding import Mesh
 from jaxcfr.compiler.array_rules import ArrayRules, ArrayState
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.devices import over_batch
-from jaxcfr.kernels.xla import ONE_CORE, WIDE_VECTORS, as_one_kernel
+from jaxcfr.kernels.xla import SHORT_LANES, UNOPTIMISED, WIDE_VECTORS, as_one_kernel
 from jaxcfr.search.alpha_beta import PruningOptions, checked_pruning, search_pruned
 from jaxcfr.search.checks import array_source, checked_limit
 from jaxcfr.search.dense import count_lanes, search_dense
@@ -42,7 +42,7 @@ MAX_BYTES = 2**28
 MAX_CHANCES = 2
 
 _LEAST_ROOM = 64  # the fewest roots that a device's share is padded to
-_OPTIONS = ONE_CORE | WIDE_VECTORS
+_OPTIONS = SHORT_LANES | WIDE_VECTORS
 
 
 def expectimax(
@@ -147,10 +147,12 @@ def search_on_devices(
     max_nodes: float,
     max_bytes: float,
     mesh: Mesh | None,
+    is_brief: bool,
 ) -> BatchResult:
     """The search from the host, in NumPy. After a fault its values mean nothing.
 
     Each device's share is padded to a power of two, so that most batches reuse a compilation.
+    `is_brief` says that the search is too small to repay the compiler's optimisations.
     """
     count, devices = _count(roots), 1 if mesh is None else mesh.size
     share = -(-count // devices)
@@ -158,7 +160,7 @@ def search_on_devices(
     number = share * np.arange(devices)[:, None] + slot
     is_used = (slot < share) & (number < count)
     padded = jax.tree.map(lambda x: np.asarray(x).take(number, 0, mode="clip"), roots)
-    found = _on_devices(mesh, plies, max_bytes)(
+    found = _on_devices(mesh, plies, max_bytes, is_brief)(
         (padded, is_used.sum(1)), search_rules, *_traced(depth, max_nodes), pruning
     )
     # The totals are taken here, since devices may finish minutes apart and a collective times out.
@@ -183,12 +185,13 @@ def _search(
     plies: int,
     max_bytes: float,
     is_nested: bool = False,
+    is_brief: bool = False,
 ) -> BatchResult:
     """The compiled search. The roots after the first `used` are padding."""
     search_rules, roots, pruning = lax.stop_gradient((search_rules, roots, pruning))
     sizes = measure(search_rules, jax.tree.map(lambda x: x[0], roots))
     count = _count(roots)
-    lanes = count_lanes(sizes, search_rules.players, plies, max_bytes, is_nested)
+    lanes = count_lanes(sizes, search_rules.players, plies, max_bytes, is_nested, is_brief)
     if depth is None:
         values = lax.map(search_rules.leaf, roots, batch_size=lanes)
         table = jnp.full((count, sizes.actions, search_rules.players), jnp.nan, float)
@@ -217,15 +220,19 @@ _OUTERMOST = jit(_search, static_argnames=_STATIC, compiler_options=_OPTIONS)
 
 
 @functools.lru_cache(maxsize=16)
-def _on_devices(mesh: Mesh | None, plies: int, max_bytes: float) -> Callable[..., Any]:
+def _on_devices(
+    mesh: Mesh | None, plies: int, max_bytes: float, is_brief: bool
+) -> Callable[..., Any]:
     """`_search`, compiled for roots with a leading axis over the devices."""
 
     def search(share: Any, rules: SearchRules, depth: Any, max_nodes: Any, pruning: Any) -> Any:
         roots, used = jax.tree.map(lambda x: x[0], share)
-        found = _search(roots, used, rules, depth, max_nodes, pruning, plies, max_bytes)
+        found = _search(
+            roots, used, rules, depth, max_nodes, pruning, plies, max_bytes, is_brief=is_brief
+        )
         return jax.tree.map(lambda x: x[None], found)
 
-    return over_batch(search, mesh, compiler_options=_OPTIONS)
+    return over_batch(search, mesh, compiler_options=UNOPTIMISED if is_brief else _OPTIONS)
 
 
 def _count(roots: Any) -> int:

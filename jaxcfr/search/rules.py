@@ -16,6 +16,7 @@ from jaxcfr.compiler.array_precision import in_either_mode
 from jaxcfr.compiler.array_rules import ArrayRules, CheckedRules
 from jaxcfr.compiler.states import TERMINAL
 from jaxcfr.kernels.compilation import bytes_of
+from jaxcfr.kernels.sums import Data
 from jaxcfr.search.results import is_bad_chance
 from jaxcfr.utils.checks import check_count
 
@@ -192,22 +193,23 @@ def state_parts(structure: Any, states: Any) -> list[Any]:
     return parts
 
 
-def _cast_exactly(part: Any, dtype: Any) -> jax.Array:
+def _cast_exactly(part: Any, dtype: Any) -> Data:
     """A part of the roots in its dtype. Only numbers that are on the host can be checked."""
-    if not any(isinstance(x, jax.Array) for x in jax.tree.leaves(part)):
-        given = np.asarray(part)
-        with np.errstate(invalid="ignore"):
-            part = given.astype(dtype)
-        if not jnp.issubdtype(dtype, jnp.inexact) and (lost := given[part != given]).size:
-            raise ValueError(f"a root holds {lost[0]} where the initial state holds {dtype}")
-    return jnp.asarray(part, dtype)
+    if any(isinstance(x, jax.Array) for x in jax.tree.leaves(part)):
+        return jnp.asarray(part, dtype)
+    given = np.asarray(part)
+    with np.errstate(invalid="ignore"):
+        cast = given.astype(dtype)
+    if not jnp.issubdtype(dtype, jnp.inexact) and (lost := given[cast != given]).size:
+        raise ValueError(f"a root holds {lost[0]} where the initial state holds {dtype}")
+    return cast
 
 
 def checked_roots(rules: ArrayRules, roots: Any) -> Any:
     """The roots in the dtypes of the initial state."""
     leaves, structure = jax.tree.flatten(jax.eval_shape(type(rules).initial, rules))
     arrays = list(map(_cast_exactly, state_parts(structure, roots), [x.dtype for x in leaves]))
-    count = max(len(jnp.atleast_1d(x)) for x in arrays)
+    count = max(len(x) if x.ndim else 1 for x in arrays)
     if not count:
         raise ValueError("there must be at least one root")
     for array, wanted in zip(arrays, leaves, strict=True):
@@ -225,5 +227,10 @@ def with_keys(search_rules: SearchRules, roots: Any, key: jax.Array | None) -> A
         return roots, None
     if key is None:
         raise ValueError("samples need a key, such as jax.random.key(0)")
+    return roots, root_keys(key, len(jax.tree.leaves(roots)[0]))
+
+
+def root_keys(key: jax.Array, count: int) -> jax.Array:
+    """`[root, 2]`: the bits of a key for each of so many roots."""
     typed = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
-    return roots, jax.random.bits(typed, (len(jax.tree.leaves(roots)[0]), 2), "uint32")
+    return jax.random.bits(typed, (count, 2), "uint32")
