@@ -32,7 +32,7 @@ from jaxcfr.runner.programs import measure_average
 from jaxcfr.runner.sweep_batches import functions
 from jaxcfr.sampling.policy import play_out
 from jaxcfr.search import value_iteration
-from jaxcfr.search.state_graph import MoveTable
+from jaxcfr.search.state_graph import BLOCK, MoveTable
 
 RANGES = "AA,KQs:0.5", "QQ,76s"
 LOCKS = {"": {"check": 0.25, "allin": 0.75}}
@@ -208,13 +208,14 @@ def tree_values():
 
 
 def repeating_states():
-    places = np.zeros((2, value_iteration.BLOCK), np.uint32)
+    places = np.zeros((2, BLOCK), np.uint32)
     moves = (
         MoveTable(places[0], places, places > 0, None),
         MoveTable(None, places, 1.0 * places, None),
     )
-    values, bounds = (np.zeros(2 * value_iteration.BLOCK),), np.zeros((2, 2), int)
-    return value_iteration._sweeps.__wrapped__, values, moves, bounds, 0, 0.0, False
+    values, bounds = (np.zeros(2 * BLOCK),), np.zeros((2, 2), int)
+    sweeps = functools.partial(value_iteration._sweeps, blocks=(BLOCK, BLOCK))
+    return sweeps, values, moves, bounds, 0, 0.0, False
 
 
 def descent(played):

@@ -10,10 +10,16 @@ from test_array_rules import Count, Listed
 from unoptimised import optimised, unoptimised_compiles  # noqa: F401
 
 from jaxcfr import CHANCE, TERMINAL
-from jaxcfr.search import solve_states
+from jaxcfr.search import solve_states, state_graph, value_iteration
 
 SIZE, WIDTH = 12, 2
 GAMES = 60
+
+
+@pytest.fixture(params=["cpu", "accelerator"])
+def either_device(request, monkeypatch):
+    """Lay the graph out as for each kind of device."""
+    monkeypatch.setattr(state_graph, "is_cpu", lambda: request.param == "cpu")
 
 
 @pytest.mark.parametrize(
@@ -31,6 +37,29 @@ def test_pig(spec, wins):
     assert (1 + solution.values) / 2 == pytest.approx([wins, 1 - wins], abs=1e-9)
     assert solution.action == ROLL
     assert 0 < solution.error <= 1e-9
+
+
+@pytest.mark.parametrize("band", [1_000, 10**6])
+def test_an_accelerator_gets_the_same_values_in_few_steps(band, monkeypatch):
+    def solved():
+        calls.clear()
+        solution = solve_states("pig(goal=14)")
+        return solution.values_at(solution.states), len(calls), max(calls)
+
+    def counted(values, groups, bounds, *more, sweeps=value_iteration._BRIEF_SWEEPS):
+        calls.append((np.diff(bounds).ravel() / more[-1]).max())  # the blocks in a sweep
+        return sweeps(values, groups, bounds, *more)
+
+    calls = []
+    for program in ("_SWEEPS", "_BRIEF_SWEEPS"):
+        monkeypatch.setattr(value_iteration, program, counted)
+    wanted, calls_on_cpu, _ = solved()
+    monkeypatch.setattr(state_graph, "is_cpu", lambda: False)
+    monkeypatch.setattr(state_graph, "_BAND", band)
+    values, calls_made, blocks = solved()
+    assert values == pytest.approx(wanted, abs=2e-9)
+    assert blocks <= 1
+    assert calls_made < calls_on_cpu / (2 if band == 1_000 else 5)
 
 
 def test_any_state_can_be_looked_up():
@@ -63,6 +92,7 @@ def test_any_state_can_be_looked_up():
         ("backgammon(first=[6],second=[1])", 1 - 2 * 9 / 36),
     ],
 )
+@pytest.mark.usefixtures("either_device")
 def test_games_without_cycles_are_exact(spec, value):
     solution = solve_states(spec)
     assert solution.values[0] == pytest.approx(value, abs=5e-9)
@@ -122,6 +152,7 @@ def assert_equilibrium(rules, solution):
 
 
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-9])
+@pytest.mark.usefixtures("either_device")
 def test_random_games_with_cycles_are_solved_within_the_stated_error(tolerance):
     rng = np.random.default_rng(0)
     for _ in range(GAMES):
@@ -131,6 +162,7 @@ def test_random_games_with_cycles_are_solved_within_the_stated_error(tolerance):
         assert_equilibrium(rules, solution)
 
 
+@pytest.mark.usefixtures("either_device")
 def test_random_games_with_rewards_and_unopposed_payoffs():
     rng = np.random.default_rng(1)
     for _ in range(GAMES // 3):
@@ -139,7 +171,7 @@ def test_random_games_with_rewards_and_unopposed_payoffs():
         assert_equilibrium(rules, solve_states(rules))
 
 
-@pytest.mark.usefixtures("optimised")
+@pytest.mark.usefixtures("optimised", "either_device")
 def test_a_slow_way_to_win_is_not_taken_for_convergence():
     rules = game_of((0, 1, 2), 0.5, (CHANCE, 3, 2, 1e-4), 1.0)
     solution = solve_states(rules, 1e-3)
@@ -147,12 +179,14 @@ def test_a_slow_way_to_win_is_not_taken_for_convergence():
     assert 1 - solution.values[0] <= solution.error <= 1e-3
 
 
+@pytest.mark.usefixtures("either_device")
 def test_a_winner_does_not_dawdle_and_a_loser_does():
     assert solve_states(game_of((0, 0, 1), 1.0)).action == 1
     stalled = solve_states(game_of((0, 1, 0), -1.0))
     assert (stalled.action, stalled.values[0]) == (1, 0)
 
 
+@pytest.mark.usefixtures("either_device")
 def test_waiting_does_not_keep_a_value_that_early_sweeps_overrate():
     late_loss = (CHANCE, 4, 0, 0.5), (CHANCE, 5, 5, 0.5), -1.0
     rules = game_of((0, 0, 1), (CHANCE, 2, 3, 0.2), 1.0, *late_loss)
@@ -160,11 +194,13 @@ def test_waiting_does_not_keep_a_value_that_early_sweeps_overrate():
     assert_equilibrium(rules, solve_states(rules))
 
 
+@pytest.mark.usefixtures("either_device")
 def test_values_that_circle_are_brought_to_rest():
     rules = random_game(np.random.default_rng(2424))
     assert_equilibrium(rules, solve_states(rules))
 
 
+@pytest.mark.usefixtures("either_device")
 def test_a_cycle_may_cost_but_not_pay():
     rules = game_of((0, 0, 1), -3.0)
     rules.gains[0, 0] = -0.25, 0.25

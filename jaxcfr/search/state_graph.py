@@ -2,6 +2,10 @@
 
 The states are sorted into layers by their strongly connected components, so that each layer can be
 solved after those that it leads to. They are then stored in padded tables in that order.
+
+A CPU backs up small blocks of states, one after another, which does the least work. An accelerator
+pays for each step, so there a block is a whole layer, and layers with cycles are joined: their
+values then settle together, in far fewer sweeps than one layer after another.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +19,7 @@ from jaxcfr.compiler.array_estimates import follow_lines
 from jaxcfr.compiler.array_infosets import GrowingArray, RowTable, packed
 from jaxcfr.compiler.decisions import Bools, Floats, Ints
 from jaxcfr.compiler.states import CHANCE, TERMINAL
+from jaxcfr.kernels.xla import is_cpu
 
 MAX_STATES = 10**8  # the highest that the limit can be set
 
@@ -25,7 +30,8 @@ _LINES, _LINE_LENGTH = 8_192, 256  # the random lines of play of one estimate
 _EXTRA_MEETINGS = 200  # added to the meetings of lines, which may be few by luck alone
 _MARGIN = 1.5  # by which an estimate must pass a limit
 
-BLOCK = 256  # states that are backed up at once
+BLOCK = 256  # states that a CPU backs up at once
+_BAND = 1 << 21  # states in joined layers; with more, a sweep would cost far more than its launch
 _MAX_PADDING, _SMALL_TABLE = 16, 1 << 26  # entries for each true move; entries always allowed
 
 
@@ -180,6 +186,15 @@ def layers(graph: StateGraph) -> tuple[Ints, Bools]:
     return layer.take(label), np.arange(2 * top) % 2 == 1
 
 
+def _joined(layer: Ints, has_cycles: Bools) -> tuple[Ints, Bools]:
+    """`layers`, with each band of consecutive layers that holds a cycle made into one layer."""
+    sizes = np.bincount(layer, minlength=len(has_cycles))
+    band = (np.cumsum(sizes) - sizes) // _BAND
+    is_joined = np.isin(band, band[has_cycles & (sizes > 0)])
+    is_first = ~is_joined | (np.diff(band, prepend=-1) > 0)
+    return (np.cumsum(is_first) - 1).take(layer), is_joined[is_first]
+
+
 def _matrix(source: Ints, target: Ints, count: int) -> scipy.sparse.csr_array:
     """The adjacency matrix of some edges among `count` nodes."""
     return scipy.sparse.csr_array((np.ones(len(source), bool), (source, target)), (count, count))
@@ -207,7 +222,8 @@ class GraphLayout(NamedTuple):
     actions: Ints  # [move, state]: the rules' number for each move of `decisions`
     starts: Ints  # [layer + 1, group]: where each layer starts in each group
     has_cycles: Bools  # [layer]
-    depth: int  # of the graph: roughly the sweeps that a change takes to spread
+    depth: int  # roughly the sweeps that a change takes to spread
+    blocks: tuple[int, int]  # how many states of each group are backed up at once
 
     @property
     def num_decisions(self) -> int:
@@ -218,6 +234,10 @@ class GraphLayout(NamedTuple):
 def lay_out_graph(graph: StateGraph, name: str) -> GraphLayout:
     """Sort the states by layer, and pad their moves to tables. `name` is for a refusal."""
     layer, has_cycles = layers(graph)
+    depth = graph.depth
+    if not is_cpu():
+        depth += len(has_cycles) // 2  # a change must now pass through each rank
+        layer, has_cycles = _joined(layer, has_cycles)
     place = np.zeros(len(layer), np.uint32)
     kinds = graph.mover >= 0, graph.mover == CHANCE, graph.mover == TERMINAL
     # The states found last go first, since values mostly flow from them.
@@ -225,11 +245,14 @@ def lay_out_graph(graph: StateGraph, name: str) -> GraphLayout:
     members[:2] = (states[np.argsort(layer[states], kind="stable")] for states in members[:2])
     place[np.concatenate(members)] = np.arange(len(place))
     child = place.take(graph.child)
+    ends = [np.bincount(layer[states] + 1, minlength=len(has_cycles) + 1) for states in members[:2]]
+    blocks = _block(ends[0]), _block(ends[1])
 
     def padded(group: int) -> tuple[Bools, Ints, Ints]:
         """`[move, state]`: whether there is one, where it leads, and its number in the group."""
-        states = np.pad(members[group], (0, _padding(len(members[group]), 1)))
-        width = graph.width.take(states) * (np.arange(len(states)) < len(members[group]))
+        count = len(members[group])
+        states = np.pad(members[group], (0, _padding(count, blocks[group])))
+        width = graph.width.take(states) * (np.arange(len(states)) < count)
         if (size := int(width.max()) * len(states)) > max(_SMALL_TABLE, _MAX_PADDING * len(child)):
             raise ValueError(
                 f"{name} is too large to solve exactly: one state has {width.max():,} moves, "
@@ -244,12 +267,11 @@ def lay_out_graph(graph: StateGraph, name: str) -> GraphLayout:
 
     legal, children, action = padded(0)
     rewards = None if graph.rewards is None else _gathered(graph.rewards, action).swapaxes(1, 2)
-    mover = np.pad(graph.mover.take(members[0]), (0, _padding(len(members[0]), 1)))
+    mover = np.pad(graph.mover.take(members[0]), (0, _padding(len(members[0]), blocks[0])))
     possible, outcomes, outcome = padded(1)
     probability = _gathered(graph.probability, outcome) * possible
     # Around a cycle, any rounding in what the rules gave would add up without end.
     probability = probability / np.maximum(probability.sum(axis=0), 0.5)
-    ends = [np.bincount(layer[states] + 1, minlength=len(has_cycles) + 1) for states in members[:2]]
     return GraphLayout(
         place=place,
         decisions=MoveTable(mover, children, legal, rewards),
@@ -257,18 +279,25 @@ def lay_out_graph(graph: StateGraph, name: str) -> GraphLayout:
         actions=_gathered(graph.move, action),
         starts=np.cumsum(np.transpose(ends), axis=0),
         has_cycles=has_cycles,
-        depth=graph.depth,
+        depth=depth,
+        blocks=blocks,
     )
+
+
+def _block(sizes: Ints) -> int:
+    """How many states to back up at once, in a group with so many in each layer."""
+    return BLOCK if is_cpu() else BLOCK * max(1, -(-int(sizes.max()) // BLOCK))
 
 
 def blank_values(layout: GraphLayout, players: int) -> Floats:
     """Zeros `[player, place]`, with the padding that `converge` needs."""
-    return np.zeros((players, len(layout.place) + _padding(len(layout.place), 2)))
+    count = len(layout.place)
+    return np.zeros((players, count + _padding(count, sum(layout.blocks))))
 
 
-def _padding(count: int, blocks: int) -> int:
-    """Spare blocks, and enough to fill the last one, so that small games share a compilation."""
-    return blocks * BLOCK + -count % BLOCK
+def _padding(count: int, spare: int) -> int:
+    """Spare places, and enough to fill a `BLOCK`, so that small games share a compilation."""
+    return spare + -count % BLOCK
 
 
 def _gathered(column: Any, index: Ints) -> Any:

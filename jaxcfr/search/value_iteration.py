@@ -11,7 +11,6 @@ states for ever, which is called an end component. Moves within one are not coun
 stands to gain must be able to force a way out.
 """
 
-import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -24,7 +23,7 @@ from jax import lax
 from jaxcfr.compiler.decisions import Bools, Floats, Ints
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.sums import put, take
-from jaxcfr.kernels.xla import ONE_CORE, materialise
+from jaxcfr.kernels.xla import ONE_CORE, UNOPTIMISED, materialise
 from jaxcfr.search.backup import average, choose
 from jaxcfr.search.state_graph import BLOCK, GraphLayout, MoveTable, blank_values, components
 
@@ -32,6 +31,9 @@ ROUNDING = 8 * float(np.finfo(float).eps)  # a smaller relative change is noise
 
 _SWEEPS_PER_CALL = 50
 _WINDOW, _PROGRESS = 20, 0.99  # a change that shrinks less in so many calls has stalled
+# A graph with so few moves starts with an unoptimised program, and keeps it for so many calls on a
+# block. By then it has either settled, or cost as much as optimising does.
+_BRIEF_MOVES, _BRIEF_BLOCKS = 100_000, 200
 
 _ROUGH, _FINE = 0.1, 1e-6  # residuals for counting moves, without end components and with
 
@@ -45,7 +47,7 @@ def converge(
         layout: the graph.
         values: `[player, place]`, to start from, in the shape of `blank_values`.
         residual: the largest change in a last sweep.
-        patient: whether to go on with a layer that takes more than a few sweeps.
+        patient: whether to go on with a layer that takes more sweeps than a change needs to spread.
     """
     rewards = layout.decisions.rewards
     if len(values) == 2 and _are_opposed(values) and (rewards is None or _are_opposed(rewards)):
@@ -53,21 +55,29 @@ def converge(
         decisions = layout.decisions._replace(rewards=None if rewards is None else rewards[:, :1])
         first = converge(layout._replace(decisions=decisions), values[:1], residual, patient)
         return None if first is None else np.concatenate([first, 0 - first])
+    tables, brief_blocks = (layout.decisions, layout.chances), 0
+    if sum(table.children.size for table in tables) <= _BRIEF_MOVES:
+        tables = tuple(_with_all_rewards(table, len(values)) for table in tables)
+        brief_blocks = _BRIEF_BLOCKS
+    spreading = 4 * layout.depth // _SWEEPS_PER_CALL  # calls in which a change may reach all states
     with jax.enable_x64(True):
-        groups = jax.device_put((layout.decisions, layout.chances))
+        groups = jax.device_put(tables)
         columns = tuple(jax.device_put(column, may_alias=False) for column in values)
-        for layer in np.flatnonzero(np.diff(layout.starts, axis=0).any(axis=1)):
+        sizes = np.diff(layout.starts, axis=0).max(axis=1)
+        for layer in np.flatnonzero(sizes):
             where = groups, layout.starts[layer : layer + 2].T, layout.num_decisions
             goal = residual if layout.has_cycles[layer] else math.inf
             # `earlier` is the change at the last test for a stall. Damped sweeps take half steps.
             earlier, damped = math.inf, False
             for call in itertools.count(1):
-                columns, last = _sweeps(columns, *where, goal, damped)
+                brief_blocks -= math.ceil(sizes[layer] / BLOCK)
+                sweeps = _BRIEF_SWEEPS if brief_blocks >= 0 else _SWEEPS
+                columns, last = sweeps(columns, *where, goal, damped, layout.blocks)
                 if goal == math.inf or (change := float(last)) <= goal:
                     break
-                if not patient:
+                if not patient and call > spreading:
                     return None
-                if call % (_WINDOW + 4 * layout.depth // _SWEEPS_PER_CALL) == 0:
+                if call % (_WINDOW + spreading) == 0:
                     stalled = not change < _PROGRESS * earlier
                     if stalled and damped:
                         return None
@@ -76,7 +86,12 @@ def converge(
         return np.stack(columns)
 
 
-@functools.partial(jit, donate_argnums=0, compiler_options=ONE_CORE)
+def _with_all_rewards(table: MoveTable, players: int) -> MoveTable:
+    """The table with a reward for each move and player, so that any rewards share a program."""
+    zeros = np.zeros((len(table.children), players, table.children.shape[1]))
+    return table._replace(rewards=zeros if table.rewards is None else zeros + table.rewards)
+
+
 def _sweeps(
     values: tuple[jax.Array, ...],
     groups: tuple[MoveTable, MoveTable],
@@ -84,6 +99,7 @@ def _sweeps(
     offset: Any,
     goal: Any,
     damped: Any,
+    blocks: tuple[int, int],
 ) -> tuple[tuple[jax.Array, ...], jax.Array]:
     """Sweep one layer in place, at least once. Also gives the last sweep's largest change.
 
@@ -94,13 +110,15 @@ def _sweeps(
         offset: the place of chance's first state.
         goal: the change at which to stop.
         damped: whether each value moves only half way to its backup.
+        blocks: how many states of each group to back up at once.
     """
 
     def block(group: int, index: Any, carry: Any) -> Any:
         values, change = carry
-        start, stop = bounds[group]
-        start = jnp.minimum(start + index * BLOCK, stop)
-        mover, children, weights, rewards = jax.tree.map(lambda x: _cut(x, start), groups[group])
+        (start, stop), size = bounds[group], blocks[group]
+        start = jnp.minimum(start + index * size, stop)
+        table = jax.tree.map(lambda x: _cut(x, start, size), groups[group])
+        mover, children, weights, rewards = table
         below = jnp.stack([take(column, children) for column in values], axis=1)
         below = below if rewards is None else below + rewards
         if mover is None:
@@ -109,19 +127,20 @@ def _sweeps(
             both = jnp.concatenate([below, -below], axis=1) if len(values) == 1 else below
             new = choose(mover, both, weights)[0][: len(values)]
         first = start + group * offset
-        old = jnp.stack([_cut(column, first) for column in values])
-        new = jnp.where(start + jnp.arange(BLOCK) < stop, new, old)
+        old = jnp.stack([_cut(column, first, size) for column in values])
+        new = jnp.where(start + jnp.arange(size) < stop, new, old)
         moved = abs(new - old)
-        change = jnp.maximum(change, jnp.where(moved > ROUNDING * abs(new), moved, 0))
+        moved = jnp.where(moved > ROUNDING * abs(new), moved, 0)
+        change = jnp.maximum(change, jnp.pad(moved, ((0, 0), (0, max(blocks) - size))))
         new, change = materialise((jnp.where(damped, (new + old) / 2, new), change))
         after = tuple(put(column, row, first) for column, row in zip(values, new, strict=True))
         return after, change
 
     def sweep(loop: Any) -> Any:
         # Taking the groups' blocks in turn lets a value travel many moves in one sweep.
-        blocks = -((bounds[:, 0] - bounds[:, 1]).min() // BLOCK)
-        carry = loop[0], jnp.zeros((len(values), BLOCK))
-        carry = lax.fori_loop(0, blocks, lambda i, carry: block(0, i, block(1, i, carry)), carry)
+        steps = -((bounds[:, 0] - bounds[:, 1]) // np.array(blocks)).min()
+        carry = loop[0], jnp.zeros((len(values), max(blocks)))
+        carry = lax.fori_loop(0, steps, lambda i, carry: block(0, i, block(1, i, carry)), carry)
         return carry[0], carry[1].max(), loop[2] + 1
 
     def goes_on(loop: Any) -> Any:
@@ -131,14 +150,20 @@ def _sweeps(
     return after, change
 
 
+_SWEEPS, _BRIEF_SWEEPS = (
+    jit(_sweeps, donate_argnums=0, static_argnames="blocks", compiler_options=options)
+    for options in (ONE_CORE, UNOPTIMISED)
+)
+
+
 def _are_opposed(by_player: Floats) -> bool:
     """Whether two players' numbers `[..., player, state]` sum to exactly zero."""
     return np.array_equal(by_player[..., 0, :], -by_player[..., 1, :])
 
 
-def _cut(array: jax.Array, start: Any) -> jax.Array:
+def _cut(array: jax.Array, start: Any, size: int) -> jax.Array:
     """One block of the last axis."""
-    return lax.dynamic_slice_in_dim(array, start, BLOCK, -1, allow_negative_indices=False)
+    return lax.dynamic_slice_in_dim(array, start, size, -1, allow_negative_indices=False)
 
 
 class MoveLosses(NamedTuple):
