@@ -11,6 +11,7 @@ averages over every hand that the known player could hold. Otherwise H is per hi
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,9 +22,12 @@ from jaxcfr.compiler.decisions import Floats
 from jaxcfr.compiler.states import TERMINAL
 from jaxcfr.evaluation.passes import action_values, expected_payoffs
 from jaxcfr.game import Game
-from jaxcfr.policy import Policy
+from jaxcfr.kernels.one_off import one_off
+from jaxcfr.kernels.pytrees import fresh_views
 
 _Profile: TypeAlias = Sequence[Any]  # each player's array of probabilities
+
+_expected_payoffs = one_off(expected_payoffs)
 
 
 class Gains(NamedTuple):
@@ -59,19 +63,29 @@ def lead(payoffs: Any, seat: Any) -> Any:
     return payoffs[seat] - sum(payoffs) / len(payoffs)
 
 
+def exact_lead(game: Game, profile: _Profile, seat: int) -> float:
+    """The expected `lead` of a seat."""
+    with jax.enable_x64(True):
+        payoffs = np.asarray(_expected_payoffs(game.arrays, fresh_views(tuple(profile))))
+    return float(lead(payoffs, seat))
+
+
+@functools.partial(one_off, static_argnums=3)
+def _values_and_reach(game: Game, paying_one: Game, profile: _Profile, player: int) -> Any:
+    """A player's action values in both games. As one program they share most of their kernels."""
+    return action_values(game, profile, player), action_values(paying_one, profile, player)
+
+
 def _by_infoset(
     game: Game, seat: int, reference: _Profile, other: int, known: _Profile | None
 ) -> Gains:
     """Two players and constant sum: the seat's lead moves by what `other` gains at each infoset."""
-    policy, decisions = Policy(tuple(reference)).arrays, game.outline.players[other]
+    policy, decisions = fresh_views(tuple(reference)), game.outline.players[other]
     paying_one = dataclasses.replace(game.arrays, stages=tuple(game.reach_stages))
     with jax.enable_x64(True):
-        base = lead(np.asarray(expected_payoffs(game.arrays, policy)), seat)
-        values, reach = (
-            np.array(action_values(g, policy, other)) for g in (game.arrays, paying_one)
-        )
+        values, reach = map(np.asarray, _values_and_reach(game.arrays, paying_one, policy, other))
     # Counterfactual values over the others' reach are expected payoffs, given the infoset.
-    values /= np.where(reach > 0, reach, np.inf)
+    values = values / np.where(reach > 0, reach, np.inf)
 
     def mean(strategy: Any) -> Floats:
         """For each sequence, the value of its infoset under a strategy."""
@@ -82,7 +96,7 @@ def _by_infoset(
     gained = (values if known is None else mean(known[other])) - mean(reference[other])
     arrays = [np.zeros(np.size(array)) for array in reference]
     arrays[other] = gained.ravel() * (1 if other == seat else -1)
-    return Gains(float(base), np.concatenate(arrays), None)
+    return Gains(exact_lead(game, reference, seat), np.concatenate(arrays), None)
 
 
 def _by_history(

@@ -7,7 +7,6 @@ and only the running moments of the results are kept.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -20,15 +19,13 @@ from jax import lax
 from jaxcfr.compiler.decisions import Floats
 from jaxcfr.compiler.history_rules import CompiledRules, History, at
 from jaxcfr.compiler.states import CHANCE, TERMINAL
-from jaxcfr.evaluation.passes import expected_payoffs
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.lanewise import each
-from jaxcfr.kernels.pytrees import fresh_views
 from jaxcfr.kernels.sums import Data, take
-from jaxcfr.kernels.xla import materialise
+from jaxcfr.kernels.xla import SHORT_LANES, UNOPTIMISED, materialise
 from jaxcfr.loading import load
-from jaxcfr.matches.aivat import Gains, gains, lead
+from jaxcfr.matches.aivat import Gains, exact_lead, gains, lead
 from jaxcfr.matches.estimates import Match, running_moments
 from jaxcfr.policy import Policy, in_one_game
 from jaxcfr.runner.policies import PolicySource, given_policy
@@ -41,6 +38,7 @@ _KNOWN_SIDES = ("a", "b", "both")
 _ROUNDING = 1e-12  # as a share of the largest payoff
 # A batch has few enough hands for the probabilities of their moves to stay in the cache.
 _MOST_HANDS, _MOST_PROBABILITIES = 2**13, 2**19
+_BRIEF_BATCHES = 16  # so few are played in less time than optimising their program would take
 
 
 def match(
@@ -178,10 +176,9 @@ def _seat(
     elif aivat:
         others = [other for other in range(game.num_players) if other != seat]
         tables = gains(game, seat, seated(a, model), others, profile if aivat == "both" else None)
-    exact = lead(np.asarray(expected_payoffs(game.arrays, fresh_views(tuple(profile)))), seat)
     starts = np.cumsum([0, *(array.size for array in profile[:-1])])
     seating = Seating(seat, np.concatenate(profile, axis=None), starts, tables)
-    return float(exact), jax.device_put(seating)
+    return exact_lead(game, profile, seat), jax.device_put(seating)
 
 
 def _rounds(
@@ -194,12 +191,13 @@ def _rounds(
     rules = jax.device_put(game.with_history_rules().history_rules)
     moves, random = max(rules.num_actions, rules.num_outcomes), np.random.default_rng(seed)
     lanes = max(min(_MOST_PROBABILITIES // moves, _MOST_HANDS), 1)
+    play = _PLAY_BRIEFLY if len(seatings) * rounds <= _BRIEF_BATCHES * lanes else _PLAY
     with progress(description := f"Playing {game.name}") as update:
         for done in range(0, rounds, lanes):
             update(description, done / rounds)
             cards, choices = random.integers(2**64, size=(2, len(seatings)), dtype=np.uint64)
             played = [
-                play_hands(rules, seating, cards[0 if duplicate else seat], choices[seat], lanes)
+                play(rules, seating, cards[0 if duplicate else seat], choices[seat], lanes)
                 for seat, seating in enumerate(seatings)
             ]
             results = np.stack(played)[..., : rounds - done]
@@ -231,7 +229,6 @@ def _uniform(seed: jax.Array, places: jax.Array) -> jax.Array:
     return materialise(((word ^ (word >> 31)) >> 11).astype("int64") * 2.0**-53)
 
 
-@functools.partial(jit, static_argnames="lanes")
 def play_hands(
     rules: CompiledRules, seating: Seating, cards: jax.Array, choices: jax.Array, lanes: int
 ) -> jax.Array:
@@ -291,3 +288,7 @@ def play_hands(
     last = lax.while_loop(lambda c: (c[0].mover != TERMINAL).any(), street, start)[0]
     won = lead(materialise(each(rules.payoffs)(last.states)), seating.seat)
     return jnp.stack([won, won if gains is None else gains.base + last.gained])
+
+
+_PLAY = jit(play_hands, static_argnames="lanes", compiler_options=SHORT_LANES)
+_PLAY_BRIEFLY = jit(play_hands, static_argnames="lanes", compiler_options=UNOPTIMISED)

@@ -21,9 +21,9 @@ import jax
 import numpy as np
 
 from jaxcfr.compiler.decisions import Bools, Floats, Ints
-from jaxcfr.evaluation.host import best_response
-from jaxcfr.evaluation.passes import action_values
+from jaxcfr.evaluation.passes import Arrays, action_values, best_actions
 from jaxcfr.game import Game
+from jaxcfr.kernels.one_off import one_off
 from jaxcfr.kernels.treeplex import maximum
 from jaxcfr.policy import Policy, uniform_policy
 
@@ -98,7 +98,7 @@ class Subgame(abc.ABC):
         """`[entry, hand]`: what the opponent's best response wins once there; 0 if unreached."""
         (game, added), policy = self._bare, self._entering(play)
         with jax.enable_x64(True):
-            values = action_values(game.arrays, policy.arrays, 1 - self.player, maximum)
+            values = _best_values(game.arrays, policy.arrays, 1 - self.player)
         weight = self.reach * added.scale
         won: Floats = np.asarray(values)[added.entering].reshape(weight.shape)
         return won / np.where(weight > 0, weight, np.inf)
@@ -106,7 +106,8 @@ class Subgame(abc.ABC):
     def own_value(self, play: InnerPlay) -> float:
         """What the player's best response wins against an opponent who always enters."""
         game, added = self._bare
-        won = best_response(game, self._entering(play), self.player).value
+        with jax.enable_x64(True):
+            won = float(_best_value(game.arrays, self._entering(play).arrays, self.player))
         return float(won / (self.reach * added.scale).sum())
 
     @functools.cached_property
@@ -124,6 +125,18 @@ class Subgame(abc.ABC):
         choices: Any = policy.probabilities[1 - self.player]
         choices[added.entering - 1], choices[added.entering] = 0, 1
         return policy
+
+
+@functools.partial(one_off, static_argnums=2)
+def _best_values(game: Game, policy: Arrays, player: int) -> Any:
+    """The counterfactual value of each of a player's sequences, if they play best after it."""
+    return action_values(game, policy, player, maximum)
+
+
+@functools.partial(one_off, static_argnums=2)
+def _best_value(game: Game, policy: Arrays, player: int) -> Any:
+    """What a player's best response wins."""
+    return best_actions(game, policy, player)[0]
 
 
 def augmentation(
