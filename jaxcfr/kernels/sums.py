@@ -156,6 +156,8 @@ def add_at(sums: jax.Array, index: Data, terms: jax.Array) -> jax.Array:
         terms: a number or a row to add for each index.
     """
     rows = terms.reshape(index.size, *sums.shape[1:]).astype(sums.dtype)
+    if jax.default_backend() == "cpu":  # tracing the other branch would take 30 ms
+        return _add_in_turn(sums, jnp.ravel(index), rows)
     added: jax.Array = lax.platform_dependent(
         sums, jnp.ravel(index), rows, cpu=_add_in_turn, default=add_by_sorting
     )

@@ -18,7 +18,7 @@ from jax import lax
 from jaxcfr.compiler.array_rules import ArrayRules
 from jaxcfr.compiler.decisions import Floats
 from jaxcfr.kernels.compilation import jit
-from jaxcfr.kernels.xla import NO_LIBRARIES, ONE_CORE, SAME_BITS, WIDE_VECTORS
+from jaxcfr.kernels.xla import NO_LIBRARIES, SAME_BITS, SHORT_LANES, WIDE_VECTORS
 from jaxcfr.runner.engines import SolveEngine
 from jaxcfr.runner.placement import Placement
 from jaxcfr.runner.result import Progress
@@ -31,7 +31,9 @@ from jaxcfr.sources import GameSource
 from jaxcfr.storage.treeless_checkpoint import TreelessCheckpoint, check_game, write_treeless
 from jaxcfr.utils.output_files import PathLike
 
-_COMPILER = WIDE_VECTORS | ONE_CORE | NO_LIBRARIES | SAME_BITS
+_COMPILER = WIDE_VECTORS | SHORT_LANES | NO_LIBRARIES | SAME_BITS
+
+_play_out = jit(play_out, static_argnames="depth", compiler_options=_COMPILER)
 
 
 @functools.partial(jit, donate_argnums=2, static_argnums=4, compiler_options=_COMPILER)
@@ -134,7 +136,7 @@ class TreelessResult(Progress):
     def _payoffs(self) -> Floats:
         """`[player, batch, game]`: the payoffs of games in which everyone plays `policy`."""
         with jax.enable_x64(True):
-            return np.array(play_out(self.policy, self._state.depth))
+            return np.array(_play_out(self.policy, self._state.depth))
 
     def __repr__(self) -> str:
         return self._describe(self.name, f"infosets={self.infosets}")

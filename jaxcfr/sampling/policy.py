@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxcfr.compiler.array_batches import BatchedRules, Leaves, take_states
 from jaxcfr.compiler.array_rules import ArrayRules, ArrayState, CheckedRules
@@ -22,6 +22,7 @@ from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.pytrees import register_host_arrays
 from jaxcfr.kernels.sums import Data, take
 from jaxcfr.policy import Policy
+from jaxcfr.sampling.draws import draw, mix
 from jaxcfr.sampling.infoset_index import InfosetIndex, information, infoset_keys, read_keys
 from jaxcfr.sampling.infoset_table import InfosetRows, TableSnapshot
 from jaxcfr.sampling.sampler import (
@@ -31,9 +32,8 @@ from jaxcfr.sampling.sampler import (
     SamplingScheme,
     normalise_legal,
 )
-from jaxcfr.sampling.traversal import TraversalBatch, traverse
 
-_BATCHES, _GAMES_PER_BATCH = 32, 512  # a batch must fit in one chunk, so that a lane is one game
+_BATCHES, _GAMES_PER_BATCH = 32, 512
 _NAMED_AT_ONCE = 4096
 
 
@@ -240,22 +240,34 @@ def _strategies_in_chunks(policy: SampledPolicy, batched: BatchedRules, states: 
     return np.concatenate(parts)[:count]
 
 
-@functools.partial(jit, static_argnames="depth")
 def play_out(policy: SampledPolicy, depth: int) -> jax.Array:
     """`[player, batch, game]`: the payoffs in thousands of games, the same ones for each player.
 
-    The games of one batch draw from one lattice, so only the batches are independent.
+    The games of one batch draw from one lattice, so only the batches are independent. A game never
+    branches and teaches nothing, so it needs no stack as a traversal does.
     """
+    games, sums = jnp.arange(_GAMES_PER_BATCH, dtype="int32"), Accumulators.start(jnp.zeros(1))
 
     def lookup(_: None, nodes: SampledNodes, legal: jax.Array) -> tuple[None, jax.Array, jax.Array]:
         return None, policy._play(nodes.states, nodes.mover, legal), 0 * nodes.mover
 
     def payoffs(index: jax.Array) -> jax.Array:
-        player, number = jnp.divmod(index, _BATCHES)
+        player, batch = lax.div(index, np.int32(_BATCHES)), lax.rem(index, np.int32(_BATCHES))
         sampler = Sampler(policy.rules, SamplingScheme(0, 0), player, lookup, 0)
-        sums = Accumulators.start(jnp.zeros(1))
-        return traverse(sampler, jax.random.key(number), sums, batch, depth)[1]
 
-    players, batch = policy.rules.num_players, TraversalBatch(_GAMES_PER_BATCH, branches=False)
-    games: jax.Array = jax.lax.map(payoffs, jnp.arange(players * _BATCHES, dtype="int32"))
-    return games.reshape(players, _BATCHES, _GAMES_PER_BATCH)
+        def move(carry: Any) -> Any:
+            nodes, goes_on, won, ply = carry
+            shift = mix(mix((1 + ply * _BATCHES + batch).astype("uint32")))
+            draws = draw(shift, ply, games, won.dtype)
+            _, outgoing, value, _, _ = sampler.expand(sums, nodes, goes_on, draws, ply == depth)
+            nodes, incoming = sampler.children(games, outgoing, None, None)
+            goes_on = outgoing.nodes.mover != TERMINAL
+            return nodes, goes_on, won + value + jnp.where(goes_on, incoming.offset, 0), ply + 1
+
+        start = sampler.roots(games, sums)[0], games >= 0, jnp.zeros(len(games)), jnp.int32(0)
+        won: jax.Array = lax.while_loop(lambda carry: carry[1].any(), move, start)[2]
+        return won
+
+    players = policy.rules.num_players
+    played: jax.Array = lax.map(payoffs, jnp.arange(players * _BATCHES, dtype="int32"))
+    return played.reshape(players, _BATCHES, _GAMES_PER_BATCH)
