@@ -42,7 +42,6 @@ SHORT_LANES: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
     "xla_backend_optimization_level": 2,
     "xla_llvm_disable_expensive_passes": True,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 # For work of milliseconds. It compiles two to five times as fast, and runs ten times as slowly or
 # worse. A GPU's compiler does not support so low a level.

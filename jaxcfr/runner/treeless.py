@@ -18,7 +18,7 @@ from jax import lax
 from jaxcfr.compiler.array_rules import ArrayRules
 from jaxcfr.compiler.decisions import Floats
 from jaxcfr.kernels.compilation import jit
-from jaxcfr.kernels.xla import NO_LIBRARIES, SAME_BITS, SHORT_LANES, WIDE_VECTORS
+from jaxcfr.kernels.xla import NO_LIBRARIES, PLAIN_EMITTERS, SAME_BITS, SHORT_LANES, WIDE_VECTORS
 from jaxcfr.runner.engines import SolveEngine
 from jaxcfr.runner.placement import Placement
 from jaxcfr.runner.result import Progress
@@ -31,7 +31,7 @@ from jaxcfr.sources import GameSource
 from jaxcfr.storage.treeless_checkpoint import TreelessCheckpoint, check_game, write_treeless
 from jaxcfr.utils.output_files import PathLike
 
-_COMPILER = WIDE_VECTORS | SHORT_LANES | NO_LIBRARIES | SAME_BITS
+_COMPILER = WIDE_VECTORS | SHORT_LANES | NO_LIBRARIES | PLAIN_EMITTERS | SAME_BITS
 
 _play_out = jit(play_out, static_argnames="depth", compiler_options=_COMPILER)
 

@@ -25,7 +25,7 @@ from jax import lax
 from jaxcfr.compiler.array_rules import ArrayRules, is_bad_mover
 from jaxcfr.compiler.states import CHANCE, TERMINAL
 from jaxcfr.kernels.chunks import blank_rows, put_row, row, select
-from jaxcfr.kernels.sums import put
+from jaxcfr.kernels.sums import Data, put
 from jaxcfr.kernels.xla import materialise
 from jaxcfr.search.backup import average, choose
 from jaxcfr.search.results import TOLERANCE, BatchResult, Fault, is_bad_chance
@@ -41,9 +41,9 @@ _PRUNINGS = ("alpha-beta", "star1", "star2")
 class PruningOptions(NamedTuple):
     """The kind of pruning. The fields are traced, so all kinds share one compilation."""
 
-    bounds: jax.Array  # [2]: of any state's value
-    probes: jax.Array  # whether chance first tries one move after each outcome
-    every_action: jax.Array  # whether each action at the root gets its exact value
+    bounds: Data  # [2]: of any state's value
+    probes: Data  # whether chance first tries one move after each outcome
+    every_action: Data  # whether each action at the root gets its exact value
 
 
 class WindowNode(NamedTuple):
@@ -86,7 +86,7 @@ def _open_node(
         probabilities=jnp.zeros(sizes.outcomes),
         intervals=jnp.tile(pruning.bounds, (sizes.outcomes, 1)),
         probed=jnp.full((sizes.outcomes, 2), jnp.nan, float),
-        is_probing=pruning.probes,
+        is_probing=jnp.asarray(pruning.probes),
     )
 
     def leaf() -> tuple[WindowNode, jax.Array]:
@@ -227,9 +227,8 @@ def checked_pruning(
             )
         if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
             raise ValueError(f"bounds must be two finite numbers in rising order, not {bounds!r}")
-    return PruningOptions(
-        np.array(bounds, float), np.bool_(name == "star2"), np.bool_(every_action)
-    )
+    probes = np.array(name == "star2")
+    return PruningOptions(np.array(bounds, float), probes, np.array(every_action, bool))
 
 
 class _AlphaBetaState(NamedTuple):

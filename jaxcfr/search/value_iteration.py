@@ -55,13 +55,13 @@ def converge(
         decisions = layout.decisions._replace(rewards=None if rewards is None else rewards[:, :1])
         first = converge(layout._replace(decisions=decisions), values[:1], residual, patient)
         return None if first is None else np.concatenate([first, 0 - first])
-    tables, brief_blocks = (layout.decisions, layout.chances), 0
+    tables, brief_blocks = [layout.decisions, layout.chances], 0
     if sum(table.children.size for table in tables) <= _BRIEF_MOVES:
-        tables = tuple(_with_all_rewards(table, len(values)) for table in tables)
+        tables = [_with_all_rewards(table, len(values)) for table in tables]
         brief_blocks = _BRIEF_BLOCKS
     spreading = 4 * layout.depth // _SWEEPS_PER_CALL  # calls in which a change may reach all states
     with jax.enable_x64(True):
-        groups = jax.device_put(tables)
+        groups = jax.device_put(tuple(tables))
         columns = tuple(jax.device_put(column, may_alias=False) for column in values)
         sizes = np.diff(layout.starts, axis=0).max(axis=1)
         for layer in np.flatnonzero(sizes):
