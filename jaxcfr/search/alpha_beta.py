@@ -196,7 +196,7 @@ def _check_bounds(interval: jax.Array, pruning: PruningOptions) -> jax.Array:
     """A fault if the interval lies outside the bounds by more than rounding explains."""
     least, most = pruning.bounds
     # A value within the slack is taken for the bound, so a shift or a loose end must not widen it.
-    size = abs(pruning.bounds)
+    size = jnp.abs(pruning.bounds)
     rounding = _ULPS * np.finfo(size.dtype).eps * size
     below, above = TOLERANCE * jnp.minimum(most - least, 1 + size) + rounding
     return Fault.BOUNDS.where((interval[LOW] > most + above) | (interval[HIGH] < least - below))
