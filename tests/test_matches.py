@@ -266,3 +266,13 @@ def test_the_command_reports_the_match(leduc, rivals, tmp_path):
         assert record[key] == pytest.approx(getattr(played, key))
     tied = CliRunner().invoke(app, ["match", "leduc", "uniform", "uniform"])
     assert "there is no lead" in tied.stdout
+
+
+@pytest.mark.lengthy
+def test_a_short_match_gives_what_the_programs_for_long_ones_do(monkeypatch):
+    short = jaxcfr.match("leduc", "uniform", "uniform", 1_000, aivat="a")
+    monkeypatch.setattr("jaxcfr.matches.head_to_head._BRIEF_BATCHES", 0)
+    monkeypatch.setattr("jaxcfr.kernels.one_off._SMALL_BYTES", 0)
+    long = jaxcfr.match("leduc", "uniform", "uniform", 1_000, aivat="a")
+    assert short.by_seat == pytest.approx(long.by_seat, abs=1e-12)
+    assert short.deviations == pytest.approx(long.deviations, abs=1e-12)

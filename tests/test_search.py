@@ -315,3 +315,13 @@ def test_backup_gives_ties_to_the_first_child_and_ignores_the_absent(children):
     for library in (np, jnp):
         found, best = backup(np.array([0, 1, CHANCE]), library.asarray(values), weights)
         assert (found.T.tolist(), best.tolist()) == ([[5, 1], [5, 3], [5, 2]], [1, 2, -1])
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("options", [{}, {"samples": 2}, {"pruning": "star2"}])
+def test_a_small_search_gives_what_the_program_for_large_ones_does(options, monkeypatch):
+    small = search("pig(goal=12)", 4, **options)
+    monkeypatch.setattr("jaxcfr.search.limits._BRIEF_NODES", 0)
+    large = search("pig(goal=12)", 4, **options)
+    assert (small.action, small.nodes) == (large.action, large.nodes)
+    np.testing.assert_allclose(small.action_values, large.action_values, atol=1e-12)
