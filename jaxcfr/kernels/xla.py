@@ -40,13 +40,12 @@ PLAIN_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if IS_OL
 # to compile. It includes `ONE_CORE`, and leaves a long reduction as one kernel in place of three.
 SHORT_LANES: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
-    "xla_backend_optimization_level": 2,
     "xla_llvm_disable_expensive_passes": True,
 }
 # For work of milliseconds. It compiles two to five times as fast, and runs ten times as slowly or
 # worse. A GPU's compiler does not support so low a level.
-_LOWEST_LEVEL = {} if HAS_PLUGIN else {"xla_backend_optimization_level": 0}
-UNOPTIMISED = SHORT_LANES | NO_LIBRARIES | PLAIN_EMITTERS | _LOWEST_LEVEL
+UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+BRIEF = SHORT_LANES | NO_LIBRARIES | PLAIN_EMITTERS | ({} if HAS_PLUGIN else UNOPTIMISED)
 
 # A GPU's compiler would time rival kernels, which round differently, and so let two processes get
 # different bits. With no timing, cuBLAS is a safer choice than Triton.

@@ -23,7 +23,7 @@ from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import Data, take
-from jaxcfr.kernels.xla import SHORT_LANES, UNOPTIMISED, materialise
+from jaxcfr.kernels.xla import BRIEF, SHORT_LANES, materialise
 from jaxcfr.loading import load
 from jaxcfr.matches.aivat import Gains, exact_lead, gains, lead
 from jaxcfr.matches.estimates import Match, running_moments
@@ -291,4 +291,4 @@ def play_hands(
 
 
 _PLAY = jit(play_hands, static_argnames="lanes", compiler_options=SHORT_LANES)
-_PLAY_BRIEFLY = jit(play_hands, static_argnames="lanes", compiler_options=UNOPTIMISED)
+_PLAY_BRIEFLY = jit(play_hands, static_argnames="lanes", compiler_options=BRIEF)

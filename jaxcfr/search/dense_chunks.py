@@ -30,7 +30,7 @@ from jaxcfr.kernels.chunks import (
 )
 from jaxcfr.kernels.lanewise import each
 from jaxcfr.kernels.sums import take, total
-from jaxcfr.kernels.xla import materialise
+from jaxcfr.kernels.xla import materialise, traced_once
 from jaxcfr.search.backup import average, backup, choose
 from jaxcfr.search.results import Fault, is_bad_chance
 from jaxcfr.search.rules import RuleSizes, SearchRules
@@ -181,7 +181,7 @@ def next_leaves(rules: SearchRules, frame: Frame, turn: jax.Array) -> tuple[Edge
     return edges._replace(rewards=rewards), each(rules.leaf)(children)
 
 
-@jax.jit  # so that it is traced once for both its uses
+@traced_once
 def back_up_turn(
     frame: Frame, turn: jax.Array, so_far: jax.Array, edges: Edges, values: jax.Array
 ) -> jax.Array:
@@ -205,7 +205,7 @@ def back_up_turn(
     return _by_alignment(frame, aligned, compacted)
 
 
-@jax.jit  # so that it is traced once for both its uses
+@traced_once
 def _parents(frame: Frame, turn: jax.Array) -> tuple[Edges, Any]:
     """The edges to this turn's children, and each one's parent: its state, mover and root."""
     lane, children = jnp.arange(len(frame.mover), dtype="int32"), frame.child_index
@@ -307,7 +307,7 @@ def _decide(rules: SearchRules, states: Any) -> LastDecision:
     """Evaluate every action at some states, and take each mover's best."""
     mover, legal = materialise((each(rules.player)(states), each(rules.legal)(states)))
 
-    @jax.jit  # so that it is traced once. XLA still sees each action as a constant.
+    @traced_once  # XLA still sees each action as a constant
     def after(states: Any, action: jax.Array) -> jax.Array:
         def value(state: Any) -> Any:
             child, rewards = rules.move(state, action)

@@ -18,7 +18,7 @@ from jaxcfr.compiler.array_rules import ArrayRules
 from jaxcfr.compiler.size_limits import HUGE, MARGIN
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.devices import Devices, mesh_of
-from jaxcfr.kernels.xla import UNOPTIMISED
+from jaxcfr.kernels.xla import BRIEF
 from jaxcfr.search.alpha_beta import checked_pruning
 from jaxcfr.search.checks import checked_limit
 from jaxcfr.search.pure import MAX_BYTES, count_plies, search_on_devices
@@ -84,7 +84,7 @@ def checked_seed(options: SearchOptions) -> int:
     return check_count("seed", options.get("seed", 0), 0)
 
 
-@functools.partial(jit, static_argnames="count", compiler_options=UNOPTIMISED)
+@functools.partial(jit, static_argnames="count", compiler_options=BRIEF)
 def _seeded_keys(seed: int, count: int) -> jax.Array:
     return root_keys(jax.random.key(seed), count)
 

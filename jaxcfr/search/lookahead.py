@@ -19,7 +19,7 @@ from jaxcfr.compiler.array_precision import in_either_mode
 from jaxcfr.compiler.array_rules import ArrayRules, ArrayState
 from jaxcfr.compiler.decisions import Floats
 from jaxcfr.kernels.compilation import jit
-from jaxcfr.kernels.xla import UNOPTIMISED
+from jaxcfr.kernels.xla import BRIEF
 from jaxcfr.search.backup import choose
 from jaxcfr.search.checks import USE_CFR, array_source, hidden_information
 from jaxcfr.search.limits import SearchOptions, checked_seed, host_rules, search_within_limits
@@ -108,7 +108,7 @@ def _check_nothing_hidden(name: str, rules: ArrayRules, roots: Any) -> None:
         raise hidden_information(name, "its rules have an infoset", USE_CFR + also)
 
 
-@functools.partial(jit, compiler_options=UNOPTIMISED)
+@functools.partial(jit, compiler_options=BRIEF)
 def _initial(rules: ArrayRules) -> ArrayState:
     """One program, where each operation of `initial` would be compiled by itself."""
     return rules.initial()

@@ -20,7 +20,7 @@ from jax.sharding import Mesh
 from jaxcfr.compiler.array_rules import ArrayRules, ArrayState
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.devices import over_batch
-from jaxcfr.kernels.xla import SHORT_LANES, UNOPTIMISED, WIDE_VECTORS, as_one_kernel
+from jaxcfr.kernels.xla import BRIEF, SHORT_LANES, WIDE_VECTORS, as_one_kernel
 from jaxcfr.search.alpha_beta import PruningOptions, checked_pruning, search_pruned
 from jaxcfr.search.checks import array_source, checked_limit
 from jaxcfr.search.dense import count_lanes, search_dense
@@ -232,7 +232,7 @@ def _on_devices(
         )
         return jax.tree.map(lambda x: x[None], found)
 
-    return over_batch(search, mesh, compiler_options=UNOPTIMISED if is_brief else _OPTIONS)
+    return over_batch(search, mesh, compiler_options=BRIEF if is_brief else _OPTIONS)
 
 
 def _count(roots: Any) -> int:

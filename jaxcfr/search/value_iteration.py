@@ -23,7 +23,7 @@ from jax import lax
 from jaxcfr.compiler.decisions import Bools, Floats, Ints
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.sums import put, take
-from jaxcfr.kernels.xla import ONE_CORE, UNOPTIMISED, materialise
+from jaxcfr.kernels.xla import BRIEF, ONE_CORE, materialise
 from jaxcfr.search.backup import average, choose
 from jaxcfr.search.state_graph import BLOCK, GraphLayout, MoveTable, blank_values, components
 
@@ -152,7 +152,7 @@ def _sweeps(
 
 _SWEEPS, _BRIEF_SWEEPS = (
     jit(_sweeps, donate_argnums=0, static_argnames="blocks", compiler_options=options)
-    for options in (ONE_CORE, UNOPTIMISED)
+    for options in (ONE_CORE, BRIEF)
 )
 
 
