@@ -153,10 +153,16 @@ def sparse_operators(
     for player, laid_out in enumerate(players):
         entries = np.flatnonzero(used[:, player])
         groups, segments = row_groups(slots[player][entries], entries, laid_out.treeplex.num_slots)
+        groups = list(map(_widened, groups))
         others = slots[:player] + slots[player + 1 :]
         by_group = tuple(tuple(other[group] for other in others) for group in groups)
         operators.append(SparseOperator(tuple(groups), by_group, segments))
     return operators
+
+
+def _widened(group: Ints) -> Ints:
+    more = SparseOperator.padding(group.shape[1])
+    return np.pad(group, ((0, 0), (0, more)), constant_values=-1) if more else group
 
 
 def shared_operators(

@@ -20,9 +20,11 @@ from jax import lax
 
 from jaxcfr.kernels.pytrees import register_host_arrays, static
 from jaxcfr.kernels.sums import Data, Segments, index_array, take, total
-from jaxcfr.kernels.xla import materialise
+from jaxcfr.kernels.xla import is_cpu, materialise
 
 _MAX_FUSED_HANDS = 32
+# On a CPU XLA fuses a gather only into a short sum, so a longer row is summed in pieces.
+_MAX_FUSED_ROW, _PIECE = 16, 8
 
 
 @dataclass_transform(frozen_default=True)
@@ -236,12 +238,22 @@ class SparseOperator(Operator):
     segments: Segments  # puts the rows' sums in the order of the slots
     multiples: Data | None = None  # [slot]: integers by which the sums are then multiplied
 
+    @staticmethod
+    def padding(width: int) -> int:
+        """How many entries a group of this width should gain, to be summed quickly."""
+        return -width % _PIECE if width > _MAX_FUSED_ROW else 0
+
     def apply(self, plans: Sequence[jax.Array], player: int, board: jax.Array | None) -> jax.Array:
         groups, dtype = [], plans[player].dtype
         for weights, slots in zip(self.weights, self.slots, strict=True):
-            terms = jnp.asarray(weights, dtype)
+            width = weights.shape[1]
+            is_cut = is_cpu() and width > _MAX_FUSED_ROW and width % _PIECE == 0
+            shape = (-1, _PIECE) if is_cut else weights.shape
+            terms = jnp.asarray(weights, dtype).reshape(shape)
             for plan, slot in zip(others(plans, player), slots, strict=True):
-                terms *= take(plan, slot)
+                terms *= take(plan, slot.reshape(shape))
+            if is_cut:
+                terms = materialise(total(terms, axis=1)).reshape(-1, width // _PIECE)
             groups.append(terms)
         return self.segments.sum(groups, jnp.zeros((), dtype), self.multiples)
 
