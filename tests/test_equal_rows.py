@@ -74,8 +74,8 @@ def test_pruning_compacts_shared_rows(games):
 
 
 def test_long_rows_are_summed_in_pieces():
-    table = np.random.default_rng(0).normal(size=(2, 19, 43))
-    tree = jaxcfr.load(jaxcfr.NormalForm(table)).outline.expanded
+    table = np.random.default_rng(0).normal(size=(19, 43))
+    tree = jaxcfr.load(table).outline.expanded
     game = compiled_game(tree, compact_layout(tree))
     values = jaxcfr.expected_values(game, jaxcfr.uniform_policy(game))
-    np.testing.assert_allclose(values, table.mean(axis=(1, 2)), atol=1e-14)
+    np.testing.assert_allclose(values, [table.mean(), -table.mean()], atol=1e-14)
