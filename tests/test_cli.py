@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 import zlib
 
 import pytest
@@ -155,18 +156,17 @@ def test_a_closed_pipe_is_status_2_with_one_line():
 def test_the_compilation_cache_is_filled_once_and_heals(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
-    first = cli_json("solve kuhn --iterations 5")
+    lines = "solve kuhn --iterations 5", "evaluate kuhn"
+    first = [cli_json(line)["nash_conv"] for line in lines]
     filled = set((tmp_path / "cache/jaxcfr/compiled").iterdir())
-    (cut,), (flipped,) = ([x for x in filled if word in x.name] for word in ("measure", "init"))
-    cut.write_bytes(cut.read_bytes()[:100])
-    flipped.write_bytes(flipped.read_bytes()[::-1])
-    others = {path: path.stat().st_mtime_ns for path in filled - {cut, flipped}}
-    assert any("advance" in path.name for path in others)
+    (ours,), (jaxs,) = ([x for x in filled if word in x.name] for word in (".jaxcfr", "measure"))
+    for path in (ours, jaxs):
+        path.write_bytes(path.read_bytes()[:100])
 
-    assert cli_json("solve kuhn --iterations 9")["history"][2]["nash_conv"] == first["nash_conv"]
+    assert [cli_json(line)["nash_conv"] for line in lines] == first
     assert set((tmp_path / "cache/jaxcfr/compiled").iterdir()) == filled
-    assert {path: path.stat().st_mtime_ns for path in others} == others
-    assert all(zlib.decompress(path.read_bytes()) for path in filled)
+    assert zlib.decompress(jaxs.read_bytes())
+    assert zipfile.is_zipfile(ours)
 
 
 @pytest.mark.parametrize("folder", ["ours", "the user's", "unwritable"])

@@ -143,7 +143,9 @@ def lift(game: GameLike, policy: Policy, *, deterministic: bool = False) -> Poli
         _check_same_game(game.outline, real, abstract, seen)
         lifted = [np.zeros(decisions.shape) for decisions in game.outline.players]
         for player, (rows, played) in enumerate(zip(lifted, probabilities, strict=True)):
-            _fill(rows, real, seen, player, played, deterministic)
+            # Spots with other trees may pad the same hands to another length.
+            columns = played.take(np.arange(rows.shape[1]), axis=1, mode="clip")
+            _fill(rows, real, seen, player, columns, deterministic)
     except ValueError as error:
         raise ValueError(
             f"the policy is for {abstract.name}, which is no abstraction of {game.name}: {error}"

@@ -18,14 +18,12 @@ from jaxcfr.compiler.treeplex_layout import (
     lay_out_treeplex,
     widened,
 )
-from jaxcfr.holdem.structure import SpotStructure, StreetStructure
+from jaxcfr.holdem.structure import MOST_SPARE, SpotStructure, StreetStructure
 from jaxcfr.kernels.xla import is_cpu
 
 # The operator works on rows of sources. XLA vectorises a row that is a multiple of `_LANES`, and
 # only from these lengths on: the first for its gathers, and the second for its sums of gathers.
 _LANES, _LEAST_SOURCES, _LEAST_PART = 16, 48, 32
-# More spare regrets than this take longer to update than a second set of kernels takes to compile.
-_MOST_SPARE = 2_000_000
 
 
 class SourceCounts(NamedTuple):
@@ -76,7 +74,7 @@ def lay_out_street(
             return _widened(list(map(lay_out, (0, 1), placed)), children), [shape.sources] * 2
     alike = _widened(list(map(lay_out, (0, 1), place_alike(sizes, costs))))
     spare = 2 * alike[0].treeplex.num_slots - sum(own.treeplex.num_slots for own in apart[0])
-    return (alike, [_source_counts(used)] * 2) if spare * numbers <= _MOST_SPARE else apart
+    return (alike, [_source_counts(used)] * 2) if spare * numbers <= MOST_SPARE else apart
 
 
 def source_parts(street: StreetStructure, player: int) -> tuple[Ints, Ints, Ints]:

@@ -31,14 +31,14 @@ from jaxcfr.holdem.streets import (
 from jaxcfr.utils.specs import unknown
 
 _HAND_LANES = 16  # a vector's width
-# Both ranges of a river are padded to one of these sizes: see `padding`.
-_RIVER_HANDS = (32, 384, 640, 1088)
-# On a turn both get one size, unless the spare hands would cost more than a second set of kernels.
-_MOST_SPARE_HANDS = 128
+_RIVER_HANDS = (32, 384, 640, 1088)  # both ranges of a river are padded to one of these
+# The most regrets to add so that the players' arrays have one shape. More would take longer to
+# update than a second set of kernels takes to compile.
+MOST_SPARE = 2_000_000
 
 
 class Range(NamedTuple):
-    """One player's hands. Padding at the end lets ranges of similar size share a compilation."""
+    """One player's hands. Padding at the end lets players, and spots, share compiled kernels."""
 
     hands: Ints  # [hand]: rows of HANDS, without padding
     weights: Floats  # [padded hand]: at least one has the weight 0
@@ -79,13 +79,14 @@ class Range(NamedTuple):
         return orbits
 
 
-def padded_ranges(weights: Sequence[Floats], cards: int) -> list[Range]:
-    """Both players' ranges, given their `[1326]` weights and the count of cards on the board."""
+def padded_ranges(weights: Sequence[Floats], streets: Sequence[StreetStructure]) -> list[Range]:
+    """Both players' ranges, given their `[1326]` weights, in the sizes that `padding` needs."""
     hands = [np.flatnonzero(own) for own in weights]
     sizes = [(len(own) // _HAND_LANES + 1) * _HAND_LANES for own in hands]
+    cards, rows = len(streets[0].boards[0].cards), streets[-1].players[0].num_sequences
     if cards == 5:
         sizes = [next(size for size in _RIVER_HANDS if size >= max(sizes))] * 2
-    elif cards == 4 and max(sizes) - min(sizes) <= _MOST_SPARE_HANDS:
+    elif cards == 4 and 48 * rows * (max(sizes) - min(sizes)) <= MOST_SPARE:
         sizes = [max(sizes)] * 2
     triples = zip(hands, weights, sizes, strict=True)
     return [Range(own, np.pad(all_[own], (0, size - len(own)))) for own, all_, size in triples]
@@ -156,12 +157,12 @@ class SpotStructure:
         mass: float = 1.0,
     ) -> None:
         self.spot, self.mass = spot, mass
-        self.ranges = ranges or padded_ranges(spot.weights, len(spot.cards))
         self.action_ids: dict[str, int] = {}
         pairs = streets or zip(
             betting_tree(spot), list_boards(spot, spot_symmetries(spot)), strict=True
         )
         self.streets = [self._street(street, boards) for street, boards in pairs]
+        self.ranges = ranges or padded_ranges(spot.weights, self.streets)
         self.symmetries = self.streets[0].boards[0].symmetries
         self.num_symmetries = len(self.symmetries)
         # Streets that are given come from a structure whose locks have been checked.

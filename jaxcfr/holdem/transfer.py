@@ -94,7 +94,7 @@ def mergings(
     for row, own, names in zip(held, structure.ranges, hands, strict=True):
         row[[numbers[name] for name in names if name in numbers] or own.hands] = 1
     same_hands = np.array_equal(held, np.sign(structure.spot.weights))
-    ranges = None if same_hands else padded_ranges(list(held), len(structure.spot.cards))
+    ranges = None if same_hands else padded_ranges(list(held), structure.streets)
 
     ways: dict[tuple[tuple[int, ...], ...], list[SpotStructure]] = {}
     for group in symmetry_groups(structure.spot):
@@ -173,7 +173,7 @@ def _carried(
                 f"which {PLAYERS[player]} holds in {target.name}"
             )
         merges_alike = set(structure.symmetries) == set(source.symmetries)
-        if len(ours.hands) < len(theirs.hands) or not merges_alike:
+        if len(ours.hands) < len(theirs.hands) or ours.size != theirs.size or not merges_alike:
             array = _moved(source, array, structure, player, decisions.uniform())
         arrays.append(decisions.normalise(array) if structure.spot.locks else array)
     return tuple(arrays)
