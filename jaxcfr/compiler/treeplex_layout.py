@@ -18,11 +18,10 @@ from jaxcfr.compiler.padding import (
     rank_within,
 )
 from jaxcfr.kernels.sums import Data, index_array
-from jaxcfr.kernels.treeplex import Block, Treeplex
+from jaxcfr.kernels.treeplex import SHORT_ROW, Block, Treeplex
 from jaxcfr.kernels.xla import is_cpu
 
 _MAX_WASTE = 16  # padding beyond so many times an infoset's real work calls for a relay
-_SHORT_ROW = 32  # fewer hands than this do not vectorise by themselves
 _MAX_PATH = 16  # in a deeper tree, products along paths would repeat too much work
 
 
@@ -105,7 +104,7 @@ def lay_out_treeplex(
     for place, mask in zip(placements, masks, strict=True):
         parents = np.zeros(mask[:, 0].shape, int)
         parents[place.level, place.column] = parent_slot[place.infosets]
-        joined = np.repeat(mask, hands[0], axis=2) if hands and hands[0] < _SHORT_ROW else None
+        joined = np.repeat(mask, hands[0], axis=2) if hands and hands[0] < SHORT_ROW else None
         blocks.append(
             Block(mask, index_array(parents, num_slots), children(start, mask.shape), joined)
         )

@@ -6,6 +6,7 @@ stronger hands, less those that hold either of its cards.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -27,7 +28,8 @@ from jaxcfr.kernels.xla import (
 )
 
 # The running sum works in groups of groups of these sizes. Fewer, larger ones take fewer kernels.
-_RADICES, _ACCELERATOR_RADICES = (4, 4, 8), (16,)
+# The first divides the count of places, since counts of hands are multiples of 16.
+_RADICES, _ACCELERATOR_RADICES = (6, 4, 6), (16,)
 
 
 @jax.tree_util.register_dataclass
@@ -109,15 +111,15 @@ class CardOperator(Operator):
                 equity = ranking.equity.astype(reach.dtype)
                 outcomes[1] = jnp.matmul(reach[last], equity, precision="highest")
         else:
-            listed = materialise(take(by_hand, ranking.order))
-            sums = _running_sums(listed, _RADICES if is_cpu() else _ACCELERATOR_RADICES)
+            radices = _RADICES if is_cpu() else _ACCELERATOR_RADICES
+            sums = _running_sums(by_hand, radices, ranking.order)
             bounds = take(sums, ranking.bounds)
             lists = bounds[1:] - bounds[:-1]
             # weaker - stronger = (below ties - list's start) - (list's end - above ties)
             ends = _without_cards((bounds[1:] + bounds[:-1])[:, last], ranking)
             ties = total(take(sums[:, last], ranking.ties), axis=1)
             lead = materialise_on_cpu(ties[0] - ties[1] - ties[2])
-            outcomes[1] = transposed(lead - materialise_on_cpu(ends))
+            outcomes[1] = transposed(materialise_on_cpu(lead - ends))
         if self.num_folds:
             # A fold is paid by all of the other's hands but those that hold one of this hand's
             # cards. The hand with both cards is taken off twice, and so is added back.
@@ -135,16 +137,23 @@ def _without_cards(lists: jax.Array, ranking: Ranking) -> jax.Array:
     return total(take(materialise_on_cpu(lists[-1] / 2 - lists), ranking.cards))
 
 
-def _running_sums(rows: jax.Array, radices: Sequence[int]) -> jax.Array:
-    """For each row, the sum of all before it. `jnp.cumsum` is ten times slower on a CPU."""
+def _running_sums(rows: jax.Array, radices: Sequence[int], order: Data | None = None) -> jax.Array:
+    """For each row, or each of `rows[order]`, the sum of all before it.
+
+    `jnp.cumsum` is ten times slower on a CPU.
+    """
     if not radices:
         earlier = jnp.tri(len(rows), k=-1, dtype=rows.dtype)
         if is_cpu():  # where a product this small takes far longer to start than to do
             return materialise(total(earlier[:, :, None] * rows, axis=1))
         return jnp.matmul(earlier, rows, precision="highest")
-    size, *larger = radices
-    groups = jnp.pad(rows, ((0, -len(rows) % size), (0, 0))).reshape(-1, size, rows.shape[1])
-    sums = _running_sums(materialise(total(groups, axis=1)), larger)[:, None]
-    for place in range(size - 1):
-        sums += (jnp.arange(size) > place).astype(rows.dtype)[:, None] * groups[:, place, None]
-    return jnp.reshape(materialise(sums), (-1, rows.shape[1]))[: len(rows)]
+    (size, *larger), (count, width) = radices, rows.shape
+    if order is None:
+        groups = jnp.pad(rows, ((0, -count % size), (0, 0))).reshape(-1, size, width)
+        places = list(jnp.unstack(groups, axis=1))
+    else:  # gathering twice is quicker than storing the gathered rows
+        count, places = len(order), [take(rows, order[place::size]) for place in range(size)]
+    sums = _running_sums(materialise(functools.reduce(jnp.add, places)), larger)[:, None]
+    for place, terms in enumerate(places[:-1]):
+        sums += (jnp.arange(size) > place).astype(rows.dtype)[:, None] * terms[:, None]
+    return jnp.reshape(materialise(sums), (-1, width))[:count]

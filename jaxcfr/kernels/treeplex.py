@@ -12,6 +12,7 @@ children does not widen its whole block.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -22,9 +23,10 @@ from jax import lax
 
 from jaxcfr.kernels.pytrees import static
 from jaxcfr.kernels.sums import Data, largest, put, take, total
-from jaxcfr.kernels.xla import is_cpu, materialise_on_cpu, settle, traced_once
+from jaxcfr.kernels.xla import is_cpu, materialise, materialise_on_cpu, settle, traced_once
 
 _T = TypeVar("_T")
+SHORT_ROW = 32  # fewer hands than this do not vectorise by themselves
 _MAX_UNROLLED_LEVELS = 16  # on an accelerator, where each turn of a loop starts several kernels
 
 # One `[level, action, infoset]` array per block.
@@ -239,9 +241,9 @@ def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
         return put(plan, rows.reshape(-1, *treeplex.hands), start), None
 
     if len(plan) < treeplex.num_slots:
-        plan = (
-            jnp.zeros((treeplex.num_slots, *treeplex.hands), plan.dtype).at[: len(plan)].set(plan)
-        )
+        # Any number will do for the new slots, which are all written below.
+        filler = strategy[0].ravel()[0].astype(plan.dtype)
+        plan = put(_blank(treeplex, treeplex.num_slots, filler), plan, 0)
     starts = _starts([block.mask for block in treeplex.blocks], treeplex.num_entries)
     for start, block, probabilities in zip(starts, treeplex.blocks, strategy, strict=True):
         plan, _ = _each_level(level, plan, (start, block.parent, probabilities))
@@ -285,7 +287,7 @@ def up(
 
     parents = [block.parent for block in treeplex.blocks]
     count = 1 + sum(parent.size for parent in parents)
-    values = jnp.zeros((count, *treeplex.hands), immediate.dtype)
+    values = _blank(treeplex, count, jnp.zeros((), immediate.dtype))
     stages = zip(
         _starts(parents, 1),
         [block.children for block in treeplex.blocks],
@@ -303,6 +305,18 @@ def up(
         actions, infosets = (gains, *actions), (reduced, *infosets)
     below = total(take(values, treeplex.roots), axis=1)
     return BlockValues(actions, infosets, immediate[: treeplex.num_entries] + below)
+
+
+def _blank(treeplex: Treeplex, count: int, filler: jax.Array) -> jax.Array:
+    """So many rows to write into.
+
+    With a filler that differs by board, XLA fills them in place of copying them.
+    """
+    shape, filler = (count, *treeplex.hands), lax.stop_gradient(filler)
+    if math.prod(treeplex.hands) < SHORT_ROW or not is_cpu():
+        return jnp.zeros(shape, filler.dtype)
+    # Left alone, the first write becomes a padding, which does not vectorise.
+    return materialise(jnp.full(shape, materialise(filler)))
 
 
 def _starts(arrays: Sequence[Data], offset: int) -> list[Data]:

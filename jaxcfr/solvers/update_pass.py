@@ -304,7 +304,8 @@ def _updated(
         latest = treeplex.join(after.current(treeplex), state.average.dtype)
         return dataclasses.replace(after, average=latest)
     weighted = played.plan * timestep.weight
-    average = accumulate(state.average, weighted, timestep.done, timestep.decay)
+    # In the shape of a board's slice, XLA adds in place and makes no copy of it.
+    average = accumulate(state.average[None], weighted[None], timestep.done, timestep.decay)[0]
     return _playing(treeplex, state, weights, rule_state, average)
 
 
