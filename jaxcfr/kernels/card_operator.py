@@ -118,7 +118,7 @@ class CardOperator(Operator):
             # weaker - stronger = (below ties - list's start) - (list's end - above ties)
             ends = _without_cards((bounds[1:] + bounds[:-1])[:, last], ranking)
             ties = total(take(sums[:, last], ranking.ties), axis=1)
-            lead = materialise_on_cpu(ties[0] - ties[1] - ties[2])
+            lead, ends = materialise_on_cpu((ties[0] - ties[1] - ties[2], ends))
             outcomes[1] = transposed(materialise_on_cpu(lead - ends))
         if self.num_folds:
             # A fold is paid by all of the other's hands but those that hold one of this hand's
