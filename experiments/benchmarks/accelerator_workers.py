@@ -102,7 +102,7 @@ def choice(length: float, spec: Any, name: str | None = None) -> dict[str, Any]:
 
     def answer(game: jaxcfr.Game, state: jaxcfr.SolverState) -> Any:
         policy = jax.tree.map(lambda x: x.astype(float), solver.policy(game, state))
-        return state.iteration, pure.expected_values(game, policy), pure.nash_conv(game, policy)
+        return state.iteration, pure.nash_conv(game, policy)
 
     on_cpu = jax.default_backend() == "cpu"
     with as_on_a_gpu() if on_cpu else contextlib.nullcontext(), jax.enable_x64(True):
