@@ -31,7 +31,9 @@ def as_on_a_gpu():
         mock.patch("jax.default_backend", lambda: "gpu"),
         mock.patch("jaxcfr.holdem.compiler.device_memory", lambda: 2**36),
     ):
+        jax.clear_caches()  # of kernels that were traced for a CPU
         yield
+    jax.clear_caches()
 
 
 def lengthy(*arguments):

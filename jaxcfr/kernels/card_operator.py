@@ -13,6 +13,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxcfr.kernels.operators import Operator, nonzero_entries
 from jaxcfr.kernels.pytrees import static
@@ -29,7 +30,7 @@ from jaxcfr.kernels.xla import (
 
 # The running sum works in groups of groups of these sizes. Fewer, larger ones take fewer kernels.
 # The first divides the count of places, since counts of hands are multiples of 16.
-_RADICES, _ACCELERATOR_RADICES = (6, 4, 6), (16,)
+_RADICES, _ACCELERATOR_GROUP = (6, 4, 6), 16
 
 
 @jax.tree_util.register_dataclass
@@ -111,8 +112,10 @@ class CardOperator(Operator):
                 equity = ranking.equity.astype(reach.dtype)
                 outcomes[1] = jnp.matmul(reach[last], equity, precision="highest")
         else:
-            radices = _RADICES if is_cpu() else _ACCELERATOR_RADICES
-            sums = _running_sums(by_hand, radices, ranking.order)
+            if is_cpu():
+                sums = _running_sums(by_hand, _RADICES, ranking.order)
+            else:
+                sums = _sums_by_product(materialise(take(by_hand, ranking.order)))
             bounds = take(sums, ranking.bounds)
             lists = bounds[1:] - bounds[:-1]
             # weaker - stronger = (below ties - list's start) - (list's end - above ties)
@@ -142,11 +145,9 @@ def _running_sums(rows: jax.Array, radices: Sequence[int], order: Data | None = 
 
     `jnp.cumsum` is ten times slower on a CPU.
     """
-    if not radices:
+    if not radices:  # a product this small would take far longer to start than to do
         earlier = jnp.tri(len(rows), k=-1, dtype=rows.dtype)
-        if is_cpu():  # where a product this small takes far longer to start than to do
-            return materialise(total(earlier[:, :, None] * rows, axis=1))
-        return jnp.matmul(earlier, rows, precision="highest")
+        return materialise(total(earlier[:, :, None] * rows, axis=1))
     (size, *larger), (count, width) = radices, rows.shape
     if order is None:
         groups = jnp.pad(rows, ((0, -count % size), (0, 0))).reshape(-1, size, width)
@@ -157,3 +158,14 @@ def _running_sums(rows: jax.Array, radices: Sequence[int], order: Data | None = 
     for place, terms in enumerate(places[:-1]):
         sums += (jnp.arange(size) > place).astype(rows.dtype)[:, None] * terms[:, None]
     return jnp.reshape(materialise(sums), (-1, width))[:count]
+
+
+def _sums_by_product(rows: jax.Array) -> jax.Array:
+    """`_running_sums` in three kernels of an accelerator, where slices would each take one."""
+    size = _ACCELERATOR_GROUP
+    groups = rows.reshape(-1, size, rows.shape[1])
+    earlier = np.tri(len(groups), k=-1, dtype=rows.dtype)
+    starts = jnp.matmul(earlier, groups.sum(axis=1), precision="highest")
+    padding = (0, 0), (size, 0), (0, 0)
+    within = lax.reduce_window(groups, 0.0, lax.add, (1, size, 1), (1, 1, 1), padding)[:, :-1]
+    return jnp.reshape(materialise(starts[:, None] + within), rows.shape)

@@ -15,7 +15,7 @@ from jax import lax
 from jaxcfr.kernels.operators import checked_values
 from jaxcfr.kernels.stages import BoardView, Deal, Play, Stage, on_board, with_board
 from jaxcfr.kernels.sums import put, take, total
-from jaxcfr.kernels.xla import materialise_on_cpu, transposed
+from jaxcfr.kernels.xla import materialise, materialise_on_cpu, transposed
 
 _T = TypeVar("_T")
 
@@ -183,6 +183,8 @@ def _at_once(visit: Callable[..., Any], boards: jax.Array, carry: _T, keep: Any)
 
     found, records = jax.vmap(one)(boards)
     for (stage, player), held in records.items():
+        # With every read of the old arrays finished here, XLA can write in place.
+        held = held[0], materialise(held[1])
         # Records from a later stage have an axis for each deal.
         merged = held if held[0].ndim == 1 else jax.tree.map(lambda x: lax.collapse(x, 0, 2), held)
         carry = keep(carry, BoardRecord(stage, player, *merged))
