@@ -23,6 +23,7 @@ from .algorithms import pcfr_plus as pcfr_plus
 from .algorithms import pdcfr_plus as pdcfr_plus
 from .algorithms import rbp as rbp
 from .algorithms import regret_matching as regret_matching
+from .algorithms import rtcfr_plus as rtcfr_plus
 from .algorithms import sapcfr_plus as sapcfr_plus
 from .algorithms import zero_reach as zero_reach
 from .compiler.array_rules import ArrayRules as ArrayRules

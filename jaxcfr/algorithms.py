@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from jaxcfr.policy import Policy
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers import rules
 from jaxcfr.solvers.cfr_br import CFRBestResponse, ZeroReach
@@ -326,6 +327,45 @@ def pdcfr_plus(
         True
     """
     return Solver(rules.PredictiveDiscounted(alpha), gamma, alternating, "pdcfr+")
+
+
+def rtcfr_plus(
+    mu: Hyperparameter = 1e-3,
+    period: Hyperparameter = 100,
+    *,
+    start: Policy | None = None,
+    alternating: bool = True,
+) -> Solver:
+    """CFR+ with a reward transformation, whose answer is its last iterate and not an average.
+
+    ```text
+    u = u - mu (x - x_ref)
+    R = (R + r)+
+    ```
+
+    u is the immediate value of a player's sequence, x their realization plan, R an action's
+    cumulative regret, r this iteration's under the changed values, and R+ is max(R, 0). The
+    reference x_ref becomes x every `period` iterations, and the regrets are never reset.
+
+    Args:
+        mu: the strength of the pull towards the reference. It is in payoff units, so the best
+            value depends on the game.
+        period: the iterations for which a reference stays.
+        start: the first policy and reference; by default uniform play. Its regrets start at `mu`
+            times `period` times its probabilities, so that a good policy is not thrown away.
+        alternating: whether each player already faces the new strategies of those before them.
+
+    Returns:
+        A solver, for `solve`, `sweep` or its own pure `init` and `step`.
+
+    References:
+        Meng et al., NeurIPS 2025.
+
+    Examples:
+        >>> jaxcfr.solve("kuhn", jaxcfr.rtcfr_plus(), iterations=1000).exploitability < 1e-6
+        True
+    """
+    return Solver(rules.RewardTransformed(mu, period), 0, alternating, "rtcfr+", start=start)
 
 
 def cfr_br(rule: RuleLike = "cfr", seat: int | None = None) -> Solver:
@@ -661,6 +701,7 @@ UPDATE_RULES: dict[str, Callable[..., Solver]] = {
     "pcfr+": pcfr_plus,
     "sapcfr+": sapcfr_plus,
     "pdcfr+": pdcfr_plus,
+    "rtcfr+": rtcfr_plus,
 }
 ALGORITHMS: dict[str, Callable[..., Solver]] = {
     **UPDATE_RULES,

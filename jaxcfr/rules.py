@@ -11,6 +11,7 @@ from jaxcfr.solvers.rules import (
     PredictiveDiscounted,
     RegretMatching,
     RegretMatchingPlus,
+    RewardTransformed,
 )
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "PredictiveDiscounted",
     "RegretMatching",
     "RegretMatchingPlus",
+    "RewardTransformed",
 ]

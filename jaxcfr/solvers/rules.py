@@ -13,11 +13,13 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from jaxcfr.kernels.treeplex import expectation
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.settings import Hyperparameter, Settings, check_hyperparameter, value_at
 
 # Any pytree of arrays that a rule chooses: see `Rule.init`.
 RuleState: TypeAlias = Any
+_RegretsAndPlan: TypeAlias = tuple[jax.Array, jax.Array]
 
 
 class Feedback(NamedTuple):
@@ -336,6 +338,60 @@ class PredictiveDiscounted(_RegretRule):
         t, alpha = feedback.iteration, feedback.at(self.alpha)
         regrets = jnp.maximum(state * _discount(t - 1, alpha) + feedback.regrets, 0)
         return regrets * _discount(t, alpha) + feedback.regrets, regrets
+
+
+class RewardTransformed(Rule):
+    """R = (R + r)+, on immediate values less mu (x - x_ref), where x is the own realization plan.
+
+    The rule of `rtcfr_plus` (Meng et al., 2025). The state is R and x_ref, and the answer is the
+    last iterate.
+
+    Attributes:
+        mu: the strength of the pull towards x_ref, in payoff units.
+        period: x_ref becomes x in the first iteration, and in each multiple of this.
+    """
+
+    mu: Hyperparameter
+    period: Hyperparameter
+
+    last_iterate = True
+    uses_own_reach = True
+
+    def __post_init__(self) -> None:
+        check_hyperparameter("mu", self.mu, least=0)
+        check_hyperparameter("period", self.period, least=1)
+
+    def init(self, zeros: jax.Array) -> _RegretsAndPlan:
+        return zeros, zeros
+
+    def start(self, strategy: jax.Array) -> _RegretsAndPlan:
+        # With no regrets, the second iteration would forget the start.
+        first = jnp.ones((), strategy.dtype)
+        weight = value_at(self.mu, first) * value_at(self.period, first)
+        return weight * strategy, jnp.zeros_like(strategy)
+
+    def backup(self, state: _RegretsAndPlan, feedback: Feedback) -> jax.Array:
+        return self._transformed(state[1], feedback)[0].expected
+
+    def update(
+        self, state: _RegretsAndPlan, feedback: Feedback
+    ) -> tuple[jax.Array, _RegretsAndPlan]:
+        transformed, reference = self._transformed(state[1], feedback)
+        regrets = jnp.maximum(state[0] + transformed.regrets, 0)
+        return regrets, (regrets, reference)
+
+    def regrets(self, state: _RegretsAndPlan) -> jax.Array:
+        return state[0]
+
+    def _transformed(self, reference: jax.Array, feedback: Feedback) -> tuple[Feedback, jax.Array]:
+        """The feedback with the pull in its values, and this iteration's x_ref."""
+        assert feedback.own_reach is not None
+        plan = feedback.own_reach * feedback.strategy
+        is_due = (feedback.iteration == 1) | (feedback.iteration % feedback.at(self.period) < 1)
+        reference = jnp.where(is_due, plan, reference)
+        values = feedback.values - feedback.at(self.mu) * (plan - reference)
+        expected = expectation(values, feedback.strategy, feedback.mask)
+        return feedback._replace(values=values, expected=expected), reference
 
 
 def _discounted(
