@@ -18,6 +18,7 @@ from .algorithms import linear_cfr as linear_cfr
 from .algorithms import mccfr_chance as mccfr_chance
 from .algorithms import mccfr_external as mccfr_external
 from .algorithms import mccfr_outcome as mccfr_outcome
+from .algorithms import multiplicative_cfr_plus as multiplicative_cfr_plus
 from .algorithms import partial_pruning as partial_pruning
 from .algorithms import pcfr_plus as pcfr_plus
 from .algorithms import pdcfr_plus as pdcfr_plus

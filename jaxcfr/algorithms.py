@@ -179,7 +179,7 @@ def constant_dcfr(
     *,
     alternating: bool = True,
 ) -> Solver:
-    """DCFR that keeps a constant share of negative regrets. It is the default for hold'em.
+    """DCFR that keeps a constant share of negative regrets.
 
     ```text
     R = (R + r) d(t, alpha) where R + r is positive
@@ -327,6 +327,54 @@ def pdcfr_plus(
         True
     """
     return Solver(rules.PredictiveDiscounted(alpha), gamma, alternating, "pdcfr+")
+
+
+def multiplicative_cfr_plus(
+    alpha: Hyperparameter = 1.3,
+    discount: Hyperparameter = 5,
+    inertia: Hyperparameter = 1 / 3,
+    damping: Hyperparameter = 8,
+    gamma: Hyperparameter = 4,
+    *,
+    alternating: bool = True,
+) -> Solver:
+    """Discounted CFR+ whose steps grow with an action's probability. It is hold'em's default.
+
+    ```text
+    R = (R + (s + 1/t) w r)+ (d + inertia s (1 - d))
+    d = t^alpha / (t^alpha + discount)
+    w = 1 where r is positive, and t^0.5 / (t^0.5 + damping) elsewhere
+    ```
+
+    R is an action's cumulative regret, r this iteration's, s the probability that it was played
+    with, and x+ is max(x, 0). Actions are played in proportion to R. The factor s moves each
+    probability in proportion to itself, as multiplicative weights do, and 1/t lets a dropped action
+    come back. With w below 1, regrets that swing both ways raise R, which damps the swings.
+
+    The form and the defaults come from a search on hold'em, and there is no proof that it
+    converges. A reported exploitability is exact all the same.
+
+    Args:
+        alpha: the power by which the discount fades.
+        discount: how much of the old regrets is forgotten; at 0, nothing.
+        inertia: the share of the discount that an action is spared if it is always played.
+        damping: how much less a negative regret counts than a positive one; at 0, no less.
+        gamma: iteration t has the weight t^gamma in the average policy.
+        alternating: whether each player already faces the new strategies of those before them.
+
+    Returns:
+        A solver, for `solve`, `sweep` or its own pure `init` and `step`.
+
+    References:
+        It changes DCFR+: Xu et al., arXiv 2404.13891, 2024.
+
+    Examples:
+        >>> solver = jaxcfr.multiplicative_cfr_plus()
+        >>> jaxcfr.solve("kuhn", solver, iterations=100).exploitability < 0.002
+        True
+    """
+    rule = rules.Multiplicative(alpha, discount, inertia, damping)
+    return Solver(rule, gamma, alternating, "multiplicative-cfr+")
 
 
 def rtcfr_plus(
@@ -701,6 +749,7 @@ UPDATE_RULES: dict[str, Callable[..., Solver]] = {
     "pcfr+": pcfr_plus,
     "sapcfr+": sapcfr_plus,
     "pdcfr+": pdcfr_plus,
+    "multiplicative-cfr+": multiplicative_cfr_plus,
     "rtcfr+": rtcfr_plus,
 }
 ALGORITHMS: dict[str, Callable[..., Solver]] = {

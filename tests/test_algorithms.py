@@ -38,6 +38,15 @@ FORMULAS = {
 }
 
 
+def multiplicative(R, r, t):
+    played = R / R.sum() if np.any(R) else 1 / len(r)
+    step = (played + 1 / t) * r * np.where(r > 0, 1, d(t, 0.5, 8))
+    return plus(R + step) * (1 - (1 - d(t, 1.3, 5)) * (1 - played / 3))
+
+
+FORMULAS["multiplicative-cfr+"] = multiplicative, None, 4
+
+
 def plain_cfr(root, game, formulas, alternating, iterations):
     """CFR over histories and dicts, sharing no code with the library's solver."""
     update, play, gamma = formulas

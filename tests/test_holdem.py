@@ -306,7 +306,9 @@ def turn():
 @pytest.mark.parametrize(
     "name",
     [
-        name if name in ("constant-dcfr", "sapcfr+") else pytest.param(name, marks=pytest.mark.slow)
+        name
+        if name in ("multiplicative-cfr+", "sapcfr+")
+        else pytest.param(name, marks=pytest.mark.slow)
         for name in UPDATE_RULES
     ],
 )

@@ -62,6 +62,7 @@ SOLVERS = {
     "pcfr+": ("", []),
     "sapcfr+": ("", ["stages"]),
     "pdcfr+": ("", []),
+    "multiplicative-cfr+": ("", ["stages"]),
     "rtcfr+": ("", ["stages"]),
     "cfr-br": ("", ["stages"]),
     "zero-reach": ("guard=true", ["stages"]),

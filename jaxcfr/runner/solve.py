@@ -99,7 +99,7 @@ def solve(
     Args:
         game: a compiled game, or anything that `load` takes.
         algorithm: a spec such as `"cfr+"` or `"dcfr(alpha=2)"`, a `Solver` or a `Rule`. The
-            default is `sapcfr+`, or `constant-dcfr` for hold'em.
+            default is `sapcfr+`, or `multiplicative-cfr+` for hold'em.
         iterations: the total, counting those before a resume.
         target: the exploitability to reach, in payoff units, or as `"0.1%"` of a hold'em pot.
         time_limit: seconds of iterating and checking; building and compiling do not count.

@@ -340,6 +340,38 @@ class PredictiveDiscounted(_RegretRule):
         return regrets * _discount(t, alpha) + feedback.regrets, regrets
 
 
+class Multiplicative(_RegretRule):
+    """R = (R + (s + 1/t) w r)+ (d + inertia s (1 - d)), where s is the strategy.
+
+    The rule of `multiplicative_cfr_plus`. Here d = t^alpha / (t^alpha + discount), and w is 1 where
+    r is positive, and elsewhere t^0.5 / (t^0.5 + damping).
+
+    Attributes:
+        alpha: the power by which the discount fades.
+        discount: how much of the old regrets is forgotten; at 0, nothing.
+        inertia: the share of the discount that an action is spared if it is always played.
+        damping: how much less a negative regret counts than a positive one; at 0, no less.
+    """
+
+    alpha: Hyperparameter
+    discount: Hyperparameter
+    inertia: Hyperparameter
+    damping: Hyperparameter
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_hyperparameter(name, value, least=0)
+
+    def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
+        t, played, new = feedback.iteration, feedback.strategy, feedback.regrets
+        negative = _discount(t, 0.5, feedback.at(self.damping))
+        kept = _discount(t, feedback.at(self.alpha), feedback.at(self.discount))
+        spared = feedback.at(self.inertia) * (1 - kept)
+        step = (played + 1 / t) * new * jnp.where(new > 0, 1, negative)
+        regrets = jnp.maximum(state + step, 0) * (kept + spared * played)
+        return regrets, regrets
+
+
 class RewardTransformed(Rule):
     """R = (R + r)+, on immediate values less mu (x - x_ref), where x is the own realization plan.
 
@@ -401,7 +433,7 @@ def _discounted(
     return regrets, regrets
 
 
-def _discount(t: jax.Array, power: jax.Array, offset: float = 1.0) -> jax.Array:
+def _discount(t: jax.Array, power: jax.Array | float, offset: jax.Array | float = 1.0) -> jax.Array:
     # This form of t^power / (t^power + offset) cannot overflow, and allows an infinite power.
     # At t = 0 there are no regrets to discount, and 0^-power would make gradients NaN.
     return 1 / (1 + offset * jnp.maximum(t, 1) ** -power)

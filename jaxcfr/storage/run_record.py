@@ -50,6 +50,7 @@ _RULES: dict[str, type[rules.Rule]] = {
     "discounted+": rules.DiscountedPlus,
     "predictive": rules.Predictive,
     "predictive-discounted": rules.PredictiveDiscounted,
+    "multiplicative": rules.Multiplicative,
     "reward-transformed": rules.RewardTransformed,
     "drowsy": PrunedRegretMatching,
 }
