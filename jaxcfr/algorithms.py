@@ -410,7 +410,7 @@ def rtcfr_plus(
         Meng et al., NeurIPS 2025.
 
     Examples:
-        >>> jaxcfr.solve("kuhn", jaxcfr.rtcfr_plus(), iterations=1000).exploitability < 1e-6
+        >>> jaxcfr.solve("kuhn", jaxcfr.rtcfr_plus(0.1), iterations=5000).exploitability < 1e-9
         True
     """
     return Solver(rules.RewardTransformed(mu, period), 0, alternating, "rtcfr+", start=start)

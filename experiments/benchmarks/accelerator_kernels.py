@@ -29,7 +29,7 @@ _USABLE = 0.75  # the share of a GPU's memory that JAX takes by default
 
 def solver_for(spec: str) -> jaxcfr.Solver:
     """Hold'em's default rule for a spot's file, and otherwise CFR+, as in published figures."""
-    return jaxcfr.constant_dcfr() if Path(spec).is_file() else jaxcfr.cfr_plus()
+    return jaxcfr.multiplicative_cfr_plus() if Path(spec).is_file() else jaxcfr.cfr_plus()
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ def received(jaxpr: Any, loops: list[int]) -> int:
 
 def sizes(game: jaxcfr.Game, count: int) -> tuple[float, float]:
     """Megabytes of the game and the state on one device, and those gathered in an iteration."""
-    placement, solver = placed(game, jaxcfr.constant_dcfr(), mesh_of(count))
+    placement, solver = placed(game, jaxcfr.multiplicative_cfr_plus(), mesh_of(count))
     arguments = placement.put(solver), placement.put_game(game)
     state = jax.eval_shape(on_each_device(jaxcfr.Solver.init, placement.mesh), *arguments)
     step = jax.make_jaxpr(on_each_device(jaxcfr.Solver.step, placement.mesh))(*arguments, state)
@@ -51,7 +51,7 @@ def rows(specs: list[str], counts: list[int], is_timed: bool) -> Iterator[list[s
             pace = math.nan
             if is_timed:
                 options: dict[str, Any] = {"time_limit": SECONDS, "check_every": 10**9}
-                run = jaxcfr.solve(game, "constant-dcfr", dtype="float32", devices=count, **options)
+                run = jaxcfr.solve(game, dtype="float32", devices=count, **options)
                 pace = 1e3 * run.seconds["iterate"] / run.iterations
             name = f"`{spec}`" if count == counts[0] else ""
             yield [name, str(count), *map(three_digits, (*sizes(game, count), pace))]

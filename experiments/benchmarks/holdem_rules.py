@@ -30,11 +30,11 @@ def random_spot(street: str, seed: int) -> Spot:
     return Spot(board, pot, stack, oop, ip, ",".join(f"{x}%" for x in bets), raises)
 
 
-def iterations_to_targets(game: jaxcfr.Game, pot: int, algorithm: str, most: int) -> np.ndarray:
+def iterations_to_targets(game: jaxcfr.Game, pot: int, algorithm: str, most: int) -> list[float]:
     """Interpolated between checks on logarithmic axes, and `most` for a target that is missed."""
     history = jaxcfr.solve(game, algorithm, most, target=TARGETS[-1] * pot).history
     counts, errors = np.log([(c.iteration, c.exploitability / pot) for c in history[1:]]).T
-    return np.exp(np.interp(-np.log(TARGETS), -np.minimum.accumulate(errors), counts))
+    return list(np.exp(np.interp(-np.log(TARGETS), -np.minimum.accumulate(errors), counts)))
 
 
 def main() -> None:

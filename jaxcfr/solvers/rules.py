@@ -380,7 +380,7 @@ class RewardTransformed(Rule):
 
     Attributes:
         mu: the strength of the pull towards x_ref, in payoff units.
-        period: x_ref becomes x in the first iteration, and in each multiple of this.
+        period: x_ref becomes x in the first iteration, and again after every so many.
     """
 
     mu: Hyperparameter
@@ -419,7 +419,7 @@ class RewardTransformed(Rule):
         """The feedback with the pull in its values, and this iteration's x_ref."""
         assert feedback.own_reach is not None
         plan = feedback.own_reach * feedback.strategy
-        is_due = (feedback.iteration == 1) | (feedback.iteration % feedback.at(self.period) < 1)
+        is_due = (feedback.iteration - 1) % feedback.at(self.period) < 1
         reference = jnp.where(is_due, plan, reference)
         values = feedback.values - feedback.at(self.mu) * (plan - reference)
         expected = expectation(values, feedback.strategy, feedback.mask)
