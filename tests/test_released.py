@@ -53,7 +53,8 @@ def test_the_first_files_open(kuhn):
 def test_a_spot_with_bets_on_the_river_alone_opens():
     spot = Spot("Kh9h5h3s", 100, 50, "AA", "QQ", bets={"turn": "", "river": "a"})
     resumed = jaxcfr.solve(spot, iterations=8, resume=FOLDER / "turn-v1.npz")
-    assert resumed.nash_conv == pytest.approx(jaxcfr.solve(spot, iterations=8).nash_conv, rel=1e-3)
+    unbroken = jaxcfr.solve(spot, "constant-dcfr", 8)
+    assert resumed.nash_conv == pytest.approx(unbroken.nash_conv, rel=1e-3)
 
 
 def test_a_re_solved_policy_opens(kuhn):
