@@ -15,7 +15,7 @@ from suite import print_markdown, three_digits
 
 import jaxcfr
 
-RIVER = Path(__file__).parent / "spots" / "other-river.toml"
+RIVER = Path(__file__).parent / "spots" / "river-wide.toml"
 ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 

@@ -1,6 +1,8 @@
 """The entry point, the list of commands, and the three short ones: evaluate, info and games."""
 
+import atexit
 import contextlib
+import gc
 import signal
 import sys
 import traceback
@@ -95,6 +97,9 @@ for command in (solve, evaluate, info, games, show, sweep, nash, search, resolve
 
 def main() -> None:
     """Run a command. Bad input ends it with one line and status 2, and a bug with a traceback."""
+    # Importing JAX, tracing and exiting would spend a fifth of a short command on the collector.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # A scheduler's request to stop, or a closed terminal, saves the work just as Ctrl-C does.
     for number in signal.Signals:
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:

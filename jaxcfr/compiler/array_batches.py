@@ -19,7 +19,7 @@ from jaxcfr.compiler.array_rules import ArrayRules, CheckedRules, is_bad_mover
 from jaxcfr.compiler.decisions import Bools, Floats, Ints
 from jaxcfr.compiler.states import CHANCE, CHANCE_TOLERANCE, TERMINAL
 from jaxcfr.kernels.compilation import bytes_of, cached_programs, lower
-from jaxcfr.kernels.xla import NO_LIBRARIES, ONE_CORE, PLAIN_EMITTERS
+from jaxcfr.kernels.xla import HAS_PLUGIN, NO_LIBRARIES, ONE_CORE, PLAIN_EMITTERS
 from jaxcfr.utils.checks import check_count
 
 _MAX_CHUNK, _CHUNK_BYTES = 4096, 1 << 20
@@ -30,7 +30,7 @@ QUICK_TO_COMPILE: dict[str, Any] = {
     **NO_LIBRARIES,
     **PLAIN_EMITTERS,
     "xla_cpu_parallel_codegen_split_count": 1,
-    "xla_backend_optimization_level": 1,
+    **({} if HAS_PLUGIN else {"xla_backend_optimization_level": 1}),  # too low for a GPU
 }
 
 Leaves: TypeAlias = list[npt.NDArray[Any]]  # of a batch of states, each `[state, ...]`

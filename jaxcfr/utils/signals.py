@@ -29,7 +29,7 @@ def signals_held() -> Iterator[list[int]]:
 
 @contextlib.contextmanager
 def suspension_held() -> Iterator[None]:
-    """Put off Ctrl-Z to the end, since XLA aborts once a CPU device has waited 40 s for another."""
+    """Put off Ctrl-Z to the end, since XLA may abort if a CPU device waits 40 s for another."""
     number, pending = getattr(signal, "SIGTSTP", 0), []
     is_main = threading.current_thread() is threading.main_thread()
     if not (number and is_main and signal.getsignal(number) == signal.SIG_DFL):
