@@ -59,7 +59,7 @@ class Operator:
         array([ 0.075, -0.125])
     """
 
-    compiler_options: ClassVar[Mapping[str, Any]] = {}
+    compiler_options: ClassVar[Mapping[str, bool | int | str]] = {}
 
     def __init_subclass__(cls) -> None:
         register_host_arrays(dataclasses.dataclass(frozen=True, eq=False)(cls))

@@ -27,6 +27,7 @@ from jaxcfr.kernels.xla import is_cpu, materialise, materialise_on_cpu, settle, 
 
 _T = TypeVar("_T")
 SHORT_ROW = 32  # fewer hands than this do not vectorise by themselves
+_LONG_ROW = 150  # infosets per squared action, from which each action is worth a kernel
 _MAX_UNROLLED_LEVELS = 16  # on an accelerator, where each turn of a loop starts several kernels
 
 # One `[level, action, infoset]` array per block.
@@ -164,11 +165,11 @@ def _scale(weights: jax.Array, mask: jax.Array) -> jax.Array:
 def _divide(weights: jax.Array, mask: jax.Array) -> jax.Array:
     """Normalise with a division for each action, which rounds as OpenSpiel does."""
     positive = jnp.maximum(weights, 0)
-    mass = settle(total(jnp.where(mask, positive, 0)))
-    uniform = mask / jnp.maximum(total(mask.astype(weights.dtype)), 1)
+    mass = total(jnp.where(mask, positive, 0))
+    # Where no weight is positive, uniform play is -1 divided by minus the number of actions.
+    divisor = settle(jnp.where(mass == 0, -total(mask.astype(weights.dtype)), mass))
     # With a full-size divisor XLA cannot multiply by a reciprocal, so a pure strategy is exactly 1.
-    played = mask & (mass != 0)
-    return jnp.where(played, positive / jnp.where(played, mass, 1), uniform)
+    return jnp.where(mask, jnp.where(divisor < 0, -1, positive), 0) / jnp.where(mask, divisor, 1)
 
 
 def expectation(values: jax.Array, strategy: jax.Array, mask: jax.Array) -> jax.Array:
@@ -236,7 +237,13 @@ def down(treeplex: Treeplex, strategy: Blocks, plan: jax.Array) -> jax.Array:
 
     def level(plan: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         start, parent, probabilities = inputs
-        rows = probabilities * settle(take(plan, parent))
+        reach = settle(take(plan, parent))
+        if is_cpu() and not treeplex.hands and len(reach) >= _LONG_ROW * len(probabilities) ** 2:
+            # One action's product vectorises as it is written in place, where a block's does not.
+            for action, row in enumerate(probabilities):
+                plan = settle(put(plan, row * reach, start + action * len(reach)))
+            return plan, None
+        rows = probabilities * reach
         rows = rows if treeplex.hands else settle(rows)  # rows of hands vectorise even when fused
         return put(plan, rows.reshape(-1, *treeplex.hands), start), None
 
@@ -282,8 +289,14 @@ def up(
         reduced = reduce(gains, probabilities, mask, *more)
         if locked is not None:
             reduced = jnp.where(locked[0] >= 0, expectation(gains, probabilities, mask), reduced)
-        reduced = settle(reduced)
-        return put(values, reduced, start), (gains, reduced)
+        if treeplex.hands or not is_cpu():
+            reduced = settle(reduced)
+            return put(values, reduced, start), (gains, reduced)
+        values = settle(put(values, reduced, start))  # one kernel computes and writes them
+        reduced = lax.dynamic_slice_in_dim(
+            values, start, len(reduced), allow_negative_indices=False
+        )
+        return values, (gains, reduced)
 
     parents = [block.parent for block in treeplex.blocks]
     count = 1 + sum(parent.size for parent in parents)
