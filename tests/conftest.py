@@ -47,3 +47,9 @@ def leduc(load):
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def one_core(monkeypatch):
+    """Keep a spot on JAX's default device unless a test asks for more."""
+    monkeypatch.setattr("jaxcfr.runner.starting.usable_cores", lambda: 1)

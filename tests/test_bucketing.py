@@ -105,7 +105,8 @@ def test_aces_and_kings_have_their_published_strengths():
     for text, published in ("AsAh", 0.852), ("KsKh", 0.824):
         deck = np.setdiff1d(np.arange(52), cards := parse_cards(text))
         boards = [Board(rng.permutation(deck)[:5], 0, 1, np.zeros(1, int)) for _ in range(2000)]
-        own, anything = Range.of(np.arange(1326) == hand_index(*cards)), Range.of(np.ones(1326))
+        own = Range(np.array([hand_index(*cards)]), np.eye(16)[0])
+        anything = Range(np.arange(1326), np.pad(np.ones(1326), (0, 2)))
         mass, lead = showdowns(rankings(own, anything, boards, None, 1), anything.weights)
         assert (mass[:, 0] == 990).all()
         assert (1 + lead[:, 0].mean() / 990) / 2 == pytest.approx(published, abs=0.006)

@@ -84,6 +84,7 @@ def test_an_accelerator_gives_up_only_the_rows_that_are_read(monkeypatch, saved)
     assert 0 < max(sizes) < turn().shapes[0][0] / 4
 
 
+@pytest.mark.usefixtures("one_core")
 def test_the_host_never_holds_an_array_of_the_state(monkeypatch, saved):
     def put_game(self, game):
         placed = self.put(game)
@@ -122,6 +123,7 @@ def test_a_run_that_saves_and_calls_back_stays_in_place(saved, devices):
 
 
 @pytest.mark.parametrize("spec", ["kuhn", TURN], ids=["tree", "turn"])
+@pytest.mark.usefixtures("one_core")
 def test_a_resume_never_holds_two_states_on_the_device(monkeypatch, tmp_path, spec):
     def held():
         return sum(x.nbytes for x in jax.live_arrays())

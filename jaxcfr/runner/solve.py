@@ -106,8 +106,8 @@ def solve(
         dtype: float64, or float32, which is the default for hold'em unless the target is very
             fine. Checks always use float64.
         callback: called with the result so far at each check. Returning True ends the run.
-        check_every: iterations between checks; by default a few percent of those done. A turn or
-            flop with a target is checked less often, until the target is near.
+        check_every: iterations between checks; by default a few percent of those done. A hold'em
+            spot with a target is checked less often, until the target is near.
         checkpoint: a file to save to, now and then and at the end. A file that is there already,
             and is not being resumed, is kept with `.previous` added to its name. It may not be the
             file of the game or the warm start. While it cannot be written, the run goes on and

@@ -159,9 +159,9 @@ def start(
     done = saved.iterations if saved else 0
     limits = options.iterations, target, options.time_limit
     lossy = game.buckets is not None and not game.buckets.lossless
-    # On a turn or flop a check takes as long as three iterations, and runs are short.
-    has_boards = len(game.stages) > 1
-    stopping = Stopping(tree, dtype, done, *limits, traversals(solver), lossy, has_boards)
+    # In hold'em a check takes as long as three iterations, and runs are short.
+    is_holdem = tree.pot is not None
+    stopping = Stopping(tree, dtype, done, *limits, traversals(solver), lossy, is_holdem)
 
     began, warming = time.perf_counter(), {}
     if policy is not None:
