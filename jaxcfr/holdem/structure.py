@@ -31,7 +31,7 @@ from jaxcfr.holdem.streets import (
 from jaxcfr.utils.specs import unknown
 
 _HAND_LANES = 16  # a vector's width
-_RIVER_HANDS = (32, 640, 1088)  # both ranges of a river are padded to one of these
+_RIVER_HANDS = (32, 192, 640, 1088)  # both ranges of a river are padded to one of these
 # The most regrets to add so that the players' arrays have one shape. More would take longer to
 # update than a second set of kernels takes to compile.
 MOST_SPARE = 2_000_000
