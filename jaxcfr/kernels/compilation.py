@@ -19,8 +19,6 @@ import jax
 from jax.stages import Lowered
 
 MAX_TRACES = 64  # among all the functions from `jit`
-# Programs with results of more than this are compiled one at a time, to spare the host's memory.
-_LARGE_BYTES = 512 << 20
 
 _traced: list[Any] = []  # a jitted function for each of its traces
 _lock = threading.Lock()
@@ -84,10 +82,9 @@ def compile_together(tree: Any, compile_one: Callable[[Lowered], Any] = Lowered.
     """
     leaves, structure = jax.tree.flatten(tree)
     lowered = [leaf for leaf in leaves if isinstance(leaf, Lowered)]
-    is_large = max(bytes_of(program.out_info) for program in lowered) > _LARGE_BYTES
     # XLA's passes are mostly serial, so side by side they take less time.
     with ThreadPoolExecutor() as pool:
-        programs = (map if is_large else pool.map)(compile_one, lowered)
+        programs = pool.map(compile_one, lowered)
     leaves = [next(programs) if isinstance(leaf, Lowered) else leaf for leaf in leaves]
     return jax.tree.unflatten(structure, leaves)
 
