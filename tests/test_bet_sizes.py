@@ -72,6 +72,26 @@ class Street(NamedTuple):
         return won, -won
 
 
+class KeyedStreet(Street):
+    """The sizes of the bets change no payoff, so its key leaves them out."""
+
+    def transposition_key(self):
+        return tuple(move if isinstance(move, str) else "bet" for move in self.line)
+
+    def payoffs(self):
+        won = (-1) ** len(self.line) if self.line[-1] == "fold" else 0.5
+        return won, -won
+
+
+def test_chosen_sizes_may_depend_on_more_than_the_transposition_key():
+    def sizes(state):
+        bets = [move for move in state.line if not isinstance(move, str)]
+        return bets[:1] if len(bets) == 2 else [0.5, 1]
+
+    keyed, plain = (betting.restrict(kind((1.0,)), sizes) for kind in (KeyedStreet, Street))
+    assert keyed.sequences(0) == plain.sequences(0)
+
+
 def test_translation_has_the_published_values():
     assert betting.translate(0.6, [1, 0.5]) == pytest.approx({0.5: 0.75, 1: 0.25})
     assert betting.threshold(0, 1) == pytest.approx(1 / 3)

@@ -116,6 +116,8 @@ class RestrictedState(NamedTuple):
         return RestrictedState(self.inner.child(action), self.sizes, self.bet_range)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "transposition_key" and callable(self.sizes):
+            raise AttributeError(name)  # the function may give other sizes at states with one key
         return getattr(self.inner, name)
 
     def __repr__(self) -> str:
