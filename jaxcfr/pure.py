@@ -131,7 +131,8 @@ def stack(games: Iterable[GameLike]) -> Game:
             raise ValueError(
                 f"games of a stack need arrays of one shape, but number {index}, {game!r} with "
                 f"policies of {game.shapes}, is laid out unlike the first, with "
-                f"{prepared[0].shapes}"
+                f"{prepared[0].shapes}. If only their payoffs differ, give each as "
+                "game.with_payoffs(game.payoffs), whose shapes do not depend on them"
             )
 
     def joined(*leaves: Data) -> Data:

@@ -113,7 +113,7 @@ def test_games_of_one_shape_stack_whatever_their_names(x64):
         nameless.to_dict()
     with pytest.raises(ValueError, match="no names"):
         jaxcfr.solve(games[0].arrays)
-    with pytest.raises(ValueError, match="one shape"):
+    with pytest.raises(ValueError, match=r"one shape.*with_payoffs"):
         pure.stack([games[0], "kuhn"])
 
 

@@ -31,9 +31,7 @@ from jaxcfr.utils.specs import unknown
 _MAX_NODES, _MAX_PRUNED_NODES = 1e10, 1e9
 _MOST_NODES = 1e14  # weeks of work, so no refusal advises a limit above it
 _TRIAL_NODES = 1e6  # a search this small is not worth an estimate
-_BRIEF_NODES = (
-    3e5  # at most, with chance moving twice at first; that takes milliseconds unoptimised
-)
+_BRIEF_NODES = 3e5  # a search of at most so many takes milliseconds even unoptimised
 _FEW_PLIES, _MAX_PLIES = 32, 4096  # heights of the stack; depths up to 10 share the first
 
 
@@ -105,6 +103,7 @@ def search_within_limits(
     # The leaves if every action were legal and chance moved once before each.
     rough = float(count * min((actions * outcomes) ** depth, HUGE))
     # The choice rests on shapes alone, so that the same search always rounds in the same way.
+    # Chance may move twice before the first action.
     drawn = min(outcomes, rules.samples or outcomes)
     is_brief = count * drawn * (actions * drawn) ** depth <= _BRIEF_NODES
     plies = _FEW_PLIES if count_plies(depth) <= _FEW_PLIES else 2 * _FEW_PLIES
