@@ -86,3 +86,5 @@ from .subgames.resolving import gadget as gadget
 from .subgames.resolving import resolve as resolve
 from .utils.output_files import OutputError as OutputError
 from .utils.specs import game_names as game_names
+
+_IMPORTED_AT: float

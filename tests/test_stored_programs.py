@@ -3,7 +3,9 @@
 import dataclasses
 import os
 import signal
+import time
 import zipfile
+from multiprocessing.reduction import ForkingPickler
 
 import jax
 import numpy as np
@@ -84,6 +86,19 @@ def test_entries_differ_by_what_a_program_depends_on_and_keep_to_the_limit(folde
     assert count("cfr") == 1
 
 
+def test_nothing_is_stored_once_the_source_has_changed_under_the_process(folder, monkeypatch):
+    (package := folder / "package").mkdir()
+    (package / "rules.py").write_text("upgraded = True")
+    os.utime(package / "rules.py", (0, 0))
+    (package / ".#rules.py").symlink_to("an editor's lock")
+    monkeypatch.setattr(stored_programs, "_PACKAGE", package)
+    jaxcfr.solve("matching_pennies", iterations=1)
+    assert not list(folder.glob("*.jaxcfr"))
+    monkeypatch.setattr(jaxcfr, "_IMPORTED_AT", time.time() + 1)
+    jaxcfr.solve("matching_pennies", iterations=1)
+    assert list(folder.glob("*.jaxcfr"))
+
+
 def test_a_folder_that_cannot_be_written_is_no_error(folder, monkeypatch):
     (folder / "file").touch()
     monkeypatch.setattr(stored_programs, "_folder", lambda: folder / "file" / "inside")
@@ -150,6 +165,8 @@ def test_cores_share_a_spot_unasked_and_keep_its_bits(monkeypatch):
 
     shared, alone = (jaxcfr.solve(game, iterations=12, devices=count) for count in (None, 1))
     assert (shared.devices, alone.devices) == (3, 1)
+    returned = ForkingPickler.loads(ForkingPickler.dumps(shared))  # as by a worker in a pool
+    assert_same_bits(returned, alone)
     assert_same_bits(shared, alone)
     assert (jax.devices(), jax.config.values) == (devices, settings)
 

@@ -10,7 +10,6 @@ An entry is a zip file of XLA's executables. A damaged one fails its checksum, a
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import zipfile
 from collections.abc import Callable, Sequence
@@ -20,6 +19,7 @@ from typing import Any
 import jax
 from jax.stages import Lowered
 
+import jaxcfr
 from jaxcfr.kernels import runtime
 from jaxcfr.kernels.compilation import compile_together
 from jaxcfr.utils import cache
@@ -100,8 +100,9 @@ def _entry(arguments: Any, results: Any, options: Any, devices: Sequence[Any]) -
     is_local_cpu = devices[0].platform == "cpu" and jax.process_count() == 1
     if not (is_local_cpu and is_built_in(arguments) and (folder := _folder())):
         return None
-    shapes = jax.tree.flatten((arguments, results))
-    facts = shapes, options, runtime.compiler_facts(devices), _source_digest()
+    if not (source := _source_digest()):
+        return None
+    facts = jax.tree.flatten((arguments, results)), options, runtime.compiler_facts(devices), source
     return folder / cache.OUR_ENTRIES.replace("*", hashlib.sha256(repr(facts).encode()).hexdigest())
 
 
@@ -132,9 +133,14 @@ def _folder() -> Path | None:
     return cache.default_folder() if given is None or "://" in given else Path(given)
 
 
-@functools.cache
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+def _source_digest() -> str | None:
+    """None if the files may not be the code that runs, as after an upgrade under a live process."""
+    digest, paths = hashlib.sha256(), sorted(_PACKAGE.rglob("[!.]*.py"))  # no editor's lock files
+    try:
+        for path in paths:
+            digest.update(path.read_bytes())
+        # An installer may backdate a file's mtime, but not its ctime.
+        changed = [max(status.st_mtime, status.st_ctime) for status in map(Path.stat, paths)]
+    except OSError:
+        return None
+    return digest.hexdigest() if changed and max(changed) < jaxcfr._IMPORTED_AT else None

@@ -99,6 +99,15 @@ class StateHandle:
     def __init__(self, parts: Any, placement: Placement) -> None:
         self._parts, self.placement = parts, placement
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Devices cannot leave their process, so a worker in a pool returns the state whole."""
+        with jax.enable_x64(True):
+            state = jax.device_get(self.placement.read_state(self._parts))
+        return StateHandle, (state, Placement())
+
+    def __deepcopy__(self, _: Any) -> "StateHandle":
+        return self  # nothing overwrites a state that a handle holds
+
     @functools.cached_property
     def whole(self) -> Any:
         """The state, as on one device."""
