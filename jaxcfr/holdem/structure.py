@@ -34,7 +34,7 @@ _HAND_LANES = 16  # a vector's width
 _RIVER_HANDS = (32, 192, 640, 1088)  # both ranges of a river are padded to one of these
 # The most regrets to add so that the players' arrays have one shape. More would take longer to
 # update than a second set of kernels takes to compile.
-MOST_SPARE = 2_000_000
+MOST_SPARE = 6_000_000
 
 
 class Range(NamedTuple):
@@ -86,7 +86,7 @@ def padded_ranges(weights: Sequence[Floats], streets: Sequence[StreetStructure])
     cards, rows = len(streets[0].boards[0].cards), streets[-1].players[0].num_sequences
     if cards == 5:
         sizes = [next(size for size in _RIVER_HANDS if size >= max(sizes))] * 2
-    elif cards == 4 and 48 * rows * (max(sizes) - min(sizes)) <= MOST_SPARE:
+    elif math.perm(52 - cards, 5 - cards) * rows * (max(sizes) - min(sizes)) <= MOST_SPARE:
         sizes = [max(sizes)] * 2
     triples = zip(hands, weights, sizes, strict=True)
     return [Range(own, np.pad(all_[own], (0, size - len(own)))) for own, all_, size in triples]
