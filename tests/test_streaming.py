@@ -258,3 +258,20 @@ def test_two_processes_save_and_resume_a_state_that_neither_holds(saved):
     expected = jaxcfr.load_policy(turn(), saved).probabilities[1]
     for number in "01":
         np.testing.assert_array_equal(np.load(saved.with_name(f"policy{number}.npy")), expected)
+
+
+def test_a_run_with_no_room_for_a_copy_is_saved(monkeypatch, tmp_path):
+    def keep(result):
+        kept.append(result)
+        if result.iterations == 20:
+            monkeypatch.setattr(memory, "_LITTLE_BYTES", 0)
+            monkeypatch.setattr(memory, "spare_bytes", lambda: 0)
+
+    kept = []
+    with pytest.raises(ValueError, match="a copy of the state") as raised:
+        jaxcfr.solve("kuhn", iterations=100, callback=keep, checkpoint=tmp_path / "run")
+    monkeypatch.undo()
+    assert raised.value.result.iterations == 20
+    assert (
+        jaxcfr.solve("kuhn", iterations=20, resume=tmp_path / "run").nash_conv == kept[-1].nash_conv
+    )

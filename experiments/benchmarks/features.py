@@ -42,7 +42,7 @@ class Failure(Exception):
 def spawn(arguments: list[str], folder: str, cpu: bool) -> tuple[Cost, str]:
     """Run Python to its end, and return the cost and the last line that it printed."""
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as log:
-        fresh = {"JAX_COMPILATION_CACHE_DIR": home} if "-m" in arguments else {}
+        fresh = {"XDG_CACHE_HOME": home}
         start = time.perf_counter()
         process = subprocess.Popen(
             [sys.executable, *arguments], cwd=folder, env=os.environ | fresh, stdout=log, stderr=log

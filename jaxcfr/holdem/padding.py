@@ -93,9 +93,9 @@ def _source_counts(used: Sequence[Sequence[int]], least: Sequence[int] = (0, 0, 
         return max(count, enough) if count > _LANES and is_cpu() else count
 
     total = padded([least[0], *map(sum, used)], _LEAST_SOURCES)
-    folds = padded([least[1], *(only + both for only, both, _ in used)], _LEAST_PART)
+    folds = padded([least[1], *(sum(parts[:2]) for parts in used)], _LEAST_PART)
     # Padding goes first, as far as the part for folds has room for it, and the rest goes last.
-    ends = [max(both + only, total - folds + both) for _, both, only in used if both + only]
+    ends = [both + max(showdowns, total - folds) for _, both, showdowns in used if both + showdowns]
     return SourceCounts(total, folds, padded([least[2], *ends], _LEAST_PART))
 
 

@@ -32,6 +32,7 @@ from jaxcfr.utils.specs import unknown
 
 _HAND_LANES = 16  # a vector's width
 _RIVER_HANDS = (32, 192, 640, 1088)  # both ranges of a river are padded to one of these
+_MOST_RIVER_SEQUENCES = 144  # unless it has more than any of the shared shapes can hold
 # The most regrets to add so that the players' arrays have one shape. More would take longer to
 # update than a second set of kernels takes to compile.
 MOST_SPARE = 6_000_000
@@ -84,7 +85,7 @@ def padded_ranges(weights: Sequence[Floats], streets: Sequence[StreetStructure])
     hands = [np.flatnonzero(own) for own in weights]
     sizes = [(len(own) // _HAND_LANES + 1) * _HAND_LANES for own in hands]
     cards, rows = len(streets[0].boards[0].cards), streets[-1].players[0].num_sequences
-    if cards == 5:
+    if cards == 5 and rows <= _MOST_RIVER_SEQUENCES:
         sizes = [next(size for size in _RIVER_HANDS if size >= max(sizes))] * 2
     elif math.perm(52 - cards, 5 - cards) * rows * (max(sizes) - min(sizes)) <= MOST_SPARE:
         sizes = [max(sizes)] * 2

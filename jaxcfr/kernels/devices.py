@@ -58,6 +58,11 @@ def _too_few(count: int, available: Sequence[Any]) -> str:
     return found + (advice if platform == "cpu" else "")
 
 
+def first_device(arrays: Any) -> Any:
+    """The first of this process's devices that hold a pytree of arrays."""
+    return jax.tree.leaves(arrays)[0].addressable_shards[0].device
+
+
 def usable_cores() -> int:
     """How many of the CPU's cores this process may run on."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

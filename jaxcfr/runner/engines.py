@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.game import Game
-from jaxcfr.kernels.devices import device_name
+from jaxcfr.kernels.devices import device_name, first_device
 from jaxcfr.kernels.stored_programs import is_built_in
 from jaxcfr.runner.compacted_advance import CompactedAdvance, can_compact
 from jaxcfr.runner.loop import Engine
@@ -122,7 +122,7 @@ class TreeEngine(SolveEngine[Result]):
                 arrays = dataclasses.replace(arrays, numberings=())
             self._arguments = self._put_solver(on_each), placement.put_game(arrays)
             self._programs = programs_for(self._arguments, dtype, options, placement.mesh)
-            device = jax.tree.leaves(self._arguments)[0].addressable_shards[0].device
+            device = first_device(self._arguments)
             check_device_memory(self._programs, device, "use more devices, or float32")
             processes.wait()  # the others may take longer to compile
             self._advance = self._advance_whole

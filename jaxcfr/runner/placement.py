@@ -24,7 +24,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import bytes_of, jit
-from jaxcfr.kernels.devices import AXIS, COPIED, place_parts, sharded
+from jaxcfr.kernels.devices import AXIS, COPIED, first_device, place_parts, sharded
 from jaxcfr.kernels.operators import Operator
 from jaxcfr.kernels.stages import Operators, Stage, with_operators
 from jaxcfr.runner.board_split import BoardSplit
@@ -65,7 +65,7 @@ class Placement:
 
     def copy(self, arrays: Any) -> Any:
         """Duplicate arrays where they lie, for a program to overwrite."""
-        device = jax.tree.leaves(arrays)[0].addressable_shards[0].device
+        device = first_device(arrays)
         advice = "a callback that keeps a result makes the run go on with one, so let it keep none"
         self.require_room(arrays, device, "a copy of the state", advice)
         return self._copy(arrays)

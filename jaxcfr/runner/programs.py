@@ -33,9 +33,9 @@ from jaxcfr.solvers.state import SolverState, average_reader
 # While a board's work fits a CPU's cache, sharing each short loop among cores costs more than it
 # gains.
 _CACHE_BYTES = 16 << 20
-# For a game and state below these sizes, `init` and then also `measure` take less time to run
-# unoptimised than to optimise.
-_UNOPTIMISED_BYTES = 100 << 20, 256 << 10
+# For a game and state below these sizes, a program takes less time to run unoptimised than to
+# optimise.
+_PLAIN_INIT_BYTES, _PLAIN_MEASURE_BYTES = 100 << 20, 256 << 10
 
 
 class Programs(NamedTuple):
@@ -84,13 +84,14 @@ def _programs(structure: Any, shapes: Any, dtype: str, options: Any, mesh: Mesh 
     state = placed(jax.eval_shape(on_each_device(init, mesh), solver, game))
     rows = 2 * (mesh.size if mesh else 1)  # each device has a copy
     figures = placed(jax.ShapeDtypeStruct((rows, game.num_players), "float64"))
-    # Only `advance` runs long enough to be worth the best code.
-    brief, size = dict(options) | PLAIN_EMITTERS, bytes_of((game, state))
-    each = [
-        brief | (UNOPTIMISED if size < most and is_cpu() else {}) for most in _UNOPTIMISED_BYTES
-    ]
-    results, each = (state, state, figures), [each[0], dict(options), each[1]]
-    return Programs(*stored_programs(lower_all, arguments, results, each))
+    size = bytes_of((game, state))
+
+    def brief(most: int) -> dict[str, Any]:
+        """The options of a program that runs too briefly to be worth the best code."""
+        return dict(options) | PLAIN_EMITTERS | (UNOPTIMISED if size < most and is_cpu() else {})
+
+    settings = brief(_PLAIN_INIT_BYTES), dict(options), brief(_PLAIN_MEASURE_BYTES)
+    return Programs(*stored_programs(lower_all, arguments, (state, state, figures), settings))
 
 
 def measure_average(game: Game, state: SolverState) -> jax.Array:

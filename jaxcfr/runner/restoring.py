@@ -16,6 +16,7 @@ from jax.sharding import Mesh
 
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import bytes_of, jit
+from jaxcfr.kernels.devices import first_device
 from jaxcfr.runner.placement import Placement, on_each_device
 from jaxcfr.solvers.state import PlayerState, with_plans
 from jaxcfr.solvers.unpadding import Padder, check_buckets, readable, take_rows
@@ -43,7 +44,7 @@ def starting_state(
         arguments: the solver and the game, on their devices.
     """
     advice = "free any earlier result, and resume from its file; or else use a smaller game"
-    device = jax.tree.leaves(arguments)[0].addressable_shards[0].device
+    device = first_device(arguments)
     placement.require_room(init.out_info, device, "the solver's state", advice)
     fresh = init(*arguments)
     if saved is None:

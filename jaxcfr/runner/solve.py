@@ -34,6 +34,7 @@ from jaxcfr.runner.stopping import Stopping
 from jaxcfr.runner.treeless import TreelessResult
 from jaxcfr.sources import GameLike, game_file
 from jaxcfr.utils.defaults import SAVE_EVERY
+from jaxcfr.utils.memory import NoRoom
 from jaxcfr.utils.output_files import PathLike
 
 Callback: TypeAlias = Callable[[Result], object] | Callable[[TreelessResult], object]
@@ -182,6 +183,11 @@ class _Driver:
             except KeyboardInterrupt:
                 saving.save(result := self.measure("the run was interrupted"))
                 raise Interrupted(result, saving.failure) from None
+            except NoRoom as error:
+                if engine.processes.is_alone:  # the others would not join in a save
+                    saving.save(result := self.measure("the memory ran short"))
+                    attach_result(error, result, saving.failure)
+                raise
         if saving.failure:
             attach_result(saving.failure, self.final)
             raise saving.failure

@@ -19,7 +19,7 @@ from jax.sharding import Mesh
 
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import bytes_of, cached_programs, lower
-from jaxcfr.kernels.devices import COPIED, SPLIT, place, sharded
+from jaxcfr.kernels.devices import COPIED, SPLIT, first_device, place, sharded
 from jaxcfr.kernels.lanewise import each
 from jaxcfr.runner.programs import (
     Programs,
@@ -71,7 +71,7 @@ class RunBatch(NamedTuple):
 def programs_for(batch: RunBatch) -> Programs:
     """The compiled `functions` of a batch, if they fit its devices."""
     programs: Programs = _compiled(batch.spec, shapes_of(batch.own), shapes_of(batch.shared))
-    device = batch.own[0].addressable_shards[0].device
+    device = first_device(batch.own)
     advice = "use float32, or solve that game alone on several devices"
     check_device_memory(programs, device, advice)
     return programs

@@ -13,6 +13,10 @@ _PROCESS = Path("/proc/self")
 _LITTLE_BYTES = 32 << 20
 
 
+class NoRoom(ValueError):
+    """An allocation was refused before it began, so all else is as it was."""
+
+
 def host_bytes() -> float:
     """The machine's memory, or the least limit of the process's cgroup and of those above it.
 
@@ -44,9 +48,9 @@ def spare_bytes() -> float:
 
 
 def require_room(needed: float, what: str, advice: str) -> None:
-    """Raise a `ValueError` if so many more bytes would get the process killed."""
+    """Raise `NoRoom` if so many more bytes would get the process killed."""
     if needed > _LITTLE_BYTES and needed > (spare := spare_bytes()):
-        raise ValueError(
+        raise NoRoom(
             f"{what} needs {needed / 1e9:.3g} GB of memory, and only {max(spare, 0) / 1e9:.3g} GB "
             f"is left: {advice}"
         )
