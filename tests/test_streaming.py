@@ -136,7 +136,9 @@ def test_a_resume_never_holds_two_states_on_the_device(monkeypatch, tmp_path, sp
     game, levels, put = jaxcfr.load(spec), [], Placement.put
     size = state_bytes(jaxcfr.solve(game, iterations=1, checkpoint=tmp_path / "run"))
     gc.collect()
+    before = held()
     jaxcfr.solve(game, iterations=1, callback=lambda _: levels.append(held()))
+    assert held() == before, "a state outlived its result"
     monkeypatch.setattr(pieces, "_PIECE_BYTES", size // 30)
     monkeypatch.setattr(Placement, "put", noting)
     jaxcfr.solve(game, iterations=2, resume=tmp_path / "run")

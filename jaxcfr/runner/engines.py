@@ -125,15 +125,13 @@ class TreeEngine(SolveEngine[Result]):
             device = first_device(self._arguments)
             check_device_memory(self._programs, device, "use more devices, or float32")
             processes.wait()  # the others may take longer to compile
-            self._advance = self._advance_whole
+            # A method here would make a cycle, and the state would outlive its last result.
+            self._advance = functools.partial(_advance, self._programs.advance, placement)
             init = self._programs.init
             self._state = starting_state(prepared, saved, placement, init, self._arguments)
             self.advance(0)  # a program's first call is slow, which should not count as iterating
         if processes.mesh is None and can_compact(solver, prepared):
             self._advance = CompactedAdvance(self._advance, prepared, options, self.timed)
-
-    def _advance_whole(self, solver: Solver, game: Game, state: Any, count: int) -> Any:
-        return self._programs.advance(solver, game, state, self.placement.put(np.int64(count)))
 
     def check(self) -> Result:
         with self.timed("evaluate"), suspension_held():
@@ -144,3 +142,9 @@ class TreeEngine(SolveEngine[Result]):
         found.note, found.device = self.game.outline.note, self._device
         gaps = found.exploitability, found.nash_conv
         return self._result(Result, *gaps, game=self.game, evaluation=found)
+
+
+def _advance(
+    program: Any, placement: Placement, solver: Solver, game: Game, state: Any, count: int
+) -> Any:
+    return program(solver, game, state, placement.put(np.int64(count)))
