@@ -13,6 +13,7 @@ from unoptimised import unoptimised_compiles  # noqa: F401
 
 import jaxcfr
 from jaxcfr.abstraction import clustering, hand_strengths
+from jaxcfr.abstraction.buckets import joint_labels, renumbered
 from jaxcfr.abstraction.clustering import Points, city_block, cluster
 from jaxcfr.abstraction.hand_strength import showdowns
 from jaxcfr.holdem import Spot
@@ -98,6 +99,19 @@ def test_lossless_buckets_in_holdem_go_beyond_symmetries_of_suits():
     assert sorted(map(len, opening)) == [6, 6, 16]
     assert first["QsQh check check / 2s"] == first["QdQc check check / 2h"]
     assert first["QsQh check check / 2s"] != first["QsQh check check / 4s"]
+
+
+@pytest.mark.parametrize("size", [0, 1, 300])
+@pytest.mark.parametrize("values", [range(9), [-3, 0, 5], [0, 2**61, 2**62], ["b", "a"]], ids=str)
+def test_labels_are_numbered_as_a_dict_numbers_them(size, values):
+    random = np.random.default_rng(size)
+    keys, others = random.choice(values, size), random.integers(4, size=size)
+    for found, given in (
+        (renumbered(keys), keys.tolist()),
+        (renumbered(joint_labels(renumbered(keys), others)), zip(keys, others, strict=True)),
+    ):
+        known = {}
+        assert found.tolist() == [known.setdefault(key, len(known)) for key in given]
 
 
 def test_aces_and_kings_have_their_published_strengths():

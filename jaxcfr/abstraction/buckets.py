@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from jaxcfr.compiler.decisions import Bools, Decisions, Ints, RangeDecisions
 from jaxcfr.compiler.outline import Outline
+from jaxcfr.compiler.padding import stable_order
 
 # A dict or a function from infoset names to labels. No label, or None, leaves an infoset alone.
 NamedBuckets: TypeAlias = Mapping[str, Hashable] | Callable[[str], Hashable]
@@ -127,16 +128,29 @@ def joint_labels(*arrays: Ints) -> Ints:
     numbers: Any = arrays[0]
     for array in arrays[1:]:
         joined = numbers * (np.int64(array.max(initial=0)) + 1) + array
-        numbers = np.unique(joined, return_inverse=True)[1].reshape(joined.shape)
+        numbers = _ranks(joined.ravel()).reshape(joined.shape)
     return np.asarray(numbers)
 
 
 def renumbered(keys: Any) -> Ints:
     """Number the distinct keys of a vector in the order in which they first come."""
-    distinct, inverse = np.unique(keys, return_inverse=True)
-    rank = np.empty(len(distinct), int)
-    rank[np.argsort(first_members(inverse))] = np.arange(len(distinct))
-    return rank[inverse]
+    ranks = _ranks(keys)
+    first = first_members(ranks)
+    is_first = np.zeros(len(ranks), bool)
+    is_first[first] = True
+    numbers: Ints = (np.cumsum(is_first)[first] - 1)[ranks]
+    return numbers
+
+
+def _ranks(keys: Any) -> Ints:
+    """For each key of a vector, how many distinct ones are less. It is `np.unique`'s inverse."""
+    if keys.dtype.kind != "i" or keys.min(initial=0) < 0:
+        return np.unique(keys, return_inverse=True)[1]
+    ranks = np.empty(len(keys), int)
+    order = stable_order(keys)
+    ordered = keys[order]
+    ranks[order] = np.cumsum(np.diff(ordered, prepend=ordered[:1]) > 0)
+    return ranks
 
 
 def first_members(numbers: Ints) -> Ints:

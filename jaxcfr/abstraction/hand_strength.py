@@ -8,8 +8,10 @@ not know which they have.
 from __future__ import annotations
 
 import itertools
+import operator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxcfr.abstraction.buckets import Partition, action_lists, joint_labels, possible
@@ -25,6 +27,7 @@ from jaxcfr.loading import load
 from jaxcfr.sources import GameLike
 
 _NOISE = 1e-13  # the rounding error of a running sum, as a share of its total
+_BOARDS = 32  # the running sums of so many stay in the cache
 
 
 class Round(NamedTuple):
@@ -135,23 +138,40 @@ def river_ranking(structure: SpotStructure, player: int) -> Ranking:
 
 
 def showdowns(ranking: Ranking, weights: Floats) -> tuple[Floats, Floats]:
-    """`[board, hand]`: the weight of the other's hands that it can meet, and wins less losses.
+    """`[..., board, hand]`: the weight of the other's hands that it meets, and wins less losses.
 
-    This is the running sum of `CardOperator`, in NumPy and for all boards at once. `weights` is
-    `[other's hand]` or `[board, other's hand]`.
+    This is the running sum of `CardOperator`, in NumPy. `weights` is `[other's hand]` or
+    `[..., board, other's hand]`.
     """
     weights = weights * np.asarray(ranking.others_live)
-    boards = np.arange(len(weights))[:, None]
-    running = np.pad(weights[boards, ranking.order].cumsum(axis=1), ((0, 0), (1, 0)))
-    bounds, ties = running[boards, ranking.bounds], np.asarray(ranking.ties)
+    mass, lead = np.empty((2, *weights.shape[:-1], ranking.twin.shape[1]))
+    for start in range(0, weights.shape[-2], _BOARDS):
+        part = np.s_[..., start : start + _BOARDS, :]
+        some = jax.tree.map(operator.itemgetter(part[1]), ranking)
+        mass[part], lead[part] = _few_showdowns(some, weights[part])
+    return mass, lead
+
+
+def _few_showdowns(ranking: Ranking, weights: Floats) -> tuple[Floats, Floats]:
+    """`showdowns` on a few boards, where blocked hands already have no weight."""
+
+    def at(array: Floats, places: Any) -> Floats:
+        """Each board's entries at `[board, n]` places. One flat index is faster than two."""
+        starts = np.arange(len(places))[:, None] * array.shape[-1]
+        found: Floats = array.reshape(*array.shape[:-2], -1).take(starts + places, axis=-1)
+        return found
+
+    running = np.zeros((*weights.shape[:-1], 1 + ranking.order.shape[1]))
+    at(weights, ranking.order).cumsum(axis=-1, out=running[..., 1:])
+    bounds, ties = at(running, ranking.bounds), np.asarray(ranking.ties)
+    totals, ends = np.diff(bounds), bounds[..., :-1] + bounds[..., 1:]
+    equal = [at(running, ties[:, i, 0]) + at(running, ties[:, i, 1]) for i in range(3)]
     # All hands, less those with either card, and the one with both again.
-    lists = np.full_like(ranking.twin, bounds.shape[1] - 2), *ranking.cards.swapaxes(0, 1)
-    mass, lead = weights[boards, ranking.twin], np.zeros(ranking.twin.shape)
-    for sign, name, equal in zip((1, -1, -1), lists, ties.transpose(1, 2, 0, 3), strict=True):
-        start, end = bounds[boards, name], bounds[boards, name + 1]
-        mass += sign * (end - start)
-        lead += sign * (running[boards, equal[0]] + running[boards, equal[1]] - start - end)
-    met = ranking.live & (mass > _NOISE * running[:, -1:])
+    mass, lead = totals[..., -1:] + at(weights, ranking.twin), equal[0] - ends[..., -1:]
+    for card, within in zip(ranking.cards.swapaxes(0, 1), equal[1:], strict=True):
+        mass -= at(totals, card)
+        lead -= within - at(ends, card)
+    met = ranking.live & (mass > _NOISE * running[..., -1:])
     return mass * met, lead * met
 
 

@@ -8,8 +8,7 @@ response gains nothing by telling them apart.
 The values are polynomials in the buckets' play, so comparing them at random points tests them all.
 """
 
-from collections.abc import Callable
-from typing import TypeVar
+import itertools
 
 import jax
 import numpy as np
@@ -24,12 +23,12 @@ from jaxcfr.abstraction.buckets import (
 )
 from jaxcfr.abstraction.hand_strength import river_ranking, showdowns, spot_deals
 from jaxcfr.compiler.decisions import Decisions, Floats, Ints, climb
+from jaxcfr.compiler.padding import stable_order
 from jaxcfr.evaluation.passes import action_values
 from jaxcfr.game import Game
 from jaxcfr.holdem.outline import SpotOutline, is_spot
 from jaxcfr.holdem.structure import board_copies
 
-_T = TypeVar("_T")
 _DRAWS = 3  # the random plays at which values are compared
 _TOLERANCE = 1e-11  # vectors of values count as proportional if their directions agree so well
 
@@ -81,7 +80,10 @@ def _by_values(game: Game, random: np.random.Generator) -> list[Partition]:
         locks = _lock_labels(decisions, infosets, len(infosets), random)
         marks = action_lists(decisions)[:, None], possible(decisions).astype(int), locks
         first.append(with_recall(player, joint_labels(*marks)))
-    return list(map(Partition.by_infoset, _until_stable(refine, first)))
+    labels = refine(first)
+    while _counts(labels) != _counts(first):
+        first, labels = labels, refine(labels)
+    return list(map(Partition.by_infoset, labels))
 
 
 def _by_deals(spot: SpotOutline, random: np.random.Generator) -> list[Partition]:
@@ -97,12 +99,12 @@ def _by_deals(spot: SpotOutline, random: np.random.Generator) -> list[Partition]
     def refine_one(player: int, own: list[Ints], other: Ints) -> list[Ints]:
         """Split one player's labels of each round, given the other's on the river."""
         factors = _factors(random, (2, other.max() + 1))
-        plays = structure.ranges[1 - player].weights * factors[:, other]
-        values = np.stack([x for play in plays for x in showdowns(rankings[player], play)], axis=-1)
+        plays = structure.ranges[1 - player].weights * factors.take(other, axis=1)
+        values = np.stack([x for pair in showdowns(rankings[player], plays) for x in pair], axis=-1)
         values *= (copies * structure.ranges[player].weights)[..., None]
         deals, labels = both[player], [_split(own[-1], values, random)]
         for index in reversed(range(len(own) - 1)):
-            values *= _factors(random, (labels[0].max() + 1, values.shape[-1]))[labels[0]]
+            values *= _factors(random, (labels[0].max() + 1, values.shape[-1])).take(labels[0], 0)
             values = deals.sums_in(index, values)
             labels.insert(0, _split(own[index], values, random))
         for index in range(1, len(labels)):
@@ -110,34 +112,40 @@ def _by_deals(spot: SpotOutline, random: np.random.Generator) -> list[Partition]
             labels[index] = joint_labels(earlier, labels[index])
         return labels
 
-    def refine(labels: list[list[Ints]]) -> list[list[Ints]]:
-        first = refine_one(0, labels[0], labels[1][-1])
-        return [first, refine_one(1, labels[1], first[-1])]
-
-    first = []
+    found = []
     for decisions, deals in zip(spot.players, both, strict=True):
         ends = np.cumsum([len(round_.parent) for round_ in deals.rounds])
-        first.append(np.split(_lock_labels(decisions, deals.board, ends[-1], random), ends[:-1]))
-    return [deals.partition(x) for deals, x in zip(both, _until_stable(refine, first), strict=True)]
+        found.append(np.split(_lock_labels(decisions, deals.board, ends[-1], random), ends[:-1]))
+    # One split against the other's labels is complete, so it is needed again only if those change.
+    for turn in itertools.count():
+        player = turn % 2
+        before = _counts(found[player])
+        found[player] = refine_one(player, found[player], found[1 - player][-1])
+        if turn and _counts(found[player]) == before:
+            break
+    return [deals.partition(labels) for deals, labels in zip(both, found, strict=True)]
 
 
-def _until_stable(refine: Callable[[_T], _T], labels: _T) -> _T:
-    """Refine arrays of labels until no bucket is split."""
-    before = None
-    while before != (counts := [x.max(initial=0) for x in jax.tree.leaves(labels)]):
-        before, labels = counts, refine(labels)
-    return labels
+def _counts(labels: list[Ints]) -> list[int]:
+    """How many buckets each array of labels has."""
+    return [int(np.count_nonzero(np.bincount(x.ravel()))) for x in labels]
 
 
 def _split(labels: Ints, vectors: Floats, random: np.random.Generator) -> Ints:
     """New labels that also tell apart the directions of the vectors on the last axis."""
-    size = np.abs(vectors).max(axis=-1)
-    weights = random.uniform(0.5, 1, vectors.shape[-1])
-    direction = (vectors @ weights / np.where(size, size, 1)).ravel()
-    order = np.lexsort((direction, labels.ravel()))
-    starts = (np.diff(labels.ravel()[order]) > 0) | (np.diff(direction[order]) > _TOLERANCE)
-    split = np.zeros(labels.size, int)
-    split[order[1:]] = np.cumsum(starts)
+    flat, width = labels.ravel(), vectors.shape[-1]
+    # Most buckets soon have one member, and those need no sorting.
+    is_alone = np.bincount(flat)[flat] == 1
+    shared = np.flatnonzero(~is_alone)
+    old, vectors = flat[shared], vectors.reshape(-1, width).take(shared, axis=0)
+    size = np.abs(vectors) @ np.ones(width)
+    direction = vectors @ random.uniform(0.5, 1, width) / np.where(size, size, 1)
+    order = np.argsort(direction)
+    order = order[stable_order(old[order])]
+    starts = np.diff(old[order], prepend=-1) > 0
+    starts[1:] |= np.diff(direction[order]) > _TOLERANCE
+    split: Ints = np.cumsum(is_alone) - 1
+    split[shared[order]] = np.count_nonzero(is_alone) + np.cumsum(starts) - 1
     return split.reshape(labels.shape)
 
 
@@ -172,4 +180,4 @@ def _lock_labels(decisions: Decisions, row: Ints, rows: int, random: np.random.G
     marks = np.zeros((rows, possible(decisions).shape[1]))
     for sequence, locked in getattr(decisions, "locks", {}).items():
         marks[row[decisions.owner[sequence]]] += random.random() * (locked + 1)
-    return np.unique(marks, return_inverse=True)[1].reshape(marks.shape)
+    return np.searchsorted(np.unique(marks), marks)
