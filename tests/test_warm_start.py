@@ -6,6 +6,7 @@ from trees import flat
 
 import jaxcfr
 from jaxcfr import pure
+from jaxcfr.algorithms import as_solver
 from jaxcfr.solvers.warm_start import softened, warm_start
 
 advance = jax.jit(jaxcfr.Solver.advance)
@@ -51,6 +52,26 @@ def test_leduc_restarts_near_its_unbroken_curve(x64, solver):
         assert share * 500 / count == pytest.approx(2.8e-5, rel=0.03)
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "cfr-br",
+        pytest.param("cfr-br(seat=0)", marks=pytest.mark.slow),
+        pytest.param("cfr-br(seat=1)", marks=pytest.mark.lengthy),
+        pytest.param("zero-reach", marks=pytest.mark.lengthy),
+        pytest.param("zero-reach(guard=true)", marks=pytest.mark.slow),
+    ],
+)
+def test_other_methods_restart_near_their_unbroken_curves(x64, spec):
+    solver, counts = as_solver(spec), [0, 10, 100, 500, 5000]
+    game = solver.prepare(merged_leduc())
+    unbroken = advance(solver, game, solver.init(game), 500)
+    state, count, _ = warm_start(solver, game, solver.policy(game, unbroken))
+    assert 250 < count < 1000
+    ratios = np.divide(*(nash_conv_after(solver, game, x, counts) for x in (state, unbroken)))
+    assert ratios[0] == pytest.approx(1) and (ratios < 1.4).all()
+
+
 def test_too_many_iterations_are_lowered_to_the_bound(x64):
     game = jaxcfr.load(np.array([[1, 0], [0, 2]]))
     _, count, share = warm_start(SIMULTANEOUS, game, jaxcfr.uniform_policy(game), 10**6)
@@ -75,10 +96,16 @@ def test_other_operators_keep_the_policy_and_beat_a_cold_start(x64, spec):
 @pytest.mark.parametrize(
     ("spec", "solver", "message"),
     [
-        ("kuhn", jaxcfr.cfr_plus(), r"not cfr\+: its theory covers plain CFR only"),
+        (
+            "kuhn",
+            jaxcfr.cfr_plus(),
+            r"cfr\+ cannot start warm: the theory covers only the rule cfr",
+        ),
         ("kuhn", jaxcfr.cfr(gamma=2), "gamma=0"),
         ("kuhn", jaxcfr.cfr(gamma=jax.numpy.array(2.0)), "gamma=0"),
-        ("kuhn", jaxcfr.cfr_br(), "not cfr-br"),
+        ("kuhn", jaxcfr.cfr_br("dcfr"), "cfr-br cannot start warm: the theory"),
+        ("kuhn", jaxcfr.zero_reach("cfr+"), "zero-reach cannot start warm: the theory"),
+        ("kuhn", jaxcfr.mccfr_external(), "not for samples. Use cfr"),
         ("kuhn(players=3)", jaxcfr.cfr(), r"a warm start needs two players, and kuhn\(players=3"),
         ("stag_hunt", jaxcfr.cfr(), "constant sum, and those of stag_hunt are not"),
     ],

@@ -49,7 +49,7 @@ def solve(
     save_every: Annotated[float, typer.Option(help="Seconds between saves.")] = SAVE_EVERY,
     resume: Annotated[Path | None, typer.Option(help="Go on from this checkpoint.")] = None,
     warm_start: Annotated[
-        Path | None, typer.Option(help="Start cfr from this checkpoint or JSON policy.")
+        Path | None, typer.Option(help="Start the rule cfr from this checkpoint or JSON policy.")
     ] = None,
     warm_iterations: Annotated[
         int | None, typer.Option(help="How many that policy stands for.  [default: an estimate]")

@@ -116,7 +116,8 @@ def solve(
         save_every: seconds between saves, or None to save only at the end.
         resume: a checkpoint or an earlier result. Its algorithm and dtype carry on, but
             float32 may become float64.
-        warm_start: a policy in any form, a result or a file, to start plain CFR from.
+        warm_start: a policy in any form, a result or a file, to start `cfr` from, or a method
+            with its rule.
         warm_iterations: how many iterations that policy stands for; by default an estimate.
         seed: that of a sampling algorithm. The others draw nothing.
         tree: whether to compile array rules before sampling them; by default, unless they are too

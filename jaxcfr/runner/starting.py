@@ -309,4 +309,5 @@ def _warmed(game: Game, solver: Solver, dtype: str, given: Policy, count: int | 
             raise ValueError(
                 f"this policy can stand for at most {int(taken):,} iterations, not {count:,}"
             )
-    return Checkpoint.before_run(describe(solver), dtype, unpad_state(game, state))
+    extras = jax.device_get(state.extras)
+    return Checkpoint.before_run(describe(solver), dtype, unpad_state(game, state), extras)

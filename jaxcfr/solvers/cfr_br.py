@@ -116,7 +116,7 @@ class ZeroReach(Solver):
 
     @property
     def traits(self) -> Traits:
-        return Traits(any_game=False)
+        return Traits(any_game=False, warm_start=super().traits.warm_start)
 
     def prepare(self, game: Game) -> Game:
         game = super().prepare(game)

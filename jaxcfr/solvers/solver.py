@@ -18,6 +18,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.stages import on_board
+from jaxcfr.kernels.treeplex import BlockValues
 from jaxcfr.policy import Policy, check_shapes
 from jaxcfr.solvers.first_state import first_state, needs_complete_layout
 from jaxcfr.solvers.node_counts import nodes_per_iteration
@@ -131,10 +132,7 @@ class Solver(Settings):
             buckets=not needs_full_width(self.rule),
             any_rule=True,
             # The theory of warm starts covers only plain CFR with a uniform average.
-            warm_start=is_plain
-            and type(self.rule) is RegretMatching
-            and is_uniform
-            and not self.start,
+            warm_start=type(self.rule) is RegretMatching and is_uniform and not self.start,
             lockstep=is_plain and not needs_tree(self.rule),
         )
 
@@ -315,6 +313,20 @@ class Solver(Settings):
         """
         values = back_up(self.rule, timestep, visit)
         return values.entries, update_player(self.rule, timestep, visit, values)
+
+    def learn_at_once(self, count: jax.Array, visit: Visit, values: BlockValues) -> PlayerState:
+        """Make a warm start's state for one player on one board, as if from many like iterations.
+
+        Args:
+            count: how many iterations.
+            visit: the player's first state there, and what was played in each of them.
+            values: the substitute values of each.
+
+        Returns:
+            The state after them. By default the rule sees their sum as one iteration.
+        """
+        sums = jax.tree.map(lambda x: count * x, values)
+        return update_player(self.rule, Timestep(jnp.ones_like(count), 1, count), visit, sums)
 
     def timestep(self, state: SolverState) -> Timestep:
         """Number the next iteration.

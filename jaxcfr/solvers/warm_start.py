@@ -1,7 +1,8 @@
 """Warm starts: a state that behaves as if T iterations of CFR had produced a given policy.
 
 `warm_start` gives the formula. One pass over the reach finds each infoset's budget for its regrets,
-and each step of a bisection is one more pass, with `softened` as its reduction.
+and each step of a bisection is one more pass, with `softened` as its reduction. A last pass gives
+the substitute values to `Solver.learn_at_once`, by which each method makes its own state.
 """
 
 from __future__ import annotations
@@ -18,13 +19,14 @@ from jax.typing import ArrayLike
 from jaxcfr.evaluation.passes import Arrays, measure_policy, strategy_reader
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import jit
-from jaxcfr.kernels.stages import BoardView, Play
+from jaxcfr.kernels.stages import BoardView, Play, on_board
 from jaxcfr.kernels.sums import total
-from jaxcfr.kernels.treeplex import expectation, maximum, up
+from jaxcfr.kernels.treeplex import BlockValues, expectation, maximum, up
 from jaxcfr.policy import Policy
+from jaxcfr.solvers.rules import RegretMatching
 from jaxcfr.solvers.solver import Solver, require_constant_sum
-from jaxcfr.solvers.state import PlayerState, PlayerStates, SolverState, with_plans
-from jaxcfr.solvers.update_pass import Visit, set_strategy, update_pass
+from jaxcfr.solvers.state import PlayerState, SolverState
+from jaxcfr.solvers.update_pass import Visit, update_pass
 
 # lambda / T is bisected on a log scale, to half a percent.
 _LEAST_RATIO, _HALVINGS = 1e-34, 14
@@ -50,7 +52,7 @@ class WarmStart(NamedTuple):
 def warm_start(
     solver: Solver, game: Game, policy: Policy, iterations: ArrayLike | None = None
 ) -> WarmStart:
-    """Make a state of plain CFR that behaves as if T iterations had produced a policy.
+    """Make a state that behaves as if T iterations of plain CFR had produced a policy.
 
     ```text
     R(I, a) = T (v(I, a) - u(I)), where u(I) is such that the sum over a of
@@ -62,11 +64,11 @@ def warm_start(
     It is pure in the solver, the policy and the count. Under `jit`, close over the game.
 
     Args:
-        solver: `cfr` or `regret_matching`, with a uniform average.
+        solver: any full-width method whose rule is that of `cfr`, with a uniform average.
         game: a compiled game with two players and constant sum.
         policy: the policy to start from.
-        iterations: T. By default it is read off a power law fitted to a short cold run. It is
-            lowered if it would take the regrets past CFR's bound.
+        iterations: T. By default it is read off a power law fitted to a short cold run of the
+            solver. It is lowered if it would take the regrets past CFR's bound.
 
     Returns:
         The state, whose average is the policy, with T and lambda.
@@ -85,17 +87,25 @@ def warm_start(
     require_constant_sum("a warm start", game)
     if not game.is_on_host and None in (game.reach, game.bounds):
         raise ValueError("a warm start reads the game on the host: under jit, close over the game")
-    arrays = game.with_reach().with_bounds().arrays, policy.arrays_for(game)
+    arrays = solver.prepare(game).with_reach().with_bounds().arrays, policy.arrays_for(game)
     started: WarmStart = _warm_start(solver, *arrays, iterations)
     return started
 
 
 def check_warm_start(solver: Solver) -> None:
-    if not solver.traits.warm_start:
-        raise ValueError(
-            f"a warm start needs cfr or regret-matching with gamma=0, not {solver.name}: its "
-            "theory covers plain CFR only, and other rules do better from a cold start or a resume"
+    """Refuse a solver that cannot start warm, and say what can."""
+    if solver.traits.warm_start:
+        return
+    if solver.traits.samples:
+        reason = "substitute regrets stand for exact iterations, and not for samples. Use cfr"
+    elif solver.start is not None:
+        reason = "it has a start policy of its own. Give only one of the two"
+    else:
+        reason = (
+            "the theory covers only the rule cfr with gamma=0. Use that, by itself or as a "
+            "method's rule. Other rules do as well from a cold start, and better from a resume"
         )
+    raise ValueError(f"{solver.name} cannot start warm: {reason}")
 
 
 def softened(values: jax.Array, strategy: Any, mask: jax.Array, radius: jax.Array) -> jax.Array:
@@ -118,7 +128,6 @@ def _warm_start(solver: Solver, game: Game, policy: Arrays, iterations: Any) -> 
     strategy_at, dtype = strategy_reader(policy)
     assert game.bounds is not None
     payoff_range = game.bounds.payoff_range
-    cold = solver.init(game, dtype)
 
     def play(view: BoardView, player: int, own_state: PlayerState) -> tuple[Play, PlayerState]:
         return view.play(player, strategy_at(view, player)), own_state
@@ -133,33 +142,34 @@ def _warm_start(solver: Solver, game: Game, policy: Arrays, iterations: Any) -> 
         )
         return reach.entries, dataclasses.replace(visit.state, rule_state=radii)
 
-    _, with_radii = update_pass(game.reach_stages, [0, 1], cold.player_states, note_radius, play)
+    blank = Solver(RegretMatching()).init(game, dtype).player_states
+    _, with_radii = update_pass(game.reach_stages, [0, 1], blank, note_radius, play)
 
-    def substitute(log_ratio: jax.Array, count: Any) -> tuple[jax.Array, PlayerStates]:
-        """What the substitute values claim beyond the real ones, and the states they give."""
-
-        def update(visit: Visit) -> tuple[jax.Array, PlayerState]:
-            radii = tuple(jnp.exp(log_ratio / 2) * x[:, 0] for x in visit.state.rule_state)
-            values = up(visit.treeplex, visit.immediate, visit.played.strategy, softened, radii)
-            triples = zip(values.actions, values.infosets, visit.treeplex.masks, strict=True)
-            regrets = tuple(jnp.where(mask, count * (q - v[:, None]), 0) for q, v, mask in triples)
-            return values.entries, set_strategy(visit, regrets, regrets, count * visit.played.plan)
-
-        (first, second), states = update_pass(game.stages, [0, 1], with_radii, update, play)
-        claimed = first.entries.sum() + second.entries.sum()
-        return claimed - first.expected - second.expected, states
+    def substitute(log_ratio: jax.Array, visit: Visit) -> BlockValues:
+        budgets = with_radii[visit.view.stage][visit.player].rule_state
+        radii = tuple(jnp.exp(log_ratio / 2) * x[:, 0] for x in on_board(budgets, visit.view.board))
+        return up(visit.treeplex, visit.immediate, visit.played.strategy, softened, radii)
 
     def halve(_: int, ends: jax.Array) -> jax.Array:
-        middle = ends.mean()
-        return jnp.where(
-            substitute(middle, 1)[0] <= 0, ends.at[1].set(middle), ends.at[0].set(middle)
-        )
+        def back_up(visit: Visit) -> tuple[jax.Array, PlayerState]:
+            return substitute(ends.mean(), visit).entries, visit.state
+
+        both = update_pass(game.stages, [0, 1], with_radii, back_up, play)[0]
+        claimed = sum(own.entries.sum() - own.expected for own in both)
+        return jnp.where(claimed <= 0, ends.at[1].set(ends.mean()), ends.at[0].set(ends.mean()))
 
     _, log_ratio = lax.fori_loop(0, _HALVINGS, halve, jnp.log(jnp.array([_LEAST_RATIO, 1], dtype)))
-    count = _estimate(solver, game, cold, policy) if iterations is None else iterations
+    state = solver.init(game, dtype)
+    count = _estimate(solver, game, state, policy) if iterations is None else iterations
     count = jnp.minimum(jnp.asarray(count, dtype), jnp.exp(-log_ratio))
-    state = dataclasses.replace(cold, player_states=substitute(log_ratio, count)[1])
-    return WarmStart(with_plans(game, state), count, count * jnp.exp(log_ratio))
+
+    def learn(visit: Visit) -> tuple[jax.Array, PlayerState]:
+        values = substitute(log_ratio, visit)
+        return values.entries, solver.learn_at_once(count, visit, values)
+
+    _, states = update_pass(game.stages, [0, 1], state.player_states, learn, play)
+    state = dataclasses.replace(state, player_states=states)
+    return WarmStart(state, count, count * jnp.exp(log_ratio))
 
 
 def _estimate(solver: Solver, game: Game, cold: SolverState, policy: Arrays) -> jax.Array:

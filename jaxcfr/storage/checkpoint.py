@@ -62,10 +62,14 @@ class Checkpoint(RunRecord):
 
     @classmethod
     def before_run(
-        cls, solver: dict[str, Any], dtype: str, player_states: Sequence[UnpaddedState]
+        cls,
+        solver: dict[str, Any],
+        dtype: str,
+        player_states: Sequence[UnpaddedState],
+        extras: dict[str, Any] | None = None,
     ) -> "Checkpoint":
         """A state with no iterations behind it."""
-        return cls(solver, dtype, 0, np.zeros((0, 4)), {}, player_states)
+        return cls(solver, dtype, 0, np.zeros((0, 4)), extras or {}, player_states)
 
 
 def write_checkpoint(path: PathLike, outline: Outline, checkpoint: Checkpoint) -> None:
