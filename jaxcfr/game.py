@@ -53,6 +53,7 @@ class Game:
         reach: the operators with every payoff 1, once `with_reach` has added them.
         bounds: bounds on the payoffs, once `with_bounds` has added them.
         history_rules: the game as array rules, once `with_history_rules` has added them.
+        abstract: the smaller game whose infosets are the buckets, if `jaxcfr.abstract` made one.
     """
 
     stages: tuple[Stage, ...]
@@ -61,6 +62,7 @@ class Game:
     reach: Operators | None = None
     bounds: PayoffBounds | None = None
     history_rules: CompiledRules | None = None
+    abstract: Game | None = None
 
     # Names and sizes.
 
@@ -309,7 +311,9 @@ class Game:
     @functools.cached_property
     def arrays(self) -> Game:
         """The game without names, for `jit` and `vmap` over games that have different ones."""
-        return dataclasses.replace(self, origin=None)
+        return dataclasses.replace(
+            self, origin=None, abstract=self.abstract and self.abstract.arrays
+        )
 
     @property
     def names(self) -> Names | None:
@@ -344,7 +348,7 @@ class Game:
 
     def on_host(self) -> Game:
         """The game with float64 NumPy arrays. A float32 copy on a device gets its digits back."""
-        return Game(*self._host_layout, Names(self.host))
+        return hosted(self.host)
 
     @property
     def outline(self) -> Outline:
@@ -396,8 +400,12 @@ class Game:
         return f"Game({self.name!r}, players={self.num_players}{buckets})"
 
 
-def compiled_game(
-    outline: Outline, layout: Layout, buckets: Buckets | None = None, file: Path | None = None
-) -> Game:
+def compiled_game(outline: Outline, layout: Layout, file: Path | None = None) -> Game:
     """The game of an outline and the float64 NumPy arrays that were laid out for it."""
-    return Game(*layout, Names(HostGame(outline, layout, buckets, file)))
+    return hosted(HostGame(outline, layout, file))
+
+
+def hosted(host: HostGame) -> Game:
+    """The game with the arrays that the host keeps."""
+    assert host.layout is not None
+    return Game(*host.layout, Names(host), abstract=host.abstract)

@@ -31,6 +31,8 @@ from jaxcfr.kernels.treeplex import expectation, up
 
 if TYPE_CHECKING:
     from jaxcfr.abstraction.buckets import Buckets
+    from jaxcfr.compiler.bucket_index import BucketIndex
+    from jaxcfr.game import Game
 
 _T = TypeVar("_T")
 _SUM_TOLERANCE = 1e-9  # as a share of a typical payoff
@@ -42,8 +44,10 @@ class HostGame:
 
     outline: Outline
     layout: Layout | None  # None if the payoffs were replaced, so that only the names still hold
-    buckets: Buckets | None = None  # those that the layout holds
     file: Path | None = None  # that it was read from, which no output may replace
+    buckets: Buckets | None = None  # those that the layout holds
+    bucket_indexes: Sequence[BucketIndex | None] = ()  # per player, if there are buckets
+    abstract: Game | None = None  # the smaller game that they make
     # Whether JAX has taken its names to be equal to those of a game with other payoffs.
     has_namesake: bool = False
     _made: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
@@ -76,8 +80,9 @@ class HostGame:
                 return known
         layout, reach = jax.tree.map(_in_float64, (given, reach))
         outline = OperatorOutline.of(self.outline, layout, reach)
-        buckets = self.buckets and dataclasses.replace(self.buckets, lossless=False)
-        return HostGame(outline, layout, buckets, self.file)
+        changes: Any = {"lossless": False, "obstacle": "the payoffs have changed"}
+        buckets = self.buckets and dataclasses.replace(self.buckets, **changes)
+        return HostGame(outline, layout, self.file, buckets, self.bucket_indexes)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -53,6 +53,13 @@ def load(
         >>> game.num_players, len(game.infosets(0)), game.shapes
         (2, 6, [(13,), (13,)])
     """
+    return compile_game(game, max_histories, max_bytes, with_state=True)
+
+
+def compile_game(
+    game: GameLike, max_histories: float | None, max_bytes: float | None, with_state: bool
+) -> Game:
+    """`load`, where a spot needs room for the state of a solve only if `with_state` is set."""
     if isinstance(game, Game):
         return game
     if max_histories is not None and not max_histories >= 1:
@@ -63,7 +70,7 @@ def load(
         if isinstance(rules, NormalForm):
             return compiled_game(*_from_table(rules, name, max_histories), file=file)
         if isinstance(rules, Spot):
-            return compiled_game(*compile_spot(rules, max_bytes), file=file)
+            return compiled_game(*compile_spot(rules, max_bytes, with_state), file=file)
         tree = _tree(rules, name, max_histories)
         update(f"laying out {name}: {tree.histories:,} histories")
         layout = compact_layout(tree) if isinstance(tree, Tree) else public_layout(tree)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxcfr import policy_forms
 from jaxcfr.compiler.decisions import Floats, Ints, evenly
 from jaxcfr.compiler.outline import Outline
-from jaxcfr.game import Game, compiled_game
+from jaxcfr.game import Game, compiled_game, hosted
 from jaxcfr.host_game import HostGame, Names
 from jaxcfr.kernels.numbering import ActionTable
 from jaxcfr.kernels.pytrees import fresh_views
@@ -154,7 +154,7 @@ class Policy:
                 "this policy has been through JAX, and may be for any of several games with its "
                 "names: say which, with jaxcfr.Policy(policy.probabilities, game.names)"
             )
-        return Game(*host.layout, Names(host))
+        return hosted(host)
 
     @property
     def outline(self) -> Outline:

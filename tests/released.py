@@ -37,6 +37,7 @@ RUNS = {
     "responding-v1.npz": Run("kuhn", "cfr-br"),
     "sampled-v1.npz": Run("kuhn", "mccfr-outcome(batch=16,baseline=true,seed=3)"),
     "buckets-v1.npz": Run("leduc", "cfr+", buckets="lossless"),
+    "turn-buckets-v1.npz": Run(turn(), "cfr", buckets="strength(count=2)"),
     "merged-v1.npz": Run(turn(), None),
     "locked-v1.npz": Run(turn(locks=LOCKS), None),
     "treeless-v1.npz": Run(SMALL, "mccfr-outcome(batch=256)", tree=False),

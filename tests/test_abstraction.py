@@ -313,10 +313,13 @@ def test_bad_buckets_are_named(kuhn, buckets, message):
 
 
 def test_what_cannot_keep_to_buckets_says_so(coarse):
-    with pytest.raises(ValueError, match="rbp cannot use buckets"):
-        jaxcfr.solve(coarse, "rbp")
-    with pytest.raises(ValueError, match="cannot use buckets"):
-        jaxcfr.solve(coarse, "cfr", warm_start=jaxcfr.uniform_policy(coarse))
+    forgetful = jaxcfr.abstract("leduc", "strength(count=2, perfect_recall=false)")
+    with pytest.raises(
+        ValueError, match=r"rbp cannot use these buckets.*imperfect recall.*Use cfr"
+    ):
+        jaxcfr.solve(forgetful, "rbp")
+    with pytest.raises(ValueError, match="cfr-br cannot use buckets with this rule"):
+        jaxcfr.solve(coarse, "cfr-br(rule='rtcfr+')")
     with pytest.raises(ValueError, match="cannot keep to buckets"):
         jaxcfr.solve_exact(coarse)
     with pytest.raises(ValueError, match="would lose the buckets"):

@@ -35,7 +35,15 @@ def test_a_checkpoint_resumes_whole(load, tmp_path, name):
     jaxcfr.solve(game, iterations=6, resume=path).save(tmp_path / "again")
     with np.load(path) as before, np.load(tmp_path / "again") as after:
         for key in set(before) - {"record"}:
-            np.testing.assert_array_equal(after[key], before[key], err_msg=key)
+            if not (run.buckets and key.startswith("player")):
+                np.testing.assert_array_equal(after[key], before[key], err_msg=key)
+    if run.buckets:  # their arrays are now by bucket
+        for current in (False, True):
+            old, new = (
+                flat(jaxcfr.load_policy(whole, x, current=current).to_dict())
+                for x in (path, tmp_path / "again")
+            )
+            assert new == pytest.approx(old, abs=1e-6)
 
     jaxcfr.solve(game, run.algorithm, 12, resume=path, checkpoint=tmp_path / "more")
     policy = jaxcfr.load_policy(whole, tmp_path / "more")

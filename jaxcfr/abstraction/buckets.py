@@ -1,15 +1,14 @@
 """Which infosets share a bucket, on the host, and how the buckets that a user gives are read.
 
-Every method gives a `Partition` for each player, which `bucket_maps.py` lays out for the kernels.
+Every method gives a `Partition` for each player, which `numbering.py` turns into numbered buckets.
 A *label* is any whole number from 0 that is equal just for the members of one group.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +16,9 @@ from numpy.typing import ArrayLike
 from jaxcfr.compiler.decisions import Bools, Decisions, Ints, RangeDecisions
 from jaxcfr.compiler.outline import Outline
 from jaxcfr.compiler.padding import stable_order
+
+if TYPE_CHECKING:
+    from jaxcfr.abstraction.numbering import NumberedBuckets
 
 # A dict or a function from infoset names to labels. No label, or None, leaves an infoset alone.
 NamedBuckets: TypeAlias = Mapping[str, Hashable] | Callable[[str], Hashable]
@@ -56,17 +58,24 @@ class Buckets:
         name: the spec of the method that made them, or "given".
         counts: how many each player has.
         lossless: whether they are known to keep an exact equilibrium.
+        obstacle: why they make no abstract game, or nothing if `game.abstract` is one.
     """
 
     name: str
     counts: tuple[int, ...]
     lossless: bool
+    obstacle: str
     _players: tuple[Decisions, ...]
-    _partitions: tuple[Partition | None, ...]  # None for a player with no buckets
+    _numbered: Sequence[NumberedBuckets | None]  # None for a player with no buckets
 
     def to_arrays(self) -> list[Ints]:
         """Per player, the bucket of each of `game.infosets(player)`, numbered from 0."""
-        return [numbers[numbers >= 0] for numbers in map(self._numbers, range(len(self.counts)))]
+        return [
+            np.arange(decisions.counts[0])
+            if own is None or not len(own.width)
+            else renumbered(own.sequences(decisions.first)[possible(decisions)])
+            for decisions, own in zip(self._players, self._numbered, strict=True)
+        ]
 
     def to_dict(self) -> dict[int, dict[str, int]]:
         """Player -> infoset -> bucket."""
@@ -75,24 +84,10 @@ class Buckets:
             for player, numbers in enumerate(self.to_arrays())
         }
 
-    @functools.cached_property
+    @property
     def perfect_recall(self) -> bool:
         """Whether each bucket's members follow one action of one bucket, as CFR's proof needs."""
-        for player, decisions in enumerate(self._players):
-            numbers = self._numbers(player)
-            held = numbers >= 0
-            origins = last_moves(decisions, numbers, slice(None))[held]
-            if (origins != origins[first_members(numbers[held])][numbers[held]]).any():
-                return False
-        return True
-
-    def _numbers(self, player: int) -> Ints:
-        """`[infoset, hand]`: the bucket, or -1 where the hand cannot be held."""
-        held, partition = possible(self._players[player]), self._partitions[player]
-        numbers = np.full(held.shape, -1)
-        keys = None if partition is None else partition.keys(*np.nonzero(held))
-        numbers[held] = np.arange(held.sum()) if keys is None else renumbered(keys)
-        return numbers
+        return all(own is None or own.has_perfect_recall for own in self._numbered)
 
     def __repr__(self) -> str:
         return f"Buckets({self.name!r}, counts={self.counts})"
@@ -130,6 +125,12 @@ def joint_labels(*arrays: Ints) -> Ints:
         joined = numbers * (np.int64(array.max(initial=0)) + 1) + array
         numbers = _ranks(joined.ravel()).reshape(joined.shape)
     return np.asarray(numbers)
+
+
+def row_labels(table: Ints) -> Ints:
+    """A label for each row, by a random hash, which is far quicker than sorting the rows."""
+    factors = np.random.default_rng(0).integers(2**63, size=table.shape[1])
+    return np.unique(table @ factors, return_inverse=True)[1]
 
 
 def renumbered(keys: Any) -> Ints:

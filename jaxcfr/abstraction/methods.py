@@ -7,14 +7,21 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from jaxcfr.abstraction import clustering
+from jaxcfr.abstraction.abstract_games import abstract_game
 from jaxcfr.abstraction.bucket_maps import lay_out_buckets
-from jaxcfr.abstraction.buckets import Buckets, GivenBuckets, Partition, given_partitions
+from jaxcfr.abstraction.bucket_payoffs import NoAbstractGame
+from jaxcfr.abstraction.buckets import Buckets, GivenBuckets, Partition, given_partitions, possible
+from jaxcfr.abstraction.numbering import NumberedBuckets, number_buckets
 from jaxcfr.abstraction.refinement import lossless_partitions
 from jaxcfr.compiler.layout import Layout
-from jaxcfr.game import Game, compiled_game
+from jaxcfr.game import Game, hosted
+from jaxcfr.host_game import HostGame
+from jaxcfr.kernels.buckets import BucketMap
 from jaxcfr.kernels.stages import Stage
-from jaxcfr.loading import load
+from jaxcfr.loading import compile_game
 from jaxcfr.sources import GameLike
 from jaxcfr.utils import specs
 from jaxcfr.utils.checks import check_count, check_flag
@@ -23,6 +30,7 @@ from jaxcfr.utils.checks import check_count, check_flag
 Count: TypeAlias = int | str | Sequence[int | str]
 
 _MAX_BINS = _MAX_RESTARTS = 1_000
+_MOST_ALONE = 1_000_000  # infosets of a player with no buckets, in an abstract game
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -42,11 +50,18 @@ class Method:
         return self.name
 
 
-def abstract(game: GameLike, buckets: str | Method | GivenBuckets) -> Game:
+def abstract(
+    game: GameLike,
+    buckets: str | Method | GivenBuckets,
+    *,
+    max_histories: float | None = None,
+    max_bytes: float | None = None,
+) -> Game:
     """Give a game buckets, in place of any that it has.
 
     A solver then keeps one set of regrets for each bucket, and its rule sees the sum of the
-    members' counterfactual values. The rules are unchanged, so policies cover every infoset and
+    members' counterfactual values. With perfect recall the buckets make a smaller game,
+    `game.abstract`, and the iterations visit only that. Policies still cover every infoset, and
     exploitability is that of the full game.
 
     Args:
@@ -55,6 +70,8 @@ def abstract(game: GameLike, buckets: str | Method | GivenBuckets) -> Game:
             `"strength(count=8)"`. Or a dict or function from infoset names to labels, where no
             label or None leaves an infoset alone. Or for each player one of those, an array of
             labels in the order of `game.infosets(player)`, or None for no buckets.
+        max_histories: as in `load`.
+        max_bytes: as in `load`, except that a spot needs no room for its own regrets.
 
     Returns:
         The game, whose `buckets` say what was merged.
@@ -68,19 +85,51 @@ def abstract(game: GameLike, buckets: str | Method | GivenBuckets) -> Game:
         Buckets('given', counts=(5, 6))
     """
     method = _method(buckets)
-    game = load(game).on_host()
-    partitions, sizes = tuple(method._find(game)), [own.counts[0] for own in game.outline.players]
-    (first, *later), players, counts = game.stages, [], list(sizes)
-    for player, (own, partition) in enumerate(zip(first.players, partitions, strict=True)):
-        bucket_map = None
-        if partition is not None:
-            bucket_map, counts[player] = lay_out_buckets(game, player, partition)
-        players.append(dataclasses.replace(own, bucket_map=bucket_map))
+    game = compile_game(game, max_histories, max_bytes, with_state=False).on_host()
+    outline, sizes = game.outline, [own.counts[0] for own in game.outline.players]
+    numbered = [number_buckets(game, p, x) if x else None for p, x in enumerate(method._find(game))]
+    maps = [lay_out_buckets(game, p, x) if x else None for p, x in enumerate(numbered)]
+    counts = [len(own.width) if own else size for own, size in zip(numbered, sizes, strict=True)]
+    try:
+        everyone, all_maps = _for_everyone(game, numbered, maps)
+        smaller, obstacle = abstract_game(outline, everyone), ""
+        numbered, maps = [*everyone], [*all_maps]
+    except NoAbstractGame as error:
+        smaller, obstacle = None, str(error)
+
+    first, *later = game.stages
+    players = (
+        dataclasses.replace(x, bucket_map=m) for x, m in zip(first.players, maps, strict=True)
+    )
     layout = Layout((Stage(tuple(players), first.deal), *later), game.numberings)
     # Buckets that join nothing lose nothing, so a slow run must not be blamed on them.
     is_lossless = method.lossless or counts == sizes
-    found = Buckets(method.name, tuple(counts), is_lossless, game.outline.players, partitions)
-    return compiled_game(game.outline, layout, found, game.file)
+    found = Buckets(method.name, tuple(counts), is_lossless, obstacle, outline.players, numbered)
+    indexes = [
+        x.index_in(own) if x else None for x, own in zip(numbered, game.numberings, strict=True)
+    ]
+    return hosted(HostGame(outline, layout, game.file, found, indexes, smaller))
+
+
+def _for_everyone(
+    game: Game, numbered: list[NumberedBuckets | None], maps: list[BucketMap | None]
+) -> tuple[list[NumberedBuckets], list[BucketMap]]:
+    """The buckets and their maps, with one for each infoset of a player who was given none."""
+    if not any(maps):
+        raise NoAbstractGame("they join nothing")
+    found = []
+    for player, (own, laid_out) in enumerate(zip(numbered, maps, strict=True)):
+        if own is None:
+            held = possible(game.outline.players[player])
+            if len(game.stages) > 1 or held.size > _MOST_ALONE:
+                raise NoAbstractGame(f"player {player} has none, and very many infosets")
+            alone = Partition.by_infoset(np.arange(held.size).reshape(held.shape))
+            laid_out = lay_out_buckets(game, player, own := number_buckets(game, player, alone))
+            laid_out = laid_out and dataclasses.replace(laid_out, digest=None)
+        if laid_out is None:
+            raise NoAbstractGame(f"no choice of player {player}'s matters")
+        found.append((own, laid_out))
+    return [own for own, _ in found], [laid_out for _, laid_out in found]
 
 
 def lossless() -> Method:

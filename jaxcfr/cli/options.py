@@ -58,9 +58,14 @@ def refuse(options: Mapping[str, object], reason: str) -> None:
 
 
 def load_game(
-    spec: str | GameSource, max_histories: float | None, max_bytes: float | None
+    spec: str | GameSource,
+    max_histories: float | None,
+    max_bytes: float | None,
+    with_state: bool = True,
 ) -> jaxcfr.Game:
     """Compile the command's game, and refuse a limit on its size that would not apply to it."""
+    from jaxcfr.loading import compile_game  # it imports JAX
+
     stated = game_source(spec)
     if not isinstance(stated.rules, jaxcfr.holdem.Spot):
         refuse({"max-bytes": max_bytes}, "is for hold'em spots; other games take --max-histories")
@@ -68,7 +73,7 @@ def load_game(
         raise ValueError("--max-histories does not limit a hold'em spot: use --max-bytes")
     elif max_bytes is not None and not max_bytes > 0:
         raise ValueError(f"--max-bytes must be above 0, not {max_bytes:g}")
-    return jaxcfr.load(stated, max_histories=max_histories, max_bytes=max_bytes)
+    return compile_game(stated, max_histories, max_bytes, with_state)
 
 
 def read_policy(game: jaxcfr.Game, path: Path | None, current: bool) -> jaxcfr.Policy:

@@ -55,7 +55,7 @@ class SolveRequest:
 
     def compile(self, stated: Any) -> jaxcfr.Game:
         """Load the game and apply any buckets. An export that would be too large is refused."""
-        game = load_game(stated, self.max_histories, self.max_bytes)
+        game = load_game(stated, self.max_histories, self.max_bytes, self.buckets is None)
         if self.export is not None:
             then = "" if game.outline.pot is None else ", then export one line with jaxcfr show"
             check_nameable(game, self.export, f"Save a checkpoint with --out{then}")

@@ -104,6 +104,23 @@ def rank_within(groups: Ints) -> Ints:
     return rank
 
 
+def in_chunks(matrix: Ints) -> tuple[Ints, Ints]:
+    """Put the terminals that pay by one matrix in chunks of one length, for a batched product.
+
+    Returns:
+        `[chunk, place]` terminals, with -1 on padding, and each chunk's matrix.
+    """
+    counts = np.bincount(matrix)
+    # Longer chunks pad more, and repeat fewer matrices.
+    lengths = [*2 ** np.arange(12), counts.max()]
+    length = min(lengths, key=lambda n: (-(-counts // n)).sum() * (n + 4))
+    chunks = -(-counts // length)
+    terminals = np.full((chunks.sum(), length), -1)
+    place = (np.cumsum(chunks) - chunks)[matrix] * length + rank_within(matrix)
+    terminals.flat[place] = np.arange(len(matrix))
+    return terminals, runs(chunks)[0]
+
+
 def group_rows(lengths: Ints) -> list[Ints]:
     """Group the non-empty rows of a sparse table into groups of similar length."""
     rows = np.flatnonzero(lengths)

@@ -23,15 +23,24 @@ def _memory() -> float:
     return min(total, _MOST_HOSTS * host)
 
 
-def check_memory(structure: SpotStructure, max_bytes: float | None = None) -> float:
-    """How many times a float32 solve of the spot fits the memory. Raise unless it fits once."""
+def check_memory(
+    structure: SpotStructure, max_bytes: float | None = None, with_state: bool = True
+) -> float:
+    """How many times a float32 solve of the spot fits the memory.
+
+    Raises:
+        ValueError: unless it fits once, or without `with_state` unless its tables and names do.
+    """
     info, max_bytes = structure.info(), _memory() if max_bytes is None else max_bytes
-    if not (needed := _HEADROOM * float(info["bytes"])) <= max_bytes:
+    whole = _HEADROOM * float(info["bytes"])
+    if not (needed := whole if with_state else whole / _MOST_HOSTS) <= max_bytes:
         first, second = info["hands"]
+        fits_buckets = whole / _MOST_HOSTS <= max_bytes
         raise ValueError(
-            f"the spot needs {needed / 1e9:.3g} GB to solve, "
+            f"the spot needs {needed / 1e9:.3g} GB {'to solve' if with_state else 'with buckets'}, "
             f"but the limit is {max_bytes / 1e9:.3g} GB. It has {info['decisions']:,} "
             f"decisions, {info['boards'][-1]:,} rivers, and {first:,} hands against {second:,}: "
             "cut bet sizes on the turn and river first, then set max_raises, or narrow the ranges"
+            + (". With buckets it would fit" if fits_buckets else "")
         )
-    return max_bytes / needed
+    return max_bytes / whole

@@ -155,6 +155,11 @@ class WholeSpotOutline(SpotOutline):
     # which swaps of suits merged them, and these are the structures that it could have.
     candidates: Sequence[SpotStructure] = ()
 
+    def check_dtype(self, dtype: str) -> None:
+        if not self.fits_float64:  # a spot that was loaded for buckets may not fit at all
+            check_memory(self.structure, self.max_bytes)
+        super().check_dtype(dtype)
+
     def stated_on(
         self, candidates: Sequence[SpotStructure], locks: Sequence[Locks] = ({}, {})
     ) -> WholeSpotOutline:
@@ -203,13 +208,15 @@ def is_spot(outline: Outline) -> TypeGuard[WholeSpotOutline]:
     return isinstance(outline, WholeSpotOutline)
 
 
-def compile_spot(spot: Spot, max_bytes: float | None) -> tuple[Outline, Layout]:
+def compile_spot(
+    spot: Spot, max_bytes: float | None, with_state: bool = True
+) -> tuple[Outline, Layout]:
     """Compile a spot, unless it needs more than `max_bytes` (by default, the machine's memory)."""
     structure = SpotStructure(spot)
     outline = WholeSpotOutline(
         name=spot.name or f"hold'em on {board_name(spot.cards)}",
         num_action_ids=len(structure.action_ids),
-        fits_float64=check_memory(structure, max_bytes) >= 2,
+        fits_float64=check_memory(structure, max_bytes, with_state) >= 2,
         max_bytes=max_bytes,
         **_structure_fields(structure, _locks(structure)),
     )

@@ -1,4 +1,7 @@
-"""The map between a player's infosets and the buckets that they share.
+"""The map between a player's infosets and the buckets that they share, and their own payoffs.
+
+Where the buckets make an abstract game, a solver runs on that, and the map only reads its policy.
+Elsewhere the passes stay on the full game, and the map lies between them and the rule.
 
 The buckets are laid out as a *table*: a treeplex whose infosets neither follow nor lead to any
 other. Before a pass, each infoset gathers its bucket's strategy. During it, the infosets' values
@@ -19,6 +22,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcfr.kernels.operators import Operator, matrix_payoffs, nonzero_entries
 from jaxcfr.kernels.pytrees import static
 from jaxcfr.kernels.stages import PlayerStage, on_board
 from jaxcfr.kernels.sums import Data, Segments, add_at, take
@@ -94,7 +98,7 @@ class StageMap:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class BucketSum:
-    """Adds each stage's sums up into the terms of the table, in a fixed order."""
+    """Adds the numbers of some arrays up by bucket, in a fixed order."""
 
     terms: tuple[Data, ...]  # [row, term]: 1 + its place in the joined sums, or 0 on padding
     segments: Segments
@@ -105,20 +109,50 @@ class BucketSum:
         return self.segments.sum([take(joined, terms) for terms in self.terms], zero)
 
 
+class BucketOperator(Operator):
+    """The payoffs of an abstract card game, where each terminal pays by a matrix between buckets.
+
+    It is `HandMatrixOperator` with a slot for each bucket, in place of an axis of hands. There is
+    one group of terminals for each shape of matrix.
+    """
+
+    matrices: tuple[Data, ...]  # per group [chunk, other's bucket, own bucket]: chance times payoff
+    scales: tuple[Data, ...]  # per group [chunk, terminal]: the multiple, 0 on padding
+    slots: tuple[Data, ...]  # per group [chunk, terminal, other's bucket]: their last slot
+    summing: BucketSum  # from the groups' values to the player's slots
+
+    def apply(self, plans: Sequence[jax.Array], player: int, board: jax.Array | None) -> jax.Array:
+        reach = materialise([take(plans[1 - player], slots) for slots in self.slots])
+        values = list(map(matrix_payoffs, reach, self.matrices, self.scales))
+        return self.summing(materialise(values), plans[player].dtype)
+
+    def counting(self) -> Operator:
+        return nonzero_entries(self)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class BucketMap:
     """One player's buckets in the whole game."""
 
-    table: PlayerStage  # its `sequence` is the place of one member in a flattened array of a policy
+    table: PlayerStage  # its `sequence` numbers the buckets' own, as in the abstract game
     summing: BucketSum
     maps: tuple[StageMap, ...]  # per stage
-    digest: Data  # [word]: changes with any infoset's bucket
+    sizes: Data  # [slot of the table]: how many infosets play by it; 1 on padding
+    members: tuple[Data, ...]  # per axis of a policy's array [buckets' sequence]: where one lies
+    digest: Data | None  # [word]: changes with any bucket; None for a player who was given none
+
+    def shared(self, by_sequence: Data) -> jax.Array:
+        """For each of the buckets' sequences, one member's number in an array like a policy's."""
+        return jnp.asarray(by_sequence)[self.members]
+
+    def in_table(self, shared: jax.Array) -> Blocks:
+        """An array over the buckets' sequences as the blocks of the table."""
+        return self.table.treeplex.split(take(shared, self.table.sequence))
 
     def read(self, by_sequence: Data, dtype: Any) -> Blocks:
-        """For each bucket, one of its infosets' numbers in an array shaped like a policy."""
-        flat = jnp.ravel(jnp.asarray(by_sequence, dtype))
-        return self.table.treeplex.split(take(flat, self.table.sequence))
+        """`shared`, as the blocks of the table."""
+        return self.in_table(self.shared(by_sequence).astype(dtype))
 
     def gather(self, blocks: Blocks, dtype: Any) -> list[jax.Array]:
         """Per stage, the table's numbers at `source`."""

@@ -332,12 +332,7 @@ class HandMatrixOperator(Operator):
 
     def apply(self, plans: Sequence[jax.Array], player: int, board: jax.Array | None) -> jax.Array:
         dtype = plans[player].dtype
-        matrices, reach = jnp.asarray(self.matrices, dtype), take(plans[1 - player], self.slots)
-        if reach.shape[2] <= _MAX_FUSED_HANDS:
-            values = total(reach[..., None] * matrices[:, None], axis=2)
-        else:
-            values = jnp.matmul(reach, matrices, precision="highest")
-        values *= jnp.asarray(self.scales, dtype)[..., None]
+        values = matrix_payoffs(take(plans[1 - player], self.slots), self.matrices, self.scales)
         rows = materialise(values).reshape(-1, values.shape[2])
         groups = [take(rows, group) for group in self.terminals]
         return self.segments.sum(groups, jnp.zeros(rows.shape[1], dtype))
@@ -349,6 +344,16 @@ class HandMatrixOperator(Operator):
         own = _device_run(self.matrices, device, count, axis=-1)
         hands = _gathered_places(self.matrices.shape[-1], count, 0, own.shape[-1])
         return ShardedOperator.of(dataclasses.replace(self, matrices=own), hands, axis)
+
+
+def matrix_payoffs(reach: jax.Array, matrices: Data, scales: Data) -> jax.Array:
+    """`[chunk, terminal, own hand]` values, given the other's reach there by hand."""
+    matrices = jnp.asarray(matrices, reach.dtype)
+    if reach.shape[2] <= _MAX_FUSED_HANDS:
+        values = total(reach[..., None] * matrices[:, None], axis=2)
+    else:
+        values = jnp.matmul(reach, matrices, precision="highest")
+    return values * jnp.asarray(scales, reach.dtype)[..., None]
 
 
 class ShardedOperator(Operator):

@@ -130,8 +130,9 @@ class TreeEngine(SolveEngine[Result]):
             init = self._programs.init
             self._state = starting_state(prepared, saved, placement, init, self._arguments)
             self.advance(0)  # a program's first call is slow, which should not count as iterating
-        if processes.mesh is None and can_compact(solver, prepared):
-            self._advance = CompactedAdvance(self._advance, prepared, options, self.timed)
+        _, visited = solver.in_abstract(prepared)
+        if processes.mesh is None and can_compact(solver, visited):
+            self._advance = CompactedAdvance(self._advance, visited, options, self.timed)
 
     def check(self) -> Result:
         with self.timed("evaluate"), suspension_held():

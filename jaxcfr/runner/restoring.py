@@ -50,10 +50,10 @@ def starting_state(
     if saved is None:
         return fresh
     check_buckets(saved.extras, placement.read(fresh.extras))
-    game = game.on_host().complete() if fresh.is_complete else game.on_host()
-    by_player = []
+    game, by_player = game.on_host(), []
     for player, states in enumerate(zip(*fresh.player_states, strict=True)):
-        padder = Padder(game, player, saved.player_states[player], states)
+        with saved.reading():
+            padder = Padder(game, player, saved.player_states[player], fresh)
         restored = [
             _overwritten(states[index], index, padder, placement, saved)
             for index in range(len(padder.stages))
@@ -64,7 +64,7 @@ def starting_state(
     )
     player_states = tuple(zip(*by_player, strict=True))
     state = dataclasses.replace(fresh, player_states=player_states, iteration=count, extras=extras)
-    if len(game.stages) > 1:
+    if len(player_states) > 1:
         return state
     # A game of one stage also keeps each player's realization plan, which no file holds.
     plan = on_each_device(with_plans, placement.mesh)

@@ -154,7 +154,7 @@ def start(
         options = options._replace(dtype="float64")
     solver, dtype = _solver_and_dtype(options, saved, usual_algorithm, usual_dtype)
     # What the game and the solver declare is checked here, before anything is compiled.
-    tree.check_dtype(dtype)
+    check_room(game, solver, dtype)
     solver.check(game)
     done = saved.iterations if saved else 0
     limits = options.iterations, target, options.time_limit
@@ -175,6 +175,12 @@ def start(
     return engine, stopping
 
 
+def check_room(game: Game, solver: Solver, dtype: str) -> None:
+    """Refuse a run that is known not to fit the memory, unless it keeps only buckets."""
+    if not (solver.traits.abstract_game and all(x.bucket_map for x in game.stages[0].players)):
+        game.outline.check_dtype(dtype)
+
+
 def usual_devices(game: Game, solver: Solver) -> Devices:
     """The CPU cores that share a spot's boards unasked: none where that could change a bit."""
     cores = min(usable_cores(), _MOST_CORES)
@@ -182,7 +188,8 @@ def usual_devices(game: Game, solver: Solver) -> Devices:
     if len(game.stages) == 1 or cores == 1 or not is_large:
         return None
     # A user's operator may have arrays by board, and no `on_boards`.
-    keeps_bits = not (game.buckets or solver.traits.samples) and is_built_in(game.stages)
+    sums_boards = game.buckets and not solver.runs_abstract(game)
+    keeps_bits = not (sums_boards or solver.traits.samples) and is_built_in(game.stages)
     is_on_cpu = device_name() == "cpu" and jax.process_count() == 1
     return own_cpu_devices(cores) if keeps_bits and is_on_cpu else None
 

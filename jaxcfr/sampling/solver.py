@@ -132,7 +132,8 @@ class MonteCarlo(Solver):
     @property
     def traits(self) -> Traits:
         """It samples, and needs no tree unless it has a `start` or its rule needs one."""
-        return Traits(samples=True, without_tree=not (needs_tree(self.rule) or self.start))
+        without_tree = not (needs_tree(self.rule) or self.start)
+        return Traits(samples=True, without_tree=without_tree, abstract_game=False)
 
     @property
     def sampling_scheme(self) -> SamplingScheme:

@@ -40,7 +40,7 @@ class CFRBestResponse(Solver):
 
     @property
     def traits(self) -> Traits:
-        return super().traits._replace(any_game=False)
+        return super().traits._replace(any_game=False, abstract_game=False)
 
     def nodes_touched(self, game: Game, state: SolverState) -> jax.Array:
         return len(self.turns(game)) * super().nodes_touched(game, state)

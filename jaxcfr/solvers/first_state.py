@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +48,10 @@ def needs_complete_layout(solver: Solver, game: Game) -> bool:
 @functools.partial(jit, static_argnames="dtype")
 def first_state(solver: Solver, game: Game, dtype: Any) -> SolverState:
     """Each player's state in each stage, or over their buckets, with the method's extras."""
+    if solver.runs_abstract(game):
+        state: SolverState = first_state(*solver.in_abstract(game), dtype)
+        extras = state.extras | _digests(solver, game)
+        return dataclasses.replace(state, extras=extras, is_abstract=True)
     rule, start = solver.rule, solver.start
     # In several stages the strategy is not stored if the rule's state can give it.
     may_omit = len(game.stages) > 1 and not solver.stores_strategy and start is None
@@ -70,7 +75,7 @@ def first_state(solver: Solver, game: Game, dtype: Any) -> SolverState:
 
         return stage.map_boards(dtype, on_one, stage.sequence)
 
-    by_player, extras = [], solver.first_extras(game)
+    by_player, extras = [], solver.first_extras(game) | _digests(solver, game)
     for player, own in enumerate(game.stages[0].players):
         if (buckets := own.bucket_map) is None or not solver.uses_buckets(player):
             by_player.append([in_stage(player, stage.players[player]) for stage in game.stages])
@@ -79,13 +84,22 @@ def first_state(solver: Solver, game: Game, dtype: Any) -> SolverState:
         shared = BucketState(**vars(first(buckets.table.treeplex, given)))
         nothing = BucketState((), None, None, shared.average[:0])
         by_player.append([shared] + [nothing] * (len(game.stages) - 1))
-        # So that a checkpoint can tell which buckets it was made with.
-        extras = extras | {f"{BUCKETS}{player}": jnp.asarray(buckets.digest)}
     states, none = tuple(zip(*by_player, strict=True)), jnp.zeros((), int)
     is_complete = needs_complete_layout(solver, game)
     state = SolverState(states, none, extras, regrets_leaf(rule), is_complete)
     planned: SolverState = with_plans(game, state)
     return planned
+
+
+def _digests(solver: Solver, game: Game) -> dict[str, jax.Array]:
+    """The extras by which a checkpoint can tell which buckets it was made with."""
+    return {
+        f"{BUCKETS}{player}": jnp.asarray(buckets.digest)
+        for player, own in enumerate(game.stages[0].players)
+        if (buckets := own.bucket_map)
+        and buckets.digest is not None
+        and solver.uses_buckets(player)
+    }
 
 
 def _state_is_weights(rule: Rule, dtype: Any) -> bool:

@@ -102,7 +102,7 @@ class Pruning(Solver):
         return self.advance(game, state, 1)
 
     def advance(self, game: Game, state: SolverState, count: Any) -> SolverState:
-        game, goal = self.prepare(game).arrays, state.iteration + count
+        game, goal = self.in_abstract(self.prepare(game).arrays)[1], state.iteration + count
 
         def interval(state: SolverState) -> SolverState:
             state, due = self._until_due(game, state, goal)

@@ -8,7 +8,7 @@ into counterfactual values, and `update_player` applies the rule and finds the n
 from __future__ import annotations
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxcfr.game import Game
+from jaxcfr.kernels.buckets import BucketMap
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.stages import on_board
 from jaxcfr.kernels.treeplex import BlockValues
@@ -53,7 +54,7 @@ class Traits(NamedTuple):
 
     Attributes:
         any_game: False if it needs two players and payoffs of constant sum.
-        buckets: whether it can keep to the buckets of a game from `jaxcfr.abstract`.
+        buckets: whether it can keep to any buckets, and not only those with an abstract game.
         any_rule: whether it can run a rule that has a `backup` or uses the others' reach.
         warm_start: whether `warm_start` can make its state from a policy.
         samples: whether it draws random numbers, and so has a `seed` and a `batch`.
@@ -61,6 +62,7 @@ class Traits(NamedTuple):
         lockstep: whether all its runs on a game take the same steps, so that a sweep can put them
             side by side in a CPU's vectors.
         compacts: whether `solve` may run it on a smaller copy of the game, as it does pruning.
+        abstract_game: whether it runs on `Game.abstract`, where there is one.
     """
 
     any_game: bool = True
@@ -71,6 +73,7 @@ class Traits(NamedTuple):
     without_tree: bool = False
     lockstep: bool = False
     compacts: bool = False
+    abstract_game: bool = True
 
 
 class Solver(Settings):
@@ -147,11 +150,8 @@ class Solver(Settings):
         """
         if not self.traits.any_game:
             require_constant_sum(self.name, game)
-        if not self.traits.buckets and any(own.bucket_map for own in game.stages[0].players):
-            raise ValueError(
-                f"{self.name} cannot use buckets: it works infoset by infoset, while those in a "
-                "bucket share their regrets. Use cfr or cfr+"
-            )
+        if not self.traits.buckets:
+            require_abstract_game(self.name, game, self.traits.abstract_game)
         for name, policy in {"start": self.start, **references(self.rule)}.items():
             if policy is None or not game.numberings:  # a device's part of a game has none
                 continue
@@ -172,6 +172,9 @@ class Solver(Settings):
             The game to pass to `jit`.
         """
         self.check(game)
+        if self.runs_abstract(game):
+            solver, smaller = self.in_abstract(game)
+            return dataclasses.replace(game, abstract=solver.prepare(smaller))
         game = game.complete() if needs_complete_layout(self, game) else game
         game = game.with_history_rules() if self.uses_histories else game
         return game.with_reach() if self.rule.uses_others_reach else game
@@ -255,9 +258,42 @@ class Solver(Settings):
         """
         if "touched" in state.extras:
             return state.extras["touched"]
-        return jnp.multiply(state.iteration, nodes_per_iteration(self.prepare(game).arrays))
+        _, game = self.in_abstract(self.prepare(game).arrays)
+        return jnp.multiply(state.iteration, nodes_per_iteration(game))
 
-    # What follows is for subclasses. Their games are prepared, and have no names.
+    def runs_abstract(self, game: Game) -> bool:
+        """Say whether the iterations visit only a game's buckets.
+
+        Args:
+            game: a compiled game.
+
+        Returns:
+            True if it has an abstract game, and this solver runs on such games.
+        """
+        return game.abstract is not None and self.traits.abstract_game
+
+    def in_abstract(self, game: Game) -> tuple[Self, Game]:
+        """Find what the iterations are given.
+
+        Args:
+            game: a compiled game.
+
+        Returns:
+            This solver and that game, unless it `runs_abstract`. Then they are the solver with any
+            policies that it holds read by bucket, and `game.abstract`.
+        """
+        if game.abstract is None or not self.runs_abstract(game):
+            return self, game
+        maps = [own.bucket_map for own in game.stages[0].players if own.bucket_map]
+
+        def by_bucket(node: Any) -> Any:
+            if not isinstance(node, Policy):
+                return node
+            return Policy(tuple(map(BucketMap.shared, maps, node.probabilities)))
+
+        return jax.tree.map(by_bucket, self, is_leaf=lambda x: isinstance(x, Policy)), game.abstract
+
+    # What follows is for subclasses. Their games are those of `in_abstract`, with no names.
 
     def iterate(self, game: Game, state: SolverState) -> SolverState:
         """The body of `step`: one `update` for each of the `turns`.
@@ -395,6 +431,25 @@ def require_constant_sum(method: str, game: Game) -> None:
         raise ValueError(f"{method} needs payoffs of constant sum, and those of {name} are not")
 
 
+def require_abstract_game(method: str, game: Game, may_use_one: bool = True) -> None:
+    """Refuse buckets for a method that works infoset by infoset, unless they make such a game."""
+    if not any(own.bucket_map for own in game.stages[0].players):
+        return
+    if not may_use_one:
+        raise ValueError(
+            f"{method} cannot use buckets with this rule, which works infoset by infoset while "
+            "those in a bucket share their regrets: use a rule such as cfr+"
+        )
+    if game.abstract is None:
+        buckets = game.buckets if game.is_on_host else None
+        raise ValueError(
+            f"{method} cannot use these buckets: it works infoset by infoset, and they make no "
+            f"game of their own{f', since {buckets.obstacle}' if buckets else ''}. Use cfr or "
+            "cfr+, or coarse buckets with perfect recall"
+        )
+
+
 @jit
 def _step(solver: Solver, game: Game, state: SolverState) -> SolverState:
-    return solver.iterate(game_of(game, state), state)
+    solver, game = solver.in_abstract(game_of(game, state))
+    return solver.iterate(game, state)

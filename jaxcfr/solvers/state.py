@@ -53,7 +53,7 @@ class PlayerState:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class BucketState(PlayerState):
-    """A player with buckets: the first stage has arrays over the buckets, and the others none."""
+    """A player with a table of buckets: the first stage has its arrays, and the others none."""
 
 
 PlayerStates: TypeAlias = tuple[tuple[PlayerState, ...], ...]  # per stage and player
@@ -72,6 +72,7 @@ class SolverState:
         extras: a method's own arrays by name, such as its count of nodes touched.
         regrets_leaf: which leaf of the rule's state holds its regrets, if any.
         is_complete: whether the arrays are laid out for `Game.complete`.
+        is_abstract: whether they are those of `Game.abstract`.
     """
 
     player_states: PlayerStates
@@ -79,6 +80,7 @@ class SolverState:
     extras: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
     regrets_leaf: int | None = static(None)
     is_complete: bool = static(False)
+    is_abstract: bool = static(False)
 
     @property
     def dtype(self) -> np.dtype[np.floating]:
@@ -87,7 +89,7 @@ class SolverState:
 
 
 def bucket_maps(stages: Sequence[Stage], states: PlayerStates) -> dict[int, BucketMap]:
-    """The buckets of the players who learn by them."""
+    """The buckets of the players who learn in a table of them."""
     pairs = enumerate(zip(stages[0].players, states[0], strict=False))
     return {
         player: own.bucket_map
@@ -96,9 +98,17 @@ def bucket_maps(stages: Sequence[Stage], states: PlayerStates) -> dict[int, Buck
     }
 
 
+def learning_game(game: Game, state: SolverState) -> Game:
+    """The game that the state's arrays are laid out for: this one, or its abstract game."""
+    game = game.abstract if state.is_abstract and game.abstract else game
+    return game.complete() if state.is_complete else game
+
+
 def game_of(game: Game, state: SolverState) -> Game:
     """The game in the layout that the state has. It refuses a state that does not fit."""
-    game = game.complete() if state.is_complete else game
+    if state.is_abstract and game.abstract:
+        return dataclasses.replace(game, abstract=game_of(game.abstract, state))
+    game = learning_game(game, state)
     shapes = [[own.shape for own in stage.players] for stage in game.stages]
     for player, buckets in bucket_maps(game.stages, state.player_states).items():
         for index, stage in enumerate(shapes):
@@ -111,7 +121,7 @@ def game_of(game: Game, state: SolverState) -> Game:
 @jit
 def with_plans(game: Game, state: SolverState) -> SolverState:
     """The state with the realization plans of its strategies, if its game keeps them."""
-    if len(game.stages) > 1:
+    if len((game := learning_game(game, state)).stages) > 1:
         return state
 
     def planned(stage: PlayerStage, own: PlayerState) -> PlayerState:
@@ -125,16 +135,32 @@ def with_plans(game: Game, state: SolverState) -> SolverState:
     return dataclasses.replace(state, player_states=(states,))
 
 
+def _bucket_weights(
+    game: Game, state: SolverState, weights: Callable[[PlayerState, Treeplex], Blocks], dtype: Any
+) -> dict[int, list[jax.Array]]:
+    """For each player who learns by buckets, `BucketMap.gather` of some weights in their state."""
+    states, players = state.player_states[0], game.stages[0].players
+    if not (state.is_abstract and game.abstract):
+        return {
+            player: own.gather(weights(states[player], own.table.treeplex), dtype)
+            for player, own in bucket_maps(game.stages, state.player_states).items()
+        }
+    found, smaller = {}, learning_game(game, state)
+    for player, (own, numbering) in enumerate(zip(players, smaller.numberings, strict=True)):
+        assert own.bucket_map is not None
+        treeplex = smaller.stages[0].players[player].treeplex
+        shared = numbering.gather([treeplex.join(weights(states[player], treeplex), dtype)])
+        found[player] = own.bucket_map.gather(own.bucket_map.in_table(shared), dtype)
+    return found
+
+
 def average_reader(game: Game, state: SolverState, dtype: Any) -> StrategyReader:
     """A function that gives the average policy's blocks on a board, normalised in `dtype`."""
-    buckets, gathered = bucket_maps(game.stages, state.player_states), {}
-    for player, own in buckets.items():
-        average = state.player_states[0][player].average.astype(dtype)
-        gathered[player] = own.gather(own.table.treeplex.split(average), dtype)
+    gathered = _bucket_weights(game, state, lambda x, t: t.split(x.average.astype(dtype)), dtype)
 
     def strategy_at(view: BoardView, player: int) -> Blocks:
-        if player in buckets:
-            stage = buckets[player].maps[view.stage]
+        if player in gathered and (buckets := game.stages[0].players[player].bucket_map):
+            stage = buckets.maps[view.stage]
             average = stage.on_board(gathered[player][view.stage], view.board)
         else:
             average = on_board(state.player_states[view.stage][player].average, view.board)
@@ -149,16 +175,16 @@ def state_policy(
     game: Game, state: SolverState, strategy: Callable[[PlayerState, Treeplex], Blocks]
 ) -> tuple[jax.Array, ...]:
     """Each player's array in a policy, where `strategy` is `PlayerState.current` or `averaged`."""
-    dtype, buckets = state.dtype, bucket_maps(game.stages, state.player_states)
+    dtype, by_bucket = state.dtype, _bucket_weights(game, state, strategy, state.dtype)
 
     def by_slot(treeplex: Treeplex, own: PlayerState) -> jax.Array:
         return treeplex.join(strategy(own, treeplex), dtype)
 
     def in_stage(player: int, index: int) -> Any:
         stage = game.stages[index].players[player]
-        if (own := buckets.get(player)) is None:
+        if player not in by_bucket or (own := game.stages[0].players[player].bucket_map) is None:
             return stage.map_boards(dtype, by_slot, state.player_states[index][player])
-        gathered = own.gather(strategy(state.player_states[0][player], own.table.treeplex), dtype)
+        gathered = by_bucket[player]
 
         def from_buckets(treeplex: Treeplex, kind: Any) -> jax.Array:
             # Hands that cannot be held have no bucket, so they come out uniform.

@@ -1,8 +1,8 @@
 """A solver's state on the host, in the order of a policy and so free of any padding.
 
 This is the form that checkpoints hold, so that they open whatever the layout. Every array has a
-number for each sequence: one that the rule keeps per infoset is repeated for each action, and each
-infoset of a bucket gets a copy of the bucket's.
+number for each sequence, or for a player with buckets each of the buckets' sequences. One that the
+rule keeps per infoset is repeated for each action.
 
 A state may fill most of the memory. So its arrays here are `LazyRows`, which read the padded state
 where it lies, and `Padder` goes the other way for a few boards at a time.
@@ -20,14 +20,22 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
-from jaxcfr.compiler.decisions import Ints
+from jaxcfr.compiler.bucket_index import BucketIndex
+from jaxcfr.compiler.decisions import Decisions, Ints
 from jaxcfr.game import Game
 from jaxcfr.host_game import Names
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.stages import PlayerStage
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.rules import no_regrets
-from jaxcfr.solvers.state import BUCKETS, BucketState, PlayerState, SolverState, game_of
+from jaxcfr.solvers.state import (
+    BUCKETS,
+    PlayerState,
+    SolverState,
+    bucket_maps,
+    game_of,
+    learning_game,
+)
 from jaxcfr.utils.memory import require_room
 from jaxcfr.utils.pieces import LazyRows, Rows, raveled, rows_in_piece
 
@@ -43,6 +51,18 @@ class UnpaddedState(NamedTuple):
     # One for each leaf of the rule's state, or for each index of a leaf's further axes.
     rule_state: list[Rows]
     regrets_at: int | None = None  # which of those holds the regrets, if any
+    buckets: BucketIndex | None = None  # if the arrays are over the buckets' sequences
+
+    def map(self, function: Callable[[Rows], Rows], buckets: BucketIndex | None) -> UnpaddedState:
+        """The state with a function applied to each array, which are then for these buckets."""
+        average, strategy, rule_state = jax.tree.map(function, self[:3])
+        return UnpaddedState(average, strategy, rule_state, self.regrets_at, buckets)
+
+    def spread(self, decisions: Decisions) -> UnpaddedState:
+        """The state over the player's own sequences, with a bucket's numbers at all its members."""
+        if self.buckets is None:
+            return self
+        return self.map(functools.partial(self.buckets.spread, decisions), None)
 
 
 class StatePart(NamedTuple):
@@ -66,16 +86,36 @@ def unpad_state(game: Game, state: SolverState) -> list[UnpaddedState]:
 
 def unpad_parts(game: Game, parts: Sequence[StatePart]) -> list[UnpaddedState]:
     """`unpad_state` for a state in parts. The rows of any boards that they lack are 0."""
-    game = game.on_host().complete() if parts[0].arrays.is_complete else game.on_host()
+    game = game.on_host()
     return [_Unpadder(game, parts, player).unpadded() for player in range(game.num_players)]
+
+
+class _StateLayout(NamedTuple):
+    """What one player's states are laid out for."""
+
+    stages: list[PlayerStage]  # those of the game or its abstract game, or a table of buckets
+    slot: Ints  # [sequence]: counted through those stages
+    buckets: BucketIndex | None  # if the sequences are the buckets'
+
+    @classmethod
+    def of(cls, game: Game, state: SolverState, player: int) -> _StateLayout:
+        learning = learning_game(game, state)
+        stages = [stage.players[player] for stage in learning.stages]
+        slot = np.asarray(learning.numberings[player].slot)
+        if buckets := bucket_maps(learning.stages, state.player_states).get(player):
+            stages, slot = [buckets.table], np.zeros(len(buckets.members[0]), np.uint32)
+            slot[buckets.table.sequence] = np.arange(buckets.table.treeplex.num_slots)
+            slot[0] = 0
+        has_buckets = buckets or (state.is_abstract and game.abstract)
+        return cls(stages, slot, game.host.bucket_indexes[player] if has_buckets else None)
 
 
 class _Unpadder:
     """Finds one player's sequences in the parts of a padded state."""
 
     def __init__(self, game: Game, parts: Sequence[StatePart], player: int) -> None:
-        self.slot, self.regrets_leaf = game.numberings[player].slot, parts[0].arrays.regrets_leaf
-        self.stages = [stage.players[player] for stage in game.stages]
+        self.stages, self.slot, self.buckets = _StateLayout.of(game, parts[0].arrays, player)
+        self.regrets_leaf = parts[0].arrays.regrets_leaf
         self.hands = self.stages[0].treeplex.hands
         self.starts = np.cumsum([0, *(stage.sequence.size for stage in self.stages)])
         self.states = [  # per part and stage
@@ -83,11 +123,10 @@ class _Unpadder:
             for part in parts
         ]
         self.boards = [part.boards for part in parts]
-        self.learning = _learning_stages(game, player, self.states[0])
 
     def unpadded(self) -> UnpaddedState:
         states = self.states[0]
-        counts = _part_counts(self.learning, states)
+        counts = _part_counts(self.stages, states)
 
         def in_blocks(leaves: Callable[[PlayerState], Any], index: int = 0) -> LazyRows:
             first = next((leaf for state in states for leaf in leaves(state) or ()), np.zeros(0))
@@ -113,12 +152,12 @@ class _Unpadder:
                 for index in range(count)
             ],
             None if self.regrets_leaf is None else sum(counts[: self.regrets_leaf]),
+            self.buckets,
         )
 
     def _lazy(self, reader: _SlotReader, dtype: Any, empty: Any = 0) -> LazyRows:
         """The array over sequences that a reader finds, with this row for the empty sequence."""
-        has_buckets = isinstance(self.states[0][0], BucketState)
-        in_stage = self._by_bucket(reader) if has_buckets else self._by_board(reader, dtype)
+        in_stage = self._by_board(reader, dtype)
 
         def read(sequences: Ints) -> Any:
             rows, slots = np.zeros((len(sequences), *self.hands), dtype), self.slot[sequences]
@@ -151,38 +190,19 @@ class _Unpadder:
 
         return in_stage
 
-    def _by_bucket(self, reader: _SlotReader) -> Callable[..., Any]:
-        """`_by_board` for a player whose state is one table of buckets."""
-        table, buckets = self.learning[0], self.stages[0].bucket_map
-        assert buckets is not None
-
-        @functools.cache
-        def by_slot() -> Any:
-            return reader(table, self.states[0][0], (), np.arange(table.treeplex.num_slots))
-
-        def in_stage(index: int, *places: Ints) -> Any:
-            stage, slot = buckets.maps[index], places[-1]
-            place = slot if stage.kind is None else (stage.kind[places[:-1]], slot[:, None])
-            return by_slot()[stage.source[place]]
-
-        return in_stage
-
 
 class Padder:
-    """Undoes `unpad_state` for one player, given the fresh states of their stages.
+    """Undoes `unpad_state` for one player, given the game on the host and a fresh state.
 
     Attributes:
         stages: those in which the player has a state.
     """
 
-    def __init__(
-        self, game: Game, player: int, saved: UnpaddedState, fresh: Sequence[PlayerState]
-    ) -> None:
-        self.stages = _learning_stages(game, player, fresh)
-        self._counts = _part_counts(self.stages, fresh)
-        if isinstance(fresh[0], BucketState):  # their table reads a flattened array
-            saved = UnpaddedState(*jax.tree.map(raveled, saved[:3]))
-        self._saved = saved
+    def __init__(self, game: Game, player: int, saved: UnpaddedState, fresh: SolverState) -> None:
+        self.stages, _, buckets = _StateLayout.of(game, fresh, player)
+        self._counts = _part_counts(self.stages, [stage[player] for stage in fresh.player_states])
+        decisions = game.outline.players[player]
+        self._saved = _by_bucket(game, player, saved) if buckets else saved.spread(decisions)
 
     def pad(self, index: int, blank: PlayerState, boards: Ints | None = None) -> PlayerState:
         """A stage's state on some `[board]` boards. The blank gives its padding and its plan."""
@@ -217,7 +237,9 @@ def unpadded_policy(names: Names, unpadded: Sequence[UnpaddedState], current: bo
     require_room(sum(8 * math.prod(own.shape) for own in players), "the policy", advice)
     probabilities = tuple(
         decisions.normalise(_weights(saved) if current else saved.average)
-        for decisions, saved in zip(players, unpadded, strict=True)
+        for decisions, saved in zip(
+            players, map(UnpaddedState.spread, unpadded, players), strict=True
+        )
     )
     return Policy(probabilities, names)
 
@@ -230,7 +252,8 @@ def unpadded_regrets(game: Game, unpadded: Sequence[UnpaddedState]) -> Regrets |
             return None
         # A player with no choice to make has no state.
         _ = decisions.flat_position  # which refuses a large game before its array is made
-        found = saved.rule_state[index] if saved.rule_state else np.zeros(decisions.shape)
+        arrays = saved.spread(decisions).rule_state
+        found = arrays[index] if arrays else np.zeros(decisions.shape)
         named[player] = decisions.by_name(np.asarray(found))
     return named
 
@@ -273,11 +296,19 @@ def _on_host(array: jax.Array) -> bool:
     return all(device.platform == "cpu" for device in array.devices())
 
 
-def _learning_stages(game: Game, player: int, states: Sequence[PlayerState]) -> list[PlayerStage]:
-    """What a player's states are laid out for: their stages, or the table of their buckets."""
-    stages = [stage.players[player] for stage in game.stages]
-    buckets = stages[0].bucket_map
-    return [buckets.table] if buckets and isinstance(states[0], BucketState) else stages
+def _by_bucket(game: Game, player: int, saved: UnpaddedState) -> UnpaddedState:
+    """A saved state over the sequences of this game's buckets, each read at one of its members."""
+    buckets, decisions = game.stages[0].players[player].bucket_map, game.outline.players[player]
+    assert buckets is not None
+    sequence, *hands = (np.asarray(x, np.intp) for x in buckets.members)
+    hand = hands[0] if hands else 0 * sequence
+    if (index := saved.buckets) is not None:
+        return saved.map(lambda x: index.reader(decisions, x)(sequence, hand), None)
+    # Version 1 gave each member a copy, with an average that was the sum of all of theirs.
+    place = sequence * math.prod(decisions.shape[1:]) + hand
+    shared, sizes = saved.map(lambda x: raveled(x)[place], None), np.ones(len(place))
+    sizes[buckets.table.sequence] = buckets.sizes
+    return shared._replace(average=shared.average / sizes)
 
 
 def _weights(saved: UnpaddedState) -> Rows:
@@ -340,8 +371,11 @@ def _pad_player(
         )
     strategy: Any = blank.strategy
     if strategy is not None:
+        weights = _pad(stage, _weights(saved), strategy)
+        if saved.strategy is None:  # they are regrets
+            weights = [x / np.where(s := x.sum(axis=lead, keepdims=True), s, 1) for x in weights]
         # An infoset that the saving layout left out is all zeros, and stays uniform.
-        pairs = zip(_pad(stage, _weights(saved), strategy), strategy, strict=True)
+        pairs = zip(weights, strategy, strict=True)
         strategy = tuple(np.where(x.any(axis=lead, keepdims=True), x, even) for x, even in pairs)
     average: Any = saved.average[stage.sequence].astype(blank.average.dtype)
     average[(stage.sequence == 0) & (np.arange(stage.sequence.shape[-1]) > 0)] = 0

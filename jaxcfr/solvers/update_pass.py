@@ -4,9 +4,9 @@
 player it calls the method's `update` with a `Visit`. That usually calls `back_up` for the
 counterfactual values, and `update_player` to apply the rule and add to the average.
 
-A player with buckets has one state for all boards. There `update_player` only hands the values
-back, the pass sums them by bucket, and the rule runs once at its end. So methods need no code for
-buckets.
+A player who learns in a table of buckets has one state for all boards. There `update_player` only
+hands the values back, the pass sums them by bucket, and the rule runs once at its end. So methods
+need no code for buckets.
 """
 
 import dataclasses
@@ -237,6 +237,8 @@ class _BucketPass:
         """Apply the rule to the buckets, given each stage's sums."""
         table = self.map.table.treeplex
         actions, infosets, reach = BucketTerms.split(table, self.map.summing(sums, self.dtype))
+        # With perfect recall, the members' mean reach is the bucket's in the abstract game.
+        reach = tuple(x / n[:, 0] for x, n in zip(reach, table.split(self.map.sizes), strict=True))
         plan = tuple(p * own[:, None] for p, own in zip(self.strategy, reach, strict=True))
         played = Play(self.strategy, table.join(plan, self.dtype))
         values = BlockValues(actions, infosets, played.plan[:0])

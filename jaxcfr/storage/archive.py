@@ -23,7 +23,8 @@ from jaxcfr.utils.output_files import PathLike, replacing
 from jaxcfr.utils.pieces import LazyRows, Rows, in_pieces, pieces, row_bytes
 
 TREE_FORMAT, TABLE_FORMAT = "jaxcfr-checkpoint", "jaxcfr-treeless-checkpoint"
-_VERSION = 1
+# Version 2 has arrays over buckets. A file that has none is written as version 1.
+_NEWEST_VERSIONS = {TREE_FORMAT: 2, TABLE_FORMAT: 1}
 _MOST_ITERATIONS = 2**62
 # Sums of larger weights could overflow.
 _LARGEST_WEIGHT = 1e300
@@ -41,7 +42,7 @@ def write_archive(
     path: PathLike, kind: str, record: dict[str, Any], arrays: Iterable[tuple[str, Any]]
 ) -> None:
     """Write a checkpoint of a format, from its record and its arrays by name."""
-    text = json.dumps({"format": kind, "version": _VERSION, **record})
+    text = json.dumps({"format": kind, "version": 1, **record})
     with replacing(path, "xb") as file, zipfile.ZipFile(file, "w") as archive:
         for key, array in itertools.chain([("record", np.frombuffer(text.encode(), "u1"))], arrays):
             with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
@@ -94,9 +95,10 @@ class Archive:
         with self._reading("its record"):
             self.record = dict(json.loads(text).items())
         self.kind = self.entry("format", lambda kind: kind in (TREE_FORMAT, TABLE_FORMAT))
-        if (version := self.entry("version", is_count)) != _VERSION:
+        newest = _NEWEST_VERSIONS[self.kind]
+        if not 1 <= (version := self.entry("version", is_count)) <= newest:
             raise ValueError(
-                f"{path} has format version {version}, and this jaxcfr reads {_VERSION}"
+                f"{path} has format version {version}, and this jaxcfr reads up to {newest}"
             )
 
     def damaged(self, cause: str) -> ValueError:

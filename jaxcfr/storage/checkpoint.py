@@ -40,6 +40,7 @@ from jaxcfr.storage.archive import (
     list_of,
     open_archive,
 )
+from jaxcfr.storage.bucket_indexes import index_arrays, read_index
 from jaxcfr.storage.run_record import RunRecord, check_rule_state, read_run, write_run
 from jaxcfr.utils.output_files import PathLike
 from jaxcfr.utils.pieces import LazyRows, Rows
@@ -83,6 +84,9 @@ def write_checkpoint(path: PathLike, outline: Outline, checkpoint: Checkpoint) -
     regrets = [state.regrets_at for state in checkpoint.player_states]
     if not checkpoint.has_built_in_rule and None not in regrets:
         entries["regrets"] = regrets
+    has_buckets = [state.buckets is not None for state in checkpoint.player_states]
+    if any(has_buckets):
+        entries |= {"version": 2, "buckets": has_buckets}
     locks: Iterable[tuple[str, Any]] = ()
     if is_spot(outline):
         entries["spot"], locks = _spot_entry(outline), _lock_arrays(outline)
@@ -90,12 +94,16 @@ def write_checkpoint(path: PathLike, outline: Outline, checkpoint: Checkpoint) -
     def arrays() -> Iterator[tuple[str, Any]]:
         yield from locks
         for player, decisions in enumerate(outline.players):
-            player_state = checkpoint.player_states[player]
-            yield f"player{player}/average", _to_file(decisions, player_state.average)
-            if (strategy := player_state.strategy) is not None:
-                yield f"player{player}/strategy", _to_file(decisions, strategy)
-            for index, rule_state in enumerate(player_state.rule_state):
-                yield f"player{player}/memory{index}", _to_file(decisions, rule_state)
+            own = checkpoint.player_states[player]
+            if own.buckets is None:
+                own = own.map(functools.partial(_to_file, decisions), None)
+            else:
+                yield from index_arrays(player, decisions, own.buckets)
+            yield f"player{player}/average", own.average
+            if own.strategy is not None:
+                yield f"player{player}/strategy", own.strategy
+            for index, rule_state in enumerate(own.rule_state):
+                yield f"player{player}/memory{index}", rule_state
 
     write_run(path, TREE_FORMAT, checkpoint, entries, arrays())
 
@@ -193,11 +201,18 @@ def _unpack(archive: Archive, outline: Outline) -> Checkpoint:
         regrets = archive.entry("regrets", list_of(is_count, len(counts)))
         fits = all(index < count or not count for index, count in zip(regrets, counts, strict=True))
         archive.require(fits, "its regrets are not among its arrays")
+    has_buckets = [False] * len(counts)
+    if archive.record["version"] > 1:
+        has_buckets = archive.entry("buckets", list_of(is_flag, len(counts)))
     player_states = []
     for player, (decisions, count) in enumerate(zip(outline.players, counts, strict=True)):
         archive.bytes_left += _MOST_ARRAYS * 8 * math.prod(_file_shape(decisions))
         # In a spot's file, the rows of a board lie in a few long runs, so they can be read in turn.
         read = functools.partial(_read_array, archive, decisions, is_spot(outline))
+        buckets = None
+        if has_buckets[player]:
+            buckets, length = read_index(archive, player, decisions)
+            read = functools.partial(_read_shared, archive, length)
         names = [f"player{player}/{kind}" for kind in ("average", "strategy")[: 1 + has_strategy]]
         average, *stored = (
             read(name, FLOATS, functools.partial(archive.check_weights, name)) for name in names
@@ -214,7 +229,7 @@ def _unpack(archive: Archive, outline: Outline) -> Checkpoint:
         if strategy is None and not rule_state:
             archive.require(decisions.width.max(initial=1) == 1, "it has no strategy or regrets")
             strategy = np.zeros(average.shape, average.dtype)  # of a player with no choice to make
-        player_states.append(UnpaddedState(average, strategy, rule_state, regrets[player]))
+        player_states.append(UnpaddedState(average, strategy, rule_state, regrets[player], buckets))
     return Checkpoint(**vars(run), player_states=player_states)
 
 
@@ -249,6 +264,17 @@ def _read_array(
         return rows
 
     return LazyRows(decisions.shape, saved.dtype, read)
+
+
+def _read_shared(
+    archive: Archive,
+    length: int,
+    name: str,
+    types: Sequence[str] | None,
+    check: Callable[[Any], None],
+) -> Rows:
+    """An array over the buckets' sequences."""
+    return archive.rows(name, (length,), types, check, may_stay=False)
 
 
 def _is_checksum(value: Any) -> bool:
@@ -303,9 +329,10 @@ def _saved_spot(
         hands = archive.entry("spot.hands", list_of(list_of(is_text), 2))
         every = itertools.chain(*mergings(outline.structure, hands))
         ways = [[structure] for structure in every if np.array_equal(structure.symmetries, group)]
-    rows = archive.header("player0/average")[0][:1]
+    # Counting is quicker than naming, but an array over buckets says nothing of the boards.
+    rows = None if archive.record["version"] > 1 else archive.header("player0/average")[0][:1]
     for structures in ways:
-        if rows != (1 + max(s.max() for s in structures[0].sequences[0]),):
+        if rows not in (None, (1 + max(s.max() for s in structures[0].sequences[0]),)):
             continue
         saved = outline.stated_on(structures)
         if saved.names_digest != archive.record["fingerprint"]["names"]:
