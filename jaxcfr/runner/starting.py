@@ -161,7 +161,10 @@ def start(
     lossy = game.buckets is not None and not game.buckets.lossless
     # In hold'em a check takes as long as three iterations, and runs are short.
     is_holdem = tree.pot is not None
-    stopping = Stopping(tree, dtype, done, *limits, traversals(solver), lossy, is_holdem)
+    # A check visits the full game, even where an iteration visits only the buckets.
+    full, visited = (sum(map(math.prod, x.shapes)) for x in (game, solver.in_abstract(game)[1]))
+    costs = is_holdem, max(full // visited, 1)
+    stopping = Stopping(tree, dtype, done, *limits, traversals(solver), lossy, *costs)
 
     began, warming = time.perf_counter(), {}
     if policy is not None:

@@ -28,6 +28,8 @@ _FIRST_SAMPLED_STALL = 50_000_000
 _FIRST_LOSSY_STALL, _FIRST_LOSSY_SAMPLED_STALL = 200, 5_000_000
 # Checks are forecast between these iterations, and come before the count has grown by this factor.
 _FIRST_FORECAST, _LAST_FORECAST, _MOST_GROWTH = 10, 2_000, 3
+# However costly checks are, one comes by this iteration, and then in each `_WINDOW`.
+_LATEST_FIRST_CHECK = 100
 
 
 def next_check(done: int, every: int | None) -> int:
@@ -96,6 +98,7 @@ class Stopping:
         batch: int | None = None,
         lossy: bool = False,
         costly_checks: bool = False,
+        least_gap: int = 1,
     ) -> None:
         """Refuse limits that a resumed run has passed already.
 
@@ -105,6 +108,7 @@ class Stopping:
             batch: the traversals in an iteration, if they are sampled.
             lossy: whether the game has buckets that lose information.
             costly_checks: whether to check only as often as it takes to find the target.
+            least_gap: the iterations between checks, below which the checks would take longest.
         """
         if iterations is not None and iterations < done:
             raise ValueError(
@@ -128,7 +132,7 @@ class Stopping:
             iterations = done + DEFAULT_ITERATIONS
         self.iterations = 2**63 - 1 if iterations is None else int(iterations)
         self.sampled = batch is not None
-        self.lossy = lossy
+        self.lossy, self.least_gap = lossy, least_gap
         self.forecasts = costly_checks and self.measurable and not (lossy or self.sampled)
         first = max(_FIRST_LOSSY_STALL, 10 * skew) if lossy else _FIRST_STALL
         traversals = _FIRST_LOSSY_SAMPLED_STALL if lossy else _FIRST_SAMPLED_STALL
@@ -136,9 +140,12 @@ class Stopping:
 
     def next_check(self, checks: list[Check], done: int, every: int | None) -> int:
         """The iteration of the next check."""
-        if every is None and self.forecasts and self.target:
-            return min(forecast_check(checks, done, self.target), self.iterations)
-        return min(next_check(done, every), self.iterations)
+        if every is not None:
+            return min(next_check(done, every), self.iterations)
+        soonest = min(done + self.least_gap, max(_WINDOW * done, _LATEST_FIRST_CHECK))
+        if self.forecasts and self.target:
+            return min(max(forecast_check(checks, done, self.target), soonest), self.iterations)
+        return min(next_check(soonest - 1, None), self.iterations)
 
     def converged(self, check: Check) -> bool:
         """Whether this check meets a target that can be measured."""
