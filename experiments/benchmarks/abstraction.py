@@ -1,15 +1,18 @@
-"""Time the bucketing of hold'em spots, and draw what buckets cost in full-game exploitability."""
+"""Time bucketing and the iterations on buckets, and draw what buckets cost in exploitability."""
 
 import argparse
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
-import jax
 from suite import print_markdown, three_digits
 
 import jaxcfr
 
 METHODS = [
+    "none",
     "lossless",
     "strength(count=8)",
     "histogram(count=8)",
@@ -26,19 +29,22 @@ TURN = jaxcfr.holdem.Spot(
 LEDUC, COARSE = "leduc(ranks=8)", "strength(count=3)"
 
 
-def bucketing(game: jaxcfr.Game, methods: list[str], iterations: int) -> Iterator[list[str]]:
-    for method in ["", *methods]:
+def bucketing(spec: Any, methods: list[str], iterations: int) -> Iterator[list[str]]:
+    """A row for each method. Without an abstract game it runs a twentieth of the iterations."""
+    for method in methods:
         start = time.perf_counter()
-        abstracted = jaxcfr.abstract(game, method) if method else game
-        seconds = three_digits(time.perf_counter() - start) if method else ""
-        buckets = abstracted.buckets
+        game = jaxcfr.load(spec) if method == "none" else jaxcfr.abstract(spec, method)
+        buckets, seconds = game.buckets, three_digits(time.perf_counter() - start)
         count = sum(buckets.counts if buckets else (p.counts[0] for p in game.outline.players))
-        row = [f"`{method}`" if method else "none", seconds, f"{count:,}"]
+        row = [f"`{method}`" if buckets else method, f"{count:,}", seconds]
         if iterations:
-            result = jaxcfr.solve(abstracted, iterations=iterations, check_every=iterations)
-            milliseconds = 1e3 * result.seconds["iterate"] / iterations
-            state = sum(x.nbytes for x in jax.tree.leaves(result.state)) / 1e6
-            row += map(three_digits, (state, milliseconds, result.exploitability))
+            count = iterations if game.abstract else max(iterations // 20, 1)
+            result = jaxcfr.solve(game, iterations=count, check_every=count)
+            with tempfile.TemporaryDirectory() as folder:
+                result.save(path := Path(folder, "run.npz"))
+                saved = path.stat().st_size / 1e6
+            figures = 1e3 * result.seconds["iterate"] / count, result.seconds["evaluate"], saved
+            row += map(three_digits, (*figures, result.exploitability))
         yield row
 
 
@@ -58,16 +64,21 @@ def curves(iterations: int, path: str | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("spots", nargs="*", help="by default a turn with every hand in both ranges")
+    parser.add_argument("games", nargs="*", help="by default a turn with every hand in both ranges")
     parser.add_argument("--methods", nargs="*", default=METHODS)
     parser.add_argument("--iterations", type=int, default=0, help="also solve each abstraction")
     parser.add_argument("--curve", type=int, default=20_000, help="iterations in Leduc, or 0")
     parser.add_argument("--plot", metavar="FILE")
     options = parser.parse_args()
-    header = ["buckets", "seconds to find", "count"]
-    header += ["state, MB", "ms an iteration", "exploitability"] if options.iterations else []
-    for game in map(jaxcfr.load, options.spots or [TURN]):
-        print_markdown(game.name, header, bucketing(game, options.methods, options.iterations))
+    header = ["buckets", "count", "build, s"]
+    header += (
+        ["ms an iteration", "a check, s", "checkpoint, MB", "exploitability"]
+        if options.iterations
+        else []
+    )
+    for spec in options.games or [TURN]:
+        rows = bucketing(spec, options.methods, options.iterations)
+        print_markdown(getattr(spec, "name", spec), header, rows)
     if options.curve:
         curves(options.curve, options.plot)
 

@@ -98,7 +98,7 @@ class NumberedBuckets:
             firsts.append(np.append(self.first, np.int32(0))[buckets.T].ravel())
             rows += len(infosets)
         kinds = np.concatenate([stage.kinds.of for stage in self.stages])
-        return BucketIndex(row, start, kinds, np.concatenate(firsts))
+        return BucketIndex(row, start, kinds, np.concatenate(firsts), self.width)
 
     @functools.cached_property
     def recalled(self) -> list[Kinds]:
@@ -120,7 +120,8 @@ class NumberedBuckets:
 
     def sequences(self, sequence: Ints, hand: Ints | None = None) -> Ints:
         """`BucketIndex.sequences`."""
-        return self.index.sequences(self.decisions, sequence, hand)
+        shared: Ints = self.index.sequences(self.decisions, sequence, hand)
+        return shared
 
     @functools.cached_property
     def parent(self) -> Ints:

@@ -43,8 +43,9 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure a policy by exact best responses."""
+    from jaxcfr.storage.archive import is_by_bucket
 
-    compiled = load_game(game, max_histories, max_bytes)
+    compiled = load_game(game, max_histories, max_bytes, with_state=not is_by_bucket(policy))
     measured = jaxcfr.evaluate(compiled, read_policy(compiled, policy, current))
     gains = {"best_response_gains": measured.gains.tolist()}
     record = {"game": compiled.name, **gains, **measurements(compiled, measured)}

@@ -54,7 +54,7 @@ def show(
 ) -> None:
     """Show a policy by infoset, or a hold'em range at one line of play."""
     from jaxcfr.cli.ranges import RangeRequest, show_spot
-    from jaxcfr.storage.archive import is_checkpoint, is_treeless
+    from jaxcfr.storage.archive import is_by_bucket, is_checkpoint, is_treeless
 
     stated = game_source(game)
     if isinstance(stated.rules, jaxcfr.holdem.Spot):
@@ -62,7 +62,7 @@ def show(
         refuse({"player": player, "infoset": infoset, "limit": limit}, reason)
         check_outputs({"--export": export}, [game], {"the policy": policy})
         request = RangeRequest(policy, current, line, metric, hands, export, as_json)
-        show_spot(load_game(stated, max_histories, max_bytes), request)
+        show_spot(load_game(stated, max_histories, max_bytes, not is_by_bucket(policy)), request)
         return
     reason = f"is for hold'em spots, and {game} is not one"
     refuse({"line": line, "metric": metric, "hands": hands, "export": export}, reason)

@@ -144,8 +144,7 @@ class Decisions:
 
     def obeying(self, probabilities: Any, sequences: Sequence[int]) -> Floats:
         """Some rows of a policy's array, with any locked probabilities in place of its own."""
-        rows: Floats = np.asarray(probabilities)[np.array(sequences, int)]
-        return rows
+        return np.array(probabilities[np.array(sequences, int)])
 
     def describe(self, sequence: int) -> tuple[str, str]:
         """The infoset and action that end a non-empty sequence."""

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxcfr.compiler.bucket_index import SpreadArray
 from jaxcfr.compiler.decisions import Floats
 from jaxcfr.evaluation import passes
 from jaxcfr.game import Game
 from jaxcfr.kernels.devices import device_name
-from jaxcfr.loading import load
+from jaxcfr.loading import compile_game, load
 from jaxcfr.policy import Policy, PolicyLike, host_policy
 from jaxcfr.sources import GameLike
 from jaxcfr.utils.checks import check_player
@@ -99,7 +100,7 @@ def evaluate(game: GameLike, policy: PolicyLike) -> Evaluation:
         >>> values.round(3), gains.round(3)
         (array([ 0.125, -0.125]), array([0.375, 0.542]))
     """
-    game, policy = on_host(game, policy)
+    game, policy = on_host(game, policy, by_bucket=True)
     with jax.enable_x64(True):
         figures = passes.measure_policy(game.arrays, policy.arrays)
         measured = Evaluation(*np.array(figures))
@@ -200,7 +201,16 @@ def inspect(game: GameLike, policy: PolicyLike) -> dict[int, dict[str, InfosetVa
     return report
 
 
-def on_host(game: GameLike, policy: PolicyLike) -> tuple[Game, Policy]:
-    """A game in float64, and the checked policy for it."""
+def on_host(game: GameLike, policy: PolicyLike, by_bucket: bool = False) -> tuple[Game, Policy]:
+    """A game in float64, and the checked policy for it.
+
+    Args:
+        by_bucket: whether the caller can read a policy that is kept by bucket.
+    """
+    if by_bucket and isinstance(policy, Policy) and isinstance(policy.arrays[0], SpreadArray):
+        game = compile_game(game, None, None, with_state=False).on_host()
+        if policy.names != game.names:
+            raise ValueError(f"the policy is kept by bucket, for another game than {game.name}")
+        return game, policy
     checked = host_policy(load(game).on_host(), policy)
     return checked.game, checked

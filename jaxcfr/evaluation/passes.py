@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from jaxcfr.compiler.bucket_index import SpreadArray
 from jaxcfr.game import Game
 from jaxcfr.kernels.compilation import jit
-from jaxcfr.kernels.stages import BoardView, Play, Stage, without_payoffs
+from jaxcfr.kernels.stages import BoardView, Play, Stage, on_board, without_payoffs
 from jaxcfr.kernels.sums import Data
-from jaxcfr.kernels.traversal import collect, traverse
+from jaxcfr.kernels.traversal import BoardRecord, collect, traverse
 from jaxcfr.kernels.treeplex import (
     Blocks,
     Reduction,
@@ -31,13 +32,16 @@ StrategyReader: TypeAlias = Callable[[BoardView, int], Blocks]  # a player's str
 
 def strategy_reader(policy: Arrays) -> tuple[StrategyReader, Any]:
     """A function that gives a policy's blocks on a board, and the policy's dtype."""
-    dtype = jnp.result_type(*policy, float)
-    arrays = [jnp.asarray(array, dtype) for array in policy]
+    dtype = jnp.result_type(*(x.dtype if isinstance(x, SpreadArray) else x for x in policy), float)
+    arrays = [x if isinstance(x, SpreadArray) else jnp.asarray(x, dtype) for x in policy]
 
     def strategy_at(view: BoardView, player: int) -> Blocks:
         treeplex = view.treeplexes[player]
         # Padding and relays read the empty sequence's 1, which is right for a relay's one action.
-        blocks = view.read(player, arrays[player])
+        if isinstance(array := arrays[player], SpreadArray):
+            blocks = treeplex.split(array[on_board(view.players[player].sequence, view.board)])
+        else:
+            blocks = view.read(player, array)
         return treeplex.obey(tuple(map(jnp.multiply, blocks, treeplex.masks)))
 
     return strategy_at, dtype
@@ -100,6 +104,28 @@ def action_values(
 
     (by_slot,), numbering = _collect(game.stages, policy, player, finish), game.numberings[player]
     return numbering.gather(by_slot, jnp.zeros(numbering.slot.shape, by_slot[0].dtype))
+
+
+@functools.partial(jit, static_argnames="player")
+def values_on_board(game: Game, policy: Arrays, player: int, board: jax.Array) -> list[jax.Array]:
+    """Per stage `[slot]`: the `action_values` on the board with this number, and on no other."""
+    strategy_at, dtype = strategy_reader(policy)
+
+    def play(view: BoardView, anyone: int, _: Any) -> tuple[Play, None, None]:
+        return view.play(anyone, strategy_at(view, anyone)), None, None
+
+    def finish(view: BoardView, _: int, played: Play, __: None, immediate: jax.Array) -> Any:
+        values = up(view.treeplexes[player], immediate, played.strategy, expectation)
+        return values.entries, view.treeplexes[player].join(values.actions, entries=values.entries)
+
+    def keep(kept: list[jax.Array], new: BoardRecord) -> list[jax.Array]:
+        is_wanted = jnp.asarray(True if new.board is None else new.board == board, dtype)
+        added = jnp.tensordot(is_wanted, new.arrays, is_wanted.ndim, precision="highest")
+        return [x + added if stage == new.stage else x for stage, x in enumerate(kept)]
+
+    trees = (stage.players[player].treeplex for stage in game.stages)
+    blank = [jnp.zeros((tree.num_slots, *tree.hands), dtype) for tree in trees]
+    return traverse(game.stages, [player], dtype, blank, play, finish, keep)[1]
 
 
 # The rest need a complete layout. They give arrays in the shape of the player's policy.

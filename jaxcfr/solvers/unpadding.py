@@ -36,11 +36,13 @@ from jaxcfr.solvers.state import (
     game_of,
     learning_game,
 )
-from jaxcfr.utils.memory import require_room
+from jaxcfr.utils.memory import has_room, require_room
 from jaxcfr.utils.pieces import LazyRows, Rows, raveled, rows_in_piece
 
 # Player -> infoset -> action -> cumulative regret.
 Regrets: TypeAlias = dict[int, dict[str, dict[str, float]]]
+
+_POLICY_COPIES = 2
 
 
 class UnpaddedState(NamedTuple):
@@ -60,9 +62,15 @@ class UnpaddedState(NamedTuple):
 
     def spread(self, decisions: Decisions) -> UnpaddedState:
         """The state over the player's own sequences, with a bucket's numbers at all its members."""
-        if self.buckets is None:
+        if (index := self.buckets) is None:
             return self
-        return self.map(functools.partial(self.buckets.spread, decisions), None)
+
+        def lazily(shared: Rows) -> LazyRows:
+            return LazyRows(
+                decisions.shape, shared.dtype, index.spread(decisions, shared).__getitem__
+            )
+
+        return self.map(lazily, None)
 
 
 class StatePart(NamedTuple):
@@ -231,17 +239,22 @@ def take_rows(array: Any, index: tuple[Ints, ...]) -> Any:
 
 
 def unpadded_policy(names: Names, unpadded: Sequence[UnpaddedState], current: bool) -> Policy:
-    """The average or the current policy, in float64."""
-    players = names.host.outline.players
-    advice = "save a checkpoint, and read it with load_policy where no result is held"
-    require_room(sum(8 * math.prod(own.shape) for own in players), "the policy", advice)
-    probabilities = tuple(
-        decisions.normalise(_weights(saved) if current else saved.average)
-        for decisions, saved in zip(
-            players, map(UnpaddedState.spread, unpadded, players), strict=True
+    """The average or the current policy, in float64. It stays by bucket if memory is short."""
+
+    def weights(saved: UnpaddedState) -> Rows:
+        return _weights(saved) if current else saved.average
+
+    pairs = list(zip(names.host.outline.players, unpadded, strict=True))
+    size = sum(8 * math.prod(decisions.shape) for decisions, _ in pairs)
+    # Whatever reads a policy makes a copy.
+    if all(saved.buckets for saved in unpadded) and not has_room(_POLICY_COPIES * size):
+        spread: Any = (
+            x.spread(d, x.normalise(weights(own))) for d, own in pairs if (x := own.buckets)
         )
-    )
-    return Policy(probabilities, names)
+        return Policy(tuple(spread), names)
+    advice = "save a checkpoint, and read it with load_policy where no result is held"
+    require_room(size, "the policy", advice)
+    return Policy(tuple(d.normalise(weights(own.spread(d))) for d, own in pairs), names)
 
 
 def unpadded_regrets(game: Game, unpadded: Sequence[UnpaddedState]) -> Regrets | None:
@@ -303,7 +316,7 @@ def _by_bucket(game: Game, player: int, saved: UnpaddedState) -> UnpaddedState:
     sequence, *hands = (np.asarray(x, np.intp) for x in buckets.members)
     hand = hands[0] if hands else 0 * sequence
     if (index := saved.buckets) is not None:
-        return saved.map(lambda x: index.reader(decisions, x)(sequence, hand), None)
+        return saved.map(lambda x: index.spread(decisions, x).at(sequence, hand), None)
     # Version 1 gave each member a copy, with an average that was the sum of all of theirs.
     place = sequence * math.prod(decisions.shape[1:]) + hand
     shared, sizes = saved.map(lambda x: raveled(x)[place], None), np.ones(len(place))

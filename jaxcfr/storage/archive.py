@@ -258,6 +258,14 @@ def is_treeless(path: PathLike) -> bool:
         return bool(archive.kind == TABLE_FORMAT)
 
 
+def is_by_bucket(path: PathLike | None) -> bool:
+    """Whether a file is a checkpoint whose arrays are over buckets."""
+    if path is None or not is_checkpoint(path):
+        return False
+    with open_archive(path) as archive:
+        return "buckets" in archive.record
+
+
 def _opened(path: PathLike) -> IO[bytes]:
     try:
         return Path(path).expanduser().open("rb")

@@ -20,11 +20,11 @@ import numpy as np
 
 from jaxcfr.compiler.array_rules import ArrayRules
 from jaxcfr.game import Game
-from jaxcfr.loading import load
+from jaxcfr.loading import compile_game
 from jaxcfr.policy import Policy, uniform_policy
 from jaxcfr.sampling.policy import SampledPolicy, snapshot_policy
 from jaxcfr.sources import GameLike, GameSource, game_source
-from jaxcfr.storage.archive import is_checkpoint, is_treeless
+from jaxcfr.storage.archive import is_by_bucket, is_checkpoint, is_treeless
 from jaxcfr.storage.checkpoint import read_policy
 from jaxcfr.storage.treeless_checkpoint import read_treeless
 from jaxcfr.utils.display import inert
@@ -101,7 +101,7 @@ def load_policy(game: GameLike, path: PathLike, *, current: bool = False) -> Pol
             raise ValueError(f"{path} is from another game: {name} is not stated as array rules")
         sampled = snapshot_policy(rules, read_treeless(path, rules, name).table, current)
         return sampled.to_policy(game) if isinstance(game, Game) else sampled
-    game = load(game)
+    game = compile_game(game, None, None, with_state=not is_by_bucket(path))
     if is_checkpoint(path):
         return read_policy(path, game, current)
     if current:

@@ -47,9 +47,15 @@ def spare_bytes() -> float:
     return host_bytes() - held
 
 
+def has_room(needed: float) -> bool:
+    """Whether the process can take so many more bytes."""
+    return needed <= _LITTLE_BYTES or needed <= spare_bytes()
+
+
 def require_room(needed: float, what: str, advice: str) -> None:
     """Raise `NoRoom` if so many more bytes would get the process killed."""
-    if needed > _LITTLE_BYTES and needed > (spare := spare_bytes()):
+    if not has_room(needed):
+        spare = spare_bytes()
         raise NoRoom(
             f"{what} needs {needed / 1e9:.3g} GB of memory, and only {max(spare, 0) / 1e9:.3g} GB "
             f"is left: {advice}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcfr.compiler.decisions import Floats, Ints
 from jaxcfr.evaluation.host import on_host
-from jaxcfr.evaluation.passes import action_values
+from jaxcfr.evaluation.passes import values_on_board
 from jaxcfr.holdem.cards import (
     HANDS,
     card_name,
@@ -183,7 +183,7 @@ def view(game: GameLike, policy: PolicyLike, line: str = "") -> View:
         >>> round(facing.hand("AA").action_ev["call"])
         200
     """
-    game, policy = on_host(game, policy)
+    game, policy = on_host(game, policy, by_bucket=True)
     if not isinstance(outline := game.outline, SpotOutline):
         raise ValueError(f"{game.name} is not a hold'em spot")
     structure, words = outline.structure, parse_line(line)
@@ -207,11 +207,12 @@ def view(game: GameLike, policy: PolicyLike, line: str = "") -> View:
         )
         weights.append(own.weights[columns[p]] * played[p][: len(taken)].prod(axis=0))
 
+    street, board, _ = located.end
     with jax.enable_x64(True):
-        values = np.asarray(action_values(game.arrays, policy.arrays, player))[rows][
-            :, columns[player]
-        ]
-    stake = stakes(structure)[located.end.street]
+        by_slot = np.asarray(values_on_board(game.arrays, policy.arrays, player, board)[street])
+    sequences = np.atleast_2d(game.stages[street].players[player].sequence)[board]
+    values = by_slot[(sequences == rows[:, None]).argmax(axis=1)][:, columns[player]]
+    stake = stakes(structure)[street]
     # A counterfactual value is an EV times chance and the other's reach, which are divided out.
     met = compatible(hands[player], hands[1 - player]) @ weights[1 - player]
     # Rounding leaves noise in a value, which a far smaller reach would blow up.
