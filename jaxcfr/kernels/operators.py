@@ -22,7 +22,7 @@ from jaxcfr.kernels.pytrees import register_host_arrays, static
 from jaxcfr.kernels.sums import Data, Segments, index_array, take, total
 from jaxcfr.kernels.xla import is_cpu, materialise
 
-_MAX_FUSED_HANDS = 32
+_MAX_FUSED_HANDS = 15  # with more, a matrix product is faster than a fused sum
 # On a CPU XLA fuses a gather only into a short sum, so a longer row is summed in pieces.
 _MAX_FUSED_ROW, _PIECE = 16, 8
 

@@ -108,7 +108,8 @@ def solve(
             fine. Checks always use float64.
         callback: called with the result so far at each check. Returning True ends the run.
         check_every: iterations between checks; by default a few percent of those done. A hold'em
-            spot with a target is checked less often, until the target is near.
+            spot with a target is checked less often, until the target is near, and so is a run
+            on an abstract game.
         checkpoint: a file to save to, now and then and at the end. A file that is there already,
             and is not being resumed, is kept with `.previous` added to its name. It may not be the
             file of the game or the warm start. While it cannot be written, the run goes on and
