@@ -1,9 +1,12 @@
+import functools
 import itertools
 from fractions import Fraction
 
+import jax
 import numpy as np
 import pytest
 from bimatrices import CASES, brute_force, tied_games
+from unoptimised import unoptimised_compiles  # noqa: F401
 
 from jaxcfr import normal
 from jaxcfr.normal.host import dominance
@@ -89,3 +92,46 @@ def test_the_mask_of_pure_dominance(weak):
             assert [s.action for s in found if s.player == name] == [
                 str(action + 1) for action in np.flatnonzero(flags)
             ]
+
+
+def left_by_brute_force(game, weak):
+    """Each player in turn goes through the own actions, and drops one as soon as it is beaten."""
+    kept, before = [list(range(count)) for count in game.shape[1:]], None
+    while kept != before:
+        before = [own.copy() for own in kept]
+        for player, own in enumerate(kept):
+            for action, rival in itertools.permutations(own.copy(), 2):
+                if action in own and rival in own:
+                    axes = *kept[:player], [[rival, action]], *kept[player + 1 :]
+                    gains = [np.subtract(*game[player][cell]) for cell in itertools.product(*axes)]
+                    if min(gains) > 0 or (weak and min(gains) == 0 < max(gains)):
+                        own.remove(action)
+    return kept
+
+
+@pytest.mark.parametrize("weak", [False, True])
+@pytest.mark.parametrize("shape", [(4,), (5, 4), (3, 2, 3)])
+def test_the_masks_of_iterated_dominance(shape, weak):
+    rng = np.random.default_rng(0)
+    games = rng.integers(0, 3, (40, len(shape), *shape))
+    games += np.indices(shape) * rng.integers(-1, 2, (40, len(shape), *[1] * len(shape)))
+    batch = jax.jit(jax.vmap(functools.partial(normal.iterated_dominance, weak=weak)))(games)
+    sizes = set()
+    for game, *masks in zip(games, *map(np.asarray, batch), strict=True):
+        expected = left_by_brute_force(game, weak)
+        for found in (masks, normal.iterated_dominance(game, weak=weak)):
+            assert [np.flatnonzero(mask).tolist() for mask in found] == expected
+        if len(shape) > 1:  # the host reads one player's payoffs as a zero-sum matrix
+            names = normal.eliminate(game, weak=weak, mixed=False).game.actions
+            assert [[int(name) - 1 for name in own] for own in names] == expected
+        sizes.add(sum(map(len, expected)))
+    assert len(sizes) > 2
+
+
+def test_iterated_dominance_takes_many_rounds_and_rounds_no_payoff():
+    claims = np.arange(2, 31)
+    payoffs = np.minimum(claims[:, None], claims) + 2 * np.sign(claims - claims[:, None])
+    game = np.array([payoffs, payoffs.T])
+    for table in (jax.numpy.asarray(game), game + 2**60, game + Fraction(1, 3)):
+        assert np.all(normal.iterated_dominance(table))
+        assert np.argwhere(normal.iterated_dominance(table, weak=True)).tolist() == [[0, 0], [1, 0]]

@@ -201,7 +201,7 @@ def test_an_equilibrium_has_a_gradient(solve):
     [
         (normal.nash, "extreme_equilibria"),
         (normal.zero_sum_value, "lemke_howson"),
-        (normal.eliminate, "dominates"),
+        (normal.eliminate, "iterated_dominance"),
         (normal.dominated, "dominates"),
         (normal.exploitability_descent, "descend"),
         (lambda matrix: normal.nash_batch(matrix, matrix), "extreme_equilibria"),

@@ -9,7 +9,13 @@ from unoptimised import optimised, unoptimised_compiles  # noqa: F401
 
 import jaxcfr
 from jaxcfr.algorithms import ALGORITHMS
-from jaxcfr.normal import NormalForm, fictitious_play, plot_best_responses, regret_against
+from jaxcfr.normal import (
+    NormalForm,
+    fictitious_play,
+    plot_best_responses,
+    regret_against,
+    regret_matching_policy,
+)
 from jaxcfr.normal.host.diagram import best_response_boxes, draw_best_responses
 
 ROUNDS = np.random.default_rng(0).random((400, 3)) * [1, 0.9, 0.8]
@@ -21,6 +27,33 @@ class Hedge(jaxcfr.Rule):
     def update(self, state, feedback):
         state += feedback.values
         return jax.nn.softmax(self.rate * state, axis=0), state
+
+
+def test_the_policy_of_regret_matching_and_its_derivatives(x64):
+    regrets = np.random.default_rng(0).integers(-4, 3, (5, 40, 3))
+    policies = regret_matching_policy(regrets)
+    slopes = jax.jit(jax.vmap(jax.jacrev(regret_matching_policy)))(regrets.reshape(-1, 3) * 1.0)
+    assert 20 < (regrets.max(-1) <= 0).sum() < 180
+    rows = regrets.reshape(-1, 3), np.reshape(policies, (-1, 3)), np.asarray(slopes)
+    for own, policy, slope in zip(*rows, strict=True):
+        mass = own[own > 0].sum()
+        expected = own.clip(0) / mass if mass else np.full(3, 1 / 3)
+        np.testing.assert_array_equal(policy, expected)
+        np.testing.assert_allclose(slope, (np.eye(3) - expected[:, None]) * (own > 0) / (mass or 1))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e38])
+def test_the_policy_of_regret_matching_at_the_ends_of_float32(scale):
+    regrets = jnp.array([3 * scale, -3e38, scale, 0])
+    assert regret_matching_policy(regrets).tolist() == pytest.approx([0.75, 0, 0.25, 0])
+    slope = np.array(jax.grad(lambda x: regret_matching_policy(x)[0])(regrets), float)
+    assert slope == pytest.approx(np.array([1, 0, -3, 0]) / 16 / scale, rel=1e-5, abs=1e-37)
+
+
+@pytest.mark.parametrize("regrets", [1, [], [1, np.nan], [[1], [1, 2]]], ids=str)
+def test_bad_regrets_are_refused(regrets):
+    with pytest.raises(ValueError, match="regrets must"):
+        regret_matching_policy(regrets)
 
 
 def test_regret_matching_against_a_plain_loop(x64):

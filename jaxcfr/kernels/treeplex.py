@@ -106,7 +106,7 @@ class Treeplex:
     @traced_once
     def normalise(self, weights: Blocks) -> Blocks:
         """Play the legal actions in proportion to their positive weights, or else uniformly."""
-        normalise = _scale if self.hands else _divide
+        normalise = _scale if self.hands else proportional
         return self.obey(tuple(self.per_infoset(normalise, weights)))
 
     def per_infoset(self, function: Callable[..., _T], *arrays: Sequence[Any]) -> list[_T]:
@@ -162,7 +162,7 @@ def _scale(weights: jax.Array, mask: jax.Array) -> jax.Array:
     return jnp.where(mask, jnp.maximum(positive * factor, -factor), 0)
 
 
-def _divide(weights: jax.Array, mask: jax.Array) -> jax.Array:
+def proportional(weights: jax.Array, mask: jax.Array) -> jax.Array:
     """Normalise with a division for each action, which rounds as OpenSpiel does."""
     positive = jnp.maximum(weights, 0)
     mass = total(jnp.where(mask, positive, 0))

@@ -14,12 +14,14 @@ from .host.results import Equilibrium as Equilibrium
 from .traceable.descent import Descent as Descent
 from .traceable.descent import descend as descend
 from .traceable.descent import exploitability_descent as exploitability_descent
+from .traceable.dominance import iterated_dominance as iterated_dominance
 from .traceable.extreme import Slots as Slots
 from .traceable.extreme import extreme_equilibria as extreme_equilibria
 from .traceable.learning import FictitiousPlay as FictitiousPlay
 from .traceable.learning import Learning as Learning
 from .traceable.learning import fictitious_play as fictitious_play
 from .traceable.learning import regret_against as regret_against
+from .traceable.learning import regret_matching_policy as regret_matching_policy
 from .traceable.lemke_howson import lemke_howson as lemke_howson
 from .traceable.payoffs import action_values as action_values
 from .traceable.payoffs import best_responses as best_responses

@@ -27,7 +27,7 @@ from jaxcfr.normal.traceable.payoffs import Indices, by_action
 from jaxcfr.sources import GameLike
 from jaxcfr.utils.display import Update, progress
 
-_TRACEABLE = "jaxcfr.normal.dominates((A, B), player), which compares single actions"
+_TRACEABLE = "jaxcfr.normal.{}, which compares single actions"
 _EXACT_CELLS = 1_000  # in a larger game, any mixture that dominates will do, and not only the best
 
 _SCREEN = 16  # profiles that rule out most rivals before whole rows are compared
@@ -86,7 +86,7 @@ def dominated(game: GameLike, *, weak: bool = False, mixed: bool = True) -> list
         >>> print(*jaxcfr.normal.dominated([[3, 0], [1, 1], [0, 3]]))
         Row drops 2, strictly dominated by 1/2 [1] + 1/2 [3]
     """
-    check_concrete("dominated", _TRACEABLE, game)
+    check_concrete("dominated", _TRACEABLE.format("dominates((A, B), player)"), game)
     with progress("Looking for dominated actions") as update:
         actions = _RemainingActions(normal_form(game), update)
         found = (
@@ -117,7 +117,7 @@ def eliminate(game: GameLike, *, weak: bool = False, mixed: bool = True) -> Elim
         >>> game.shape, len(steps)
         ((1, 1), 2)
     """
-    check_concrete("eliminate", _TRACEABLE, game)
+    check_concrete("eliminate", _TRACEABLE.format("iterated_dominance((A, B))"), game)
     steps: list[Domination] = []
     with progress("Looking for dominated actions") as update:
         actions = _RemainingActions(normal_form(game), update)

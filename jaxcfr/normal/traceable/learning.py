@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from jaxcfr.algorithms import as_solver
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.operators import DenseOperator
-from jaxcfr.kernels.treeplex import Block, Treeplex, expectation
+from jaxcfr.kernels.treeplex import Block, Treeplex, expectation, proportional
 from jaxcfr.kernels.xla import materialise
 from jaxcfr.normal.conversions import normal_form
 from jaxcfr.normal.traceable.payoffs import unshifted
@@ -61,6 +61,46 @@ class _KahanSum(NamedTuple):
         step = terms - self.excess
         total = self.total + step
         return _KahanSum(total, total - self.total - step)
+
+
+def regret_matching_policy(regrets: ArrayLike) -> jax.Array:
+    """Play each action in proportion to its positive regret, or uniformly if none is positive.
+
+    It works under `jit`, `vmap` and `grad`, in the caller's precision. Where no regret is positive,
+    the gradient is 0.
+
+    Args:
+        regrets: `[..., action]`, the cumulative regrets.
+
+    Returns:
+        The `[..., action]` probabilities.
+
+    Raises:
+        ValueError: if there is no action, or the regrets are not finite numbers.
+
+    References:
+        Hart and Mas-Colell, "A simple adaptive procedure leading to correlated equilibrium", 2000.
+
+    Examples:
+        >>> jaxcfr.normal.regret_matching_policy([[3, -2, 1, 0], [0, -1, -1, -5]]).tolist()
+        [[0.75, 0.0, 0.25, 0.0], [0.25, 0.25, 0.25, 0.25]]
+    """
+    array = _floats(regrets, "regrets")
+    if not array.ndim or not array.shape[-1]:
+        raise ValueError(f"regrets must be [..., action], but have the shape {array.shape}")
+    strategy: jax.Array = _regret_matching_policy(array)
+    return strategy
+
+
+@jit
+def _regret_matching_policy(regrets: jax.Array) -> jax.Array:
+    positive = jnp.moveaxis(jax.nn.relu(regrets), -1, 0)
+    # Scaling changes no probability. Without it the sum could overflow, and so could the inverse
+    # square of a tiny sum in the gradient. A power of two rounds nothing.
+    _, exponent = jnp.frexp(lax.stop_gradient(positive).max(0))
+    limit = -jnp.finfo(regrets.dtype).minexp  # type: ignore[no-untyped-call, unused-ignore]
+    weights = positive * jnp.ldexp(jnp.ones((), regrets.dtype), jnp.clip(-exponent, -limit, limit))
+    return jnp.moveaxis(proportional(weights, jnp.ones(weights.shape, bool)), 0, -1)
 
 
 def regret_against(
@@ -206,14 +246,14 @@ def _fictitious_play(payoffs: jax.Array, iterations: int, alternating: bool) -> 
     return FictitiousPlay(tuple(own.astype(dtype) / iterations for own in counts), *course)
 
 
-def _floats(payoffs: Any) -> jax.Array:
-    """The payoffs in the caller's precision, checked unless they are traced."""
+def _floats(numbers: Any, name: str = "payoffs") -> jax.Array:
+    """The numbers in the caller's precision, checked unless they are traced."""
     try:
-        array = jnp.asarray(payoffs)
+        array = jnp.asarray(numbers)
     except (TypeError, ValueError):
-        raise ValueError("payoffs must be numbers in rows of equal length") from None
+        raise ValueError(f"{name} must be numbers in rows of equal length") from None
     array = array.astype(jnp.result_type(array, float))
     finite = jnp.isfinite(array).all()
     if not isinstance(finite, jax.core.Tracer) and not finite:
-        raise ValueError(f"payoffs must not be NaN, or infinite in {array.dtype}")
+        raise ValueError(f"{name} must not be NaN, or infinite in {array.dtype}")
     return array

@@ -186,10 +186,17 @@ def dominates(payoffs: Payoffs, player: int, weak: bool = False) -> Array:
         ValueError: if the shapes do not fit, or there is no such player.
     """
     tables = tables_of(payoffs)
-    own = by_action(tables[_checked_player(player, tables)], player)
-    better = own[:, None] > own[None]
-    mask: Array = better.any(-1) & ~better.any(-1).T if weak else better.all(-1)
-    return mask
+    return dominates_on(by_action(tables[_checked_player(player, tables)], player), True, weak)
+
+
+def dominates_on(own: Any, profiles: Any, weak: bool) -> Array:
+    """`dominates` for an `[action, profile]` table, on the profiles that a mask marks."""
+    first, other, ignored = own[:, None], own[None], profiles ^ True
+    if not weak:
+        mask: Array = ((first > other) | ignored).all(-1)
+        return mask
+    never_worse: Array = ((first >= other) | ignored).all(-1)
+    return never_worse & ~never_worse.T
 
 
 def unshifted(table: Any, player: int) -> Any:
