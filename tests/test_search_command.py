@@ -41,6 +41,15 @@ def test_with_chance_first_there_is_no_action():
     assert found["values"] == pytest.approx([0.2])
 
 
+def test_an_openspiel_game_is_pruned_with_no_depth():
+    pytest.importorskip("pyspiel")
+    game = "openspiel:nim(pile_sizes=2;3;4)"
+    full, pruned = searched(game), searched(f"{game} --pruning star1")
+    assert [pruned[key] for key in ("values", "action", "exact")] == [[1, -1], full["action"], True]
+    assert pruned["action_values"].items() < full["action_values"].items()
+    assert pruned["nodes"] < full["nodes"] / 3
+
+
 def test_array_rules_are_solved_exactly():
     found = searched("pig(goal=10)")
     assert found["action"] == "roll"
@@ -73,7 +82,8 @@ def test_samples_follow_the_seed():
     [
         ("pig --pruning star1", "--pruning needs --depth"),
         ("pig --depth 2 --seed 1", "--seed needs --samples"),
-        ("kuhn --pruning star1", "--pruning is for .* array rules"),
+        ("kuhn --pruning star1", "star1 needs bounds"),
+        ("kuhn --pruning alpha-beta", "hidden information"),
         ("openspiel:tic_tac_toe --max-histories 9", "or a larger max_histories"),
         ("pig --depth 2 --pruning star3", "unknown pruning"),
         ("pig --max-histories 9", "use --max-nodes"),

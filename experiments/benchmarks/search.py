@@ -1,7 +1,8 @@
 """Time depth-limited search beside OpenSpiel and numba, and pruning beside the dense search.
 
 All searches run in float64 on positions from seeded random play. OpenSpiel is timed with a constant
-evaluation, so that it pays nothing for reading a state; ours pays for the game's own.
+evaluation, so that it pays nothing for reading a state; ours pays for the game's own. A walk of
+OpenSpiel's own states gets the same evaluation as its peer, which is noise.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from jaxcfr.games.tiles import tiles
 from suite import print_markdown, three_digits
 
 from jaxcfr import CHANCE, ArrayRules
-from jaxcfr.search import expectimax
+from jaxcfr.search import expectimax, search_tree
 
 _ENOUGH = 0.5  # seconds of repeats
 
@@ -174,6 +175,42 @@ def pruning_rows(names: list[str]) -> Iterator[list[str]]:
         yield [f"{name}, {depth} deep", *cells]
 
 
+def noise(state: Any) -> float:
+    return hash(tuple(state.history())) % 2001 / 1000 - 1
+
+
+def zero_sum_noise(state: Any) -> tuple[float, float]:
+    return (value := noise(state)), -value
+
+
+def walk_row(name: str, depth: int) -> list[str]:
+    """Search OpenSpiel's states by `search_tree`, and by the best of its Python searches."""
+    from open_spiel.python.algorithms.minimax import alpha_beta_search, expectiminimax
+
+    states = openspiel_positions(name, 4, 6)
+    game = states[0].get_game()
+    has_chance = game.max_chance_outcomes() > 0
+
+    def theirs() -> list[Any]:
+        if has_chance:
+            return [expectiminimax(state, depth, noise, 0) for state in states]
+        return [alpha_beta_search(game, state, noise, depth, 0) for state in states]
+
+    def walk(pruning: str | None) -> list[Any]:
+        return [search_tree(state, depth, zero_sum_noise, pruning=pruning) for state in states]
+
+    expected, cells = theirs(), [three_digits(1e3 * least_time(theirs) / len(states))]
+    for pruning in (None, "alpha-beta", "star1", "star2"):
+        found = walk(pruning)
+        for state, (value, action), own in zip(states, expected, found, strict=True):
+            np.testing.assert_equal(own.values[0], value)
+            np.testing.assert_equal(own.action.split(" #")[0], state.action_to_string(action))
+        seconds = least_time(functools.partial(walk, pruning)) / len(states)
+        nodes = sum(own.nodes for own in found) // len(states)
+        cells.append(f"{three_digits(1e3 * seconds)} ({nodes:,})")
+    return [f"{name}, {depth} deep", "expectiminimax" if has_chance else "alpha-beta", *cells]
+
+
 PEERS: dict[str, Callable[[], list[str]]] = {
     "pig": lambda: against_openspiel("pig", pig(), pig_position, 7, 32),
     "backgammon": lambda: against_openspiel("backgammon", backgammon(), backgammon_position, 2, 32),
@@ -189,13 +226,22 @@ PRUNED: dict[str, tuple[ArrayRules, int]] = {
     "noise-8": (Hashed(8, 0), 9),
     "noise-32-dice": (Hashed(32, 6), 3),
 }
+WALKED: dict[str, tuple[str, int]] = {
+    "walk-connect-four": ("connect_four", 6),
+    "walk-breakthrough": ("breakthrough", 3),
+    "walk-checkers": ("checkers", 6),
+    "walk-backgammon": ("backgammon", 2),
+    "walk-einstein": ("einstein_wurfelt_nicht", 4),
+    "walk-pig": ("pig", 6),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(PEERS | PRUNED)}; all by default")
-    cases = parser.parse_args().cases or [*PEERS, *PRUNED]
-    if unknown := set(cases) - {*PEERS, *PRUNED}:
+    known = [*PEERS, *PRUNED, *WALKED]
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(known)}; all by default")
+    cases = parser.parse_args().cases or known
+    if unknown := set(cases) - set(known):
         parser.error(f"unknown cases: {', '.join(unknown)}")
     jax.config.update("jax_enable_x64", True)
     header = ["search", "peer", "roots", "nodes a root", "JIT, s", "ms a root", "peer's", "ratio"]
@@ -203,6 +249,9 @@ def main() -> None:
     print_markdown(f"Dense search, JAX {jax.__version__}", header, rows)
     header = ["search", "dense", "alpha-beta", "Star1", "Star2"]
     print_markdown("One root: ms (nodes)", header, pruning_rows([c for c in cases if c in PRUNED]))
+    header = ["search", "peer", "peer's", "unpruned", "alpha-beta", "Star1", "Star2"]
+    rows = (walk_row(*WALKED[name]) for name in cases if name in WALKED)
+    print_markdown("OpenSpiel's states: ms a root (nodes)", header, rows)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`jaxcfr search`: the value and a best first action of a game with perfect information."""
 
+import math
 from typing import Annotated, Any
 
 import typer
@@ -37,16 +38,16 @@ def search(
     options = {"pruning": pruning, "samples": samples, "seed": seed}
     if not (has_arrays := isinstance(stated.rules, jaxcfr.ArrayRules)):
         reason = f"is for games that are stated as array rules, and {stated.name} is not one"
-        refuse({**options, "max-nodes": max_nodes}, reason)
+        refuse({"samples": samples, "seed": seed, "max-nodes": max_nodes}, reason)
     else:
         refuse({"max-histories": max_histories}, "does not limit array rules: use --max-nodes")
     if samples is None:
         refuse({"seed": seed}, "needs --samples" + (" and --depth" if depth is None else ""))
-    if depth is None:
+    if depth is None and has_arrays:
         refuse(options, "needs --depth")
     with progress(f"Searching {stated.name}"):
         if not has_arrays:
-            record = _walk(stated, depth, max_histories)
+            record = _walk(stated, depth, pruning, max_histories)
         elif depth is None:
             record = _solve(stated, max_nodes)
         else:
@@ -55,10 +56,12 @@ def search(
     _show({"game": stated.name, **record, "device": device}, as_json)
 
 
-def _walk(stated: GameSource, depth: int | None, max_histories: float | None) -> dict[str, Any]:
+def _walk(
+    stated: GameSource, depth: int | None, pruning: str | None, max_histories: float | None
+) -> dict[str, Any]:
     """Search a game that is stated in Python, on the host."""
-    found = jaxcfr.search.search_tree(stated, depth, max_histories=max_histories)
-    after = {name: values.tolist() for name, values in found.action_values.items()}
+    found = jaxcfr.search.search_tree(stated, depth, pruning=pruning, max_histories=max_histories)
+    after = {name: x.tolist() for name, x in found.action_values.items() if not math.isnan(x[0])}
     return {
         "values": found.values.tolist(),
         "action": found.action,

@@ -1,15 +1,15 @@
 """The one walk over a game of Python or OpenSpiel states.
 
-`Walker` visits every history, and checks the mover and the length of each line. Its subclasses
+`Walker` visits the histories, and checks the mover and the length of each line. Its subclasses
 record what they need: the table of histories here, the sequence form in `state_tree.py`, and the
-values for a search in `search/python_states.py`. The walk keeps its own stack, so a tree may be far
+values for a search in `search/state_walk.py`. The walk keeps its own stack, so a tree may be far
 deeper than Python's recursion limit.
 """
 
 import abc
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from jaxcfr.compiler.histories import Histories, HistoriesBuilder
@@ -25,6 +25,8 @@ Outcomes: TypeAlias = Sequence[tuple[Any, float]]  # each with its probability
 # that numbers no sequences gives 0 for that.
 Actions: TypeAlias = tuple[Sequence[Any], int]
 SITS_OUT: Actions = ((None,), -1)  # of a player who has no part in a simultaneous move
+# States to visit, each with every player's last sequence and the product of chance's probabilities.
+Children: TypeAlias = Iterator[tuple[Any, tuple[int, ...], float]]
 
 
 class Walker(abc.ABC):
@@ -33,6 +35,9 @@ class Walker(abc.ABC):
     States are visited in preorder, with a state's moves in order. Each method is told the state's
     `level`, which is its depth in a `Histories` table: there a simultaneous move takes one level
     for each player who takes part in it.
+
+    A child is asked for only when all below the one before has been visited. So a subclass can
+    prune, by overriding `after_actions` and `after_outcomes`.
     """
 
     def __init__(self, rules: StateFunctions, name: str) -> None:
@@ -67,24 +72,53 @@ class Walker(abc.ABC):
         `seen` counts the states that were visited, and those that are known to follow.
         """
 
+    def after_actions(
+        self, state: Any, player: int, options: Actions, sequences: tuple[int, ...], chance: float
+    ) -> Children:
+        """The children to visit where one player moves."""
+        (actions, sequence), child_of, own = options, self.rules.child, [*sequences]
+        for action in actions:
+            if sequence:
+                own[player], sequence = sequence, sequence + 1
+                sequences = tuple(own)
+            yield child_of(state, action), sequences, chance
+
+    def after_outcomes(
+        self, state: Any, outcomes: Outcomes, sequences: tuple[int, ...], chance: float
+    ) -> Children:
+        """The children to visit where chance moves."""
+        child_of = self.rules.child
+        for outcome, odds in outcomes:
+            yield child_of(state, outcome), sequences, chance * odds
+
+    def _after_joint_moves(
+        self, state: Any, options: list[Actions], sequences: tuple[int, ...], chance: float
+    ) -> Children:
+        moves = itertools.product(*[own for own, _ in options])
+        afters = itertools.product(*map(_sequences_after, options, sequences))
+        for move, after in zip(moves, afters, strict=True):
+            yield self.rules.joint_child(state, move), after, chance
+
     def run(self, decisions: int | None = None) -> int:
-        """Walk to the end of every line, or so many decisions deep. Returns the count of states."""
+        """Walk to the end of every line, or so many decisions deep. Returns the count of visits."""
         rules, players = self.rules, tuple(range(self.rules.num_players))
         # This loop runs for each of millions of states, so its lookups are done beforehand.
-        player_of, child_of, leaf, decision = rules.player, rules.child, self.leaf, self.decision
-        seen, next_check, depth_check = 1, 0, _LONG_LINE
+        player_of, leaf, decision = rules.player, self.leaf, self.decision
+        seen, visited, next_check, depth_check = 1, 0, 0, _LONG_LINE
 
-        # Each entry: a state, each player's last sequence, the product of chance's probabilities,
-        # the moves made so far, the level, and the decisions left (negative if there is no limit).
-        stack: list[tuple[Any, tuple[int, ...], float, int, int, int]] = [
-            (rules.root, (0,) * len(players), 1, 0, 0, -1 if decisions is None else decisions)
-        ]
-        push, pop = stack.append, stack.pop
+        # Each entry: the children of one state that are still to come, the moves that lead to them,
+        # their level, and their decisions left (negative if there is no limit).
+        root: Children = iter([(rules.root, (0,) * len(players), 1)])
+        stack = [(root, 0, 0, -1 if decisions is None else decisions)]
         while stack:
-            state, sequences, chance, depth, level, left = pop()
-            player = player_of(state)
-            if player == TERMINAL or not left:
+            children, depth, level, left = stack[-1]
+            for state, sequences, chance in children:
+                player, visited = player_of(state), visited + 1
+                if player != TERMINAL and left:
+                    break
                 leaf(state, player == TERMINAL, sequences, chance, level)
+            else:
+                stack.pop()
                 continue
 
             depth += 1
@@ -92,14 +126,18 @@ class Walker(abc.ABC):
                 self._check_line(state, depth, left)
                 depth_check = MAX_DEPTH
             if player in players:
-                actions, first = decision(state, player, sequences[player], level)
-                width = len(actions)
+                own = decision(state, player, sequences[player], level)
+                children = self.after_actions(state, player, own, sequences, chance)
+                width, level, left = len(own[0]), level + 1, left - 1
             elif player == CHANCE:
                 self.chance(state, outcomes := rules.chance_outcomes(state), level)
-                width = len(outcomes)
+                children = self.after_outcomes(state, outcomes, sequences, chance)
+                width, level = len(outcomes), level + 1
             elif player == SIMULTANEOUS:
                 options = self.simultaneous(state, sequences, level)
-                width = math.prod([len(own) for own, _ in options])
+                children = self._after_joint_moves(state, options, sequences, chance)
+                width = math.prod([len(actions) for actions, _ in options])
+                level, left = level + len(options) - options.count(SITS_OUT), left - 1
             else:
                 raise ValueError(
                     f"the player to move is {player!r} at {state!r}; it must be from 0 to "
@@ -107,27 +145,9 @@ class Walker(abc.ABC):
                 )
             # The size is checked before the children are made, since there may be very many.
             if (seen := seen + width) > next_check:
-                next_check = self.check_size(seen, seen - width - len(stack))
-
-            # Children are pushed last first, so that they are visited in order.
-            if player >= 0:
-                own, sequence, level, left = [*sequences], first + width, level + 1, left - 1
-                for action in reversed(actions):
-                    if first:
-                        own[player] = sequence = sequence - 1
-                        sequences = tuple(own)
-                    push((child_of(state, action), sequences, chance, depth, level, left))
-            elif player == CHANCE:
-                level += 1
-                for outcome, odds in reversed(outcomes):
-                    push((child_of(state, outcome), sequences, chance * odds, depth, level, left))
-            else:
-                level, left = level + len(options) - options.count(SITS_OUT), left - 1
-                moves = itertools.product(*[own[::-1] for own, _ in options])
-                afters = itertools.product(*map(_last_first, options, sequences))
-                for move, after in zip(moves, afters, strict=True):
-                    push((rules.joint_child(state, move), after, chance, depth, level, left))
-        return seen
+                next_check = self.check_size(seen, visited)
+            stack.append((children, depth, level, left))
+        return visited
 
     def _check_line(self, state: Any, depth: int, left: int) -> None:
         """Raise if the line of play through this state is, or will become, too long."""
@@ -137,10 +157,10 @@ class Walker(abc.ABC):
         check_ending(rules if left < 0 else depth_limited(rules, left), self.name, depth)
 
 
-def _last_first(options: Actions, parent: int) -> Sequence[int]:
-    """The sequences of a player's actions in reverse. One who sits out stays at `parent`."""
+def _sequences_after(options: Actions, parent: int) -> Sequence[int]:
+    """The sequences of a player's actions. One who sits out stays at `parent`."""
     actions, first = options
-    return (parent,) if options is SITS_OUT else range(first + len(actions) - 1, first - 1, -1)
+    return (parent,) if options is SITS_OUT else range(first, first + len(actions))
 
 
 def checked_probabilities(outcomes: Outcomes, state: Any) -> list[float]:

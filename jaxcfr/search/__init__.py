@@ -10,7 +10,10 @@ the game is stated:
 - Array rules, exactly: `solve_states` (`repeating_states.py`) lists the distinct states
   (`state_graph.py`) and runs `value_iteration.py` on them.
 - A compiled game: `tree_values` and `game_tree` (`compiled_trees.py`, `tree_layout.py`).
-- Python or OpenSpiel states: `search_tree` (`python_states.py`).
+- Python or OpenSpiel states: `search_tree` (`python_states.py`) runs the walk in `state_walk.py`
+  or, with pruning, that in `pruned_walk.py`.
+
+Both searches with pruning take its arithmetic and its checks from `windows.py`.
 """
 
 import lazy_loader

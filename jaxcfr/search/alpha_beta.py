@@ -1,20 +1,13 @@
-"""Search of array rules with pruning: alpha-beta, Star1 and Star2 (Ballard, 1983).
+"""Search of array rules with pruning, by the steps in `windows.py`.
 
-The search is one compiled loop over a stack, and visits one node at a time. Values are player 0's.
-Every node returns an interval that holds its value. The interval is a point, unless it lies wholly
-outside the node's window or the node was only probed. Alpha-beta is Star1 with infinite bounds, and
-Star2 is Star1 after a round of probes, each of which tries one move below an outcome.
+The search is one compiled loop over a stack, and visits one node at a time.
 
-Two rules keep rounding harmless:
-
-- A window only decides where to stop, and never enters an interval. So a window that rounds the
-  wrong way leaves an interval too wide by that rounding, and cannot pass a bound off as a value.
-- XLA copies a sum into each of its readers, and the copies can round differently, so two loops that
-  each compared it with a window could disagree at a tie. A node's interval, and whether it is done,
-  are therefore worked out once when the node changes, and kept in the loops' state.
+XLA copies a sum into each of its readers, and the copies can round differently, so two loops that
+each compared it with a window could disagree at a tie. A node's interval, and whether it is done,
+are therefore worked out once when the node changes, and kept in the loops' state.
 """
 
-import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -22,28 +15,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcfr.compiler.array_rules import ArrayRules, is_bad_mover
+from jaxcfr.compiler.array_rules import is_bad_mover
 from jaxcfr.compiler.states import CHANCE, TERMINAL
 from jaxcfr.kernels.chunks import blank_rows, put_row, row, select
-from jaxcfr.kernels.sums import Data, put
+from jaxcfr.kernels.sums import put
 from jaxcfr.kernels.xla import materialise
-from jaxcfr.search.backup import average, choose
-from jaxcfr.search.results import TOLERANCE, BatchResult, Fault, is_bad_chance
+from jaxcfr.search.backup import average
+from jaxcfr.search.results import BatchResult, Fault, is_bad_chance
 from jaxcfr.search.rules import SearchTask
-from jaxcfr.utils.specs import unknown
+from jaxcfr.search.windows import (
+    HIGH,
+    LOW,
+    Ends,
+    Intervals,
+    PruningOptions,
+    is_cut,
+    is_unbalanced,
+    outcome_window,
+    root_result,
+    with_moves_left,
+)
 
-LOW, HIGH = 0, 1  # the ends of an interval
-_ULPS = 32  # units of rounding by which a mean of values at a bound may stray past it
-
-_PRUNINGS = ("alpha-beta", "star1", "star2")
-
-
-class PruningOptions(NamedTuple):
-    """The kind of pruning. The fields are traced, so all kinds share one compilation."""
-
-    bounds: Data  # [2]: of any state's value
-    probes: Data  # whether chance first tries one move after each outcome
-    every_action: Data  # whether each action at the root gets its exact value
+_TRACED = Intervals(jnp.maximum, jnp.minimum)
 
 
 class WindowNode(NamedTuple):
@@ -114,20 +107,17 @@ def _open_child(
     rules, index, is_chance = task.rules, node.child, node.mover == CHANCE
 
     def by_chance() -> Any:
-        # Star1's window: outside it the mean passes alpha or beta, whatever the others are worth.
         weight, known = node.probabilities[index], node.intervals[index]
         others = jnp.where(jnp.arange(task.sizes.outcomes) == index, 0, node.probabilities)
-        alpha, beta = (node.window - average(node.intervals, others)[::-1]) / weight
-        window = jnp.stack([jnp.maximum(alpha, known[LOW]), jnp.minimum(beta, known[HIGH])])
+        matters = outcome_window(node.window, average(node.intervals, others), weight)
+        window = jnp.stack(_TRACED.intersection(matters, known))
         return rules.chance_child(node.state, index), window, jnp.zeros(()), jnp.int32(0)
 
     def by_player() -> Any:
-        (alpha, beta), (low, high) = node.window, node.searched
-        alpha = jnp.where((node.mover == 0) & ~is_exact, jnp.maximum(alpha, low), alpha)
-        beta = jnp.where((node.mover == 1) & ~is_exact, jnp.minimum(beta, high), beta)
+        window = _for_mover(_TRACED.action_window, node.mover, node.window, node.searched)
         state, rewards = rules.move(node.state, index)
         reward, fault = _first_player(rewards)
-        return state, jnp.stack([alpha, beta]) - reward, reward, fault
+        return state, jnp.where(is_exact, node.window, window) - reward, reward, fault
 
     state, window, reward, on_move = lax.cond(is_chance, by_chance, by_player)
     child, fault = _open_node(task, pruning, state, node.depth - ~is_chance)
@@ -148,8 +138,7 @@ def _back_up_child(node: WindowNode, child: WindowNode, interval: jax.Array) -> 
     """The node, with the interval of its current child taken in, and moved on to the next."""
 
     def chance() -> WindowNode:
-        low, high = node.intervals[node.child]
-        known = jnp.stack([jnp.maximum(low, interval[LOW]), jnp.minimum(high, interval[HIGH])])
+        known = jnp.stack(_TRACED.intersection(node.intervals[node.child], interval))
         intervals = put(node.intervals, known, node.child)
         is_open = (node.probabilities > 0) & (intervals[:, LOW] < intervals[:, HIGH])
         following = _next_true(is_open, node.child)
@@ -162,8 +151,7 @@ def _back_up_child(node: WindowNode, child: WindowNode, interval: jax.Array) -> 
         )
 
     def decision() -> WindowNode:
-        ends = node.searched, interval + child.reward
-        searched = jnp.where(node.mover == 0, jnp.maximum(*ends), jnp.minimum(*ends))
+        searched = _for_mover(_TRACED.best_of, node.mover, node.searched, interval + child.reward)
         return node._replace(searched=searched, child=_next_true(node.legal, node.child))
 
     absorbed: WindowNode = lax.cond(node.mover == CHANCE, chance, decision)
@@ -172,10 +160,15 @@ def _back_up_child(node: WindowNode, child: WindowNode, interval: jax.Array) -> 
 
 def _interval_of(node: WindowNode, pruning: PruningOptions) -> jax.Array:
     """What is known of the node's value."""
-    # A move that is still to be searched may be as good for the mover as the bounds allow.
-    may_improve = (node.child >= 0) & (jnp.array([1, 0]) == node.mover)
-    own = jnp.where(may_improve | jnp.isinf(node.searched), pruning.bounds, node.searched)
+    searched = jnp.where(jnp.isinf(node.searched), pruning.bounds, node.searched)
+    unfinished = _for_mover(with_moves_left, node.mover, searched, pruning.bounds)
+    own = jnp.where(node.child >= 0, unfinished, searched)
     return jnp.where(node.mover == CHANCE, average(node.intervals, node.probabilities), own)
+
+
+def _for_mover(step: Callable[..., Ends], mover: jax.Array, *pairs: Ends) -> jax.Array:
+    """`[2]`: a step of pruning, for a player who is traced."""
+    return jnp.where(mover == 0, jnp.stack(step(0, *pairs)), jnp.stack(step(1, *pairs)))
 
 
 def _next_true(mask: jax.Array, index: Any) -> jax.Array:
@@ -187,48 +180,13 @@ def _next_true(mask: jax.Array, index: Any) -> jax.Array:
 
 def _first_player(values: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Player 0's entry, and a fault if the values are not finite or do not sum to zero."""
-    excess = abs(values[0] + values[1]) if len(values) == 2 else 0
-    unbalanced = Fault.ZERO_SUM.where(excess > TOLERANCE * (1 + abs(values[0])))
+    unbalanced = Fault.ZERO_SUM.where(is_unbalanced(values))
     return values[0], jnp.maximum(unbalanced, Fault.NOT_FINITE.where(~jnp.isfinite(values)))
 
 
 def _check_bounds(interval: jax.Array, pruning: PruningOptions) -> jax.Array:
-    """A fault if the interval lies outside the bounds by more than rounding explains."""
-    least, most = pruning.bounds
-    # A value within the slack is taken for the bound, so a shift or a loose end must not widen it.
-    size = jnp.abs(pruning.bounds)
-    rounding = _ULPS * np.finfo(size.dtype).eps * size
-    below, above = TOLERANCE * jnp.minimum(most - least, 1 + size) + rounding
-    return Fault.BOUNDS.where((interval[LOW] > most + above) | (interval[HIGH] < least - below))
-
-
-def checked_pruning(
-    rules: ArrayRules, name: str | None, bounds: Any, every_action: bool
-) -> PruningOptions | None:
-    """The options for a caller's choice of pruning, or None for the dense search."""
-    if name is not None and name not in _PRUNINGS:
-        raise unknown("pruning", name, _PRUNINGS)
-    if bounds is not None and name in (None, "alpha-beta"):
-        raise ValueError("bounds are for star1 and star2 only")
-    if name is None:
-        return None
-    if rules.num_players > 2:
-        raise ValueError(
-            f"pruning needs one player, or two whose payoffs sum to zero, not {rules.num_players}"
-        )
-    if name == "alpha-beta":
-        bounds = -math.inf, math.inf
-    else:
-        bounds = rules.bounds if bounds is None else bounds
-        if bounds is None:
-            raise ValueError(
-                f"{name} needs bounds on the values, and this game states none: "
-                "prune by alpha-beta, or in Python pass bounds"
-            )
-        if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
-            raise ValueError(f"bounds must be two finite numbers in rising order, not {bounds!r}")
-    probes = np.array(name == "star2")
-    return PruningOptions(np.array(bounds, float), probes, np.array(every_action, bool))
+    epsilon = float(np.finfo(interval.dtype).eps)
+    return Fault.BOUNDS.where(_TRACED.breaks_bounds(interval, pruning.bounds, epsilon))
 
 
 class _AlphaBetaState(NamedTuple):
@@ -249,14 +207,10 @@ def search_pruned(task: SearchTask, pruning: PruningOptions, roots: Any, used: A
         root, is_used = item
         budget = jnp.where(is_used, task.max_nodes - totals[0], 0)
         walk = _search_root(task._replace(max_nodes=budget), pruning, root, totals[1])
-        mover, (low, high) = walk.top.mover, walk.actions.T
-        signs = jnp.array([1, -1])[: task.rules.players]
-        # The mover can count only on the end of an interval that is worse for them.
-        table = jnp.where(mover == 1, high, low)[:, None] * signs
-        _, action = choose(mover, table, ~jnp.isnan(low))
-        is_exact = (low == high) | (jnp.arange(len(low)) == action) | pruning.every_action
-        value = walk.interval[jnp.where(mover == 1, HIGH, LOW)]
-        found = value * signs, jnp.int32(action), jnp.where(is_exact[:, None], table, jnp.nan)
+        values, action, table = root_result(
+            walk.top.mover, walk.interval, walk.actions, task.rules.players, pruning.every_action
+        )
+        found = values, jnp.int32(action), table
         return select(is_used, (totals[0] + walk.nodes, walk.fault), totals), found
 
     items = roots, jnp.arange(len(jax.tree.leaves(roots)[0])) < used
@@ -273,11 +227,9 @@ def _search_root(
     def with_status(node: WindowNode, ply: jax.Array) -> tuple[WindowNode, jax.Array, jax.Array]:
         """The node, its interval, and whether it is done."""
         interval = _interval_of(node, pruning)
-        (low, high), (alpha, beta) = interval, node.window
-        is_cut = (low >= beta) | (high <= alpha) | (low >= high)
+        stops = is_cut(interval, node.window) & ~((ply == 0) & pruning.every_action)
         has_probed = node.is_probe & ((node.mover == CHANCE) | jnp.isfinite(node.searched[LOW]))
-        is_done = (node.child < 0) | has_probed | (is_cut & ~((ply == 0) & pruning.every_action))
-        return node, interval, is_done
+        return node, interval, (node.child < 0) | has_probed | stops
 
     def descend(walk: _AlphaBetaState) -> _AlphaBetaState:
         """Open the top node's next child, and then climb past every node that is done."""

@@ -19,11 +19,11 @@ from jaxcfr.compiler.size_limits import HUGE, MARGIN
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.devices import Devices, mesh_of
 from jaxcfr.kernels.xla import BRIEF
-from jaxcfr.search.alpha_beta import checked_pruning
 from jaxcfr.search.checks import checked_limit
 from jaxcfr.search.pure import MAX_BYTES, count_plies, search_on_devices
 from jaxcfr.search.results import BatchResult, Fault
 from jaxcfr.search.rules import Evaluation, Params, SearchRules, checked_search_rules, root_keys
+from jaxcfr.search.windows import checked_pruning
 from jaxcfr.utils.checks import check_count
 from jaxcfr.utils.defaults import MAX_DEPTH
 from jaxcfr.utils.specs import unknown

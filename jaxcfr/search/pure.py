@@ -21,7 +21,7 @@ from jaxcfr.compiler.array_rules import ArrayRules, ArrayState
 from jaxcfr.kernels.compilation import jit
 from jaxcfr.kernels.devices import over_batch
 from jaxcfr.kernels.xla import BRIEF, SHORT_LANES, WIDE_VECTORS, as_one_kernel
-from jaxcfr.search.alpha_beta import PruningOptions, checked_pruning, search_pruned
+from jaxcfr.search.alpha_beta import search_pruned
 from jaxcfr.search.checks import array_source, checked_limit
 from jaxcfr.search.dense import count_lanes, search_dense
 from jaxcfr.search.results import BatchResult, Fault
@@ -35,6 +35,7 @@ from jaxcfr.search.rules import (
     measure,
     with_keys,
 )
+from jaxcfr.search.windows import PruningOptions, checked_pruning
 from jaxcfr.utils.checks import check_count
 from jaxcfr.utils.defaults import MAX_DEPTH
 

@@ -74,7 +74,7 @@ class BatchResult(SearchResult[jax.Array, jax.Array]):
     def check(self) -> None:
         """Raise a `ValueError` that names the fault, if there was one. It runs on the host."""
         if fault := Fault(int(np.max(self.fault))):
-            raise ValueError(_CAUSES[fault])
+            raise ValueError(CAUSES[fault])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,9 +85,9 @@ class TreeSearchResult(SearchResult[Floats, str | None]):
         values: `[player]`.
         action: the name of the best first action, or None if no player moves first.
         action_values: by name, the `[player]` values after each first action, or after each
-            outcome if chance moves first.
+            outcome if chance moves first; NaN if the move was cut off by pruning.
         nodes: how many states were visited.
-        exact: whether every line of play ended within the depth.
+        exact: whether every line of play that was searched ended within the depth.
     """
 
     action_values: dict[str, Floats]
@@ -146,7 +146,7 @@ class Fault(enum.IntEnum):
         return jnp.any(condition).astype("int32") * self.value
 
 
-_CAUSES = {
+CAUSES = {
     Fault.NODES: "the search is too large: it passed max_nodes. Search less deep, or raise that "
     "(--max-nodes)",
     Fault.PLIES: "chance moves more often in a row than max_chances",
