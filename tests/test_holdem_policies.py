@@ -178,6 +178,13 @@ def test_a_locked_run_plays_a_match_in_the_free_spot():
 
 
 @pytest.mark.lengthy
+def test_buckets_that_join_suits_refuse_a_warm_start_that_tells_them_apart():
+    coarse = jaxcfr.abstract(game("free"), "strength(count=2)")
+    with pytest.raises(ValueError, match="the warm start tells apart suits that the buckets"):
+        jaxcfr.solve(coarse, iterations=1, warm_start=solved("lopsided"))
+
+
+@pytest.mark.lengthy
 def test_a_locked_run_warm_starts_the_free_spot_and_that_run_resumes(tmp_path):
     start = {"warm_start": solved("lopsided"), "dtype": "float64"}
     first = jaxcfr.solve(game("free"), iterations=0, checkpoint=tmp_path / "run", **start)

@@ -281,6 +281,11 @@ def _game_to_run(game: Game, options: Options) -> tuple[Game, Policy | None]:
         if isinstance(given, Result) and not has_other_forms:
             _check_same_game(game, given)
         policy = given_policy(game, given)
+        if not may_unmerge and len(policy.outline.symmetries) < len(game.outline.symmetries):
+            raise ValueError(
+                f"the warm start tells apart suits that the buckets of {game.name} join: "
+                "set isomorphism to false, or use no buckets"
+            )
         return policy.game if may_unmerge else game, policy
     if resume is not None and may_unmerge:
         source = resume.game.outline if isinstance(resume, Result) else resume

@@ -431,7 +431,9 @@ def require_constant_sum(method: str, game: Game) -> None:
         raise ValueError(f"{method} needs payoffs of constant sum, and those of {name} are not")
 
 
-def require_abstract_game(method: str, game: Game, may_use_one: bool = True) -> None:
+def require_abstract_game(
+    method: str, game: Game, may_use_one: bool = True, instead: str = "Use cfr or cfr+"
+) -> None:
     """Refuse buckets for a method that works infoset by infoset, unless they make such a game."""
     if not any(own.bucket_map for own in game.stages[0].players):
         return
@@ -444,8 +446,8 @@ def require_abstract_game(method: str, game: Game, may_use_one: bool = True) -> 
         buckets = game.buckets if game.is_on_host else None
         raise ValueError(
             f"{method} cannot use these buckets: it works infoset by infoset, and they make no "
-            f"game of their own{f', since {buckets.obstacle}' if buckets else ''}. Use cfr or "
-            "cfr+, or coarse buckets with perfect recall"
+            f"game of their own{f', since {buckets.obstacle}' if buckets else ''}. {instead}, "
+            "or coarse buckets with perfect recall"
         )
 
 

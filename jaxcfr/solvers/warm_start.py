@@ -24,15 +24,17 @@ from jaxcfr.kernels.sums import total
 from jaxcfr.kernels.treeplex import BlockValues, expectation, maximum, up
 from jaxcfr.policy import Policy
 from jaxcfr.solvers.rules import RegretMatching
-from jaxcfr.solvers.solver import Solver, require_constant_sum
+from jaxcfr.solvers.solver import Solver, require_abstract_game, require_constant_sum
 from jaxcfr.solvers.state import PlayerState, SolverState
 from jaxcfr.solvers.update_pass import Visit, update_pass
+from jaxcfr.solvers.warm_buckets import bucket_means, learn_in_tables
 
 # lambda / T is bisected on a log scale, to half a percent.
 _LEAST_RATIO, _HALVINGS = 1e-34, 14
 _NEWTON_STEPS = 5
 _EARLY, _LATE = 12, 48  # the cold iterations that T is estimated from
 _MOST_ITERATIONS = 1e9
+_CFR = Solver(RegretMatching())
 
 
 class WarmStart(NamedTuple):
@@ -65,8 +67,9 @@ def warm_start(
 
     Args:
         solver: any full-width method whose rule is that of `cfr`, with a uniform average.
-        game: a compiled game with two players and constant sum.
-        policy: the policy to start from.
+        game: a compiled game with two players and constant sum. Any buckets need perfect recall.
+        policy: the policy to start from. With buckets it is averaged over each one's members,
+            weighted by the player's own reach.
         iterations: T. By default it is read off a power law fitted to a short cold run of the
             solver. It is lowered if it would take the regrets past CFR's bound.
 
@@ -85,9 +88,14 @@ def warm_start(
     """
     check_warm_start(solver)
     require_constant_sum("a warm start", game)
-    if not game.is_on_host and None in (game.reach, game.bounds):
+    require_abstract_game("a warm start", game, instead="Use a cold start")
+    game = solver.prepare(game)
+    learning = game.abstract or game
+    if not learning.is_on_host and None in (learning.reach, learning.bounds):
         raise ValueError("a warm start reads the game on the host: under jit, close over the game")
-    arrays = solver.prepare(game).with_reach().with_bounds().arrays, policy.arrays_for(game)
+    learning = learning.with_reach().with_bounds()
+    game = dataclasses.replace(game, abstract=learning) if game.abstract else learning
+    arrays = game.arrays, policy.arrays_for(game)
     started: WarmStart = _warm_start(solver, *arrays, iterations)
     return started
 
@@ -125,6 +133,23 @@ def softened(values: jax.Array, strategy: Any, mask: jax.Array, radius: jax.Arra
 
 @jit
 def _warm_start(solver: Solver, game: Game, policy: Arrays, iterations: Any) -> WarmStart:
+    cold = solver.init(game, strategy_reader(policy)[1])
+    if (smaller := game.abstract) is None:
+        return _substitute(solver, game, cold, policy, iterations)
+    means = bucket_means(game, policy)
+    if solver.runs_abstract(game):
+        return _substitute(solver, smaller, cold, means, iterations)
+    # Substitute values need a tree of buckets, so plain CFR finds them in the abstract game.
+    count = _estimate(solver, game, cold, policy) if iterations is None else iterations
+    plain, count, share = _substitute(_CFR, smaller, _CFR.init(smaller, cold.dtype), means, count)
+    states = learn_in_tables(solver, game, cold, policy, means, plain, count)
+    return WarmStart(dataclasses.replace(cold, player_states=states), count, share)
+
+
+def _substitute(
+    solver: Solver, game: Game, cold: SolverState, policy: Arrays, iterations: Any
+) -> WarmStart:
+    """The warm start in a game with no buckets, given the solver's first state."""
     strategy_at, dtype = strategy_reader(policy)
     assert game.bounds is not None
     payoff_range = game.bounds.payoff_range
@@ -142,33 +167,32 @@ def _warm_start(solver: Solver, game: Game, policy: Arrays, iterations: Any) -> 
         )
         return reach.entries, dataclasses.replace(visit.state, rule_state=radii)
 
-    blank = Solver(RegretMatching()).init(game, dtype).player_states
+    blank = _CFR.init(game, dtype).player_states
     _, with_radii = update_pass(game.reach_stages, [0, 1], blank, note_radius, play)
 
-    def substitute(log_ratio: jax.Array, visit: Visit) -> BlockValues:
+    def back_up(log_ratio: jax.Array, visit: Visit) -> BlockValues:
         budgets = with_radii[visit.view.stage][visit.player].rule_state
         radii = tuple(jnp.exp(log_ratio / 2) * x[:, 0] for x in on_board(budgets, visit.view.board))
         return up(visit.treeplex, visit.immediate, visit.played.strategy, softened, radii)
 
     def halve(_: int, ends: jax.Array) -> jax.Array:
-        def back_up(visit: Visit) -> tuple[jax.Array, PlayerState]:
-            return substitute(ends.mean(), visit).entries, visit.state
+        def claim(visit: Visit) -> tuple[jax.Array, PlayerState]:
+            return back_up(ends.mean(), visit).entries, visit.state
 
-        both = update_pass(game.stages, [0, 1], with_radii, back_up, play)[0]
+        both = update_pass(game.stages, [0, 1], with_radii, claim, play)[0]
         claimed = sum(own.entries.sum() - own.expected for own in both)
         return jnp.where(claimed <= 0, ends.at[1].set(ends.mean()), ends.at[0].set(ends.mean()))
 
     _, log_ratio = lax.fori_loop(0, _HALVINGS, halve, jnp.log(jnp.array([_LEAST_RATIO, 1], dtype)))
-    state = solver.init(game, dtype)
-    count = _estimate(solver, game, state, policy) if iterations is None else iterations
+    count = _estimate(solver, game, cold, policy) if iterations is None else iterations
     count = jnp.minimum(jnp.asarray(count, dtype), jnp.exp(-log_ratio))
 
     def learn(visit: Visit) -> tuple[jax.Array, PlayerState]:
-        values = substitute(log_ratio, visit)
+        values = back_up(log_ratio, visit)
         return values.entries, solver.learn_at_once(count, visit, values)
 
-    _, states = update_pass(game.stages, [0, 1], state.player_states, learn, play)
-    state = dataclasses.replace(state, player_states=states)
+    _, states = update_pass(game.stages, [0, 1], cold.player_states, learn, play)
+    state = dataclasses.replace(cold, player_states=states)
     return WarmStart(state, count, count * jnp.exp(log_ratio))
 
 
