@@ -127,7 +127,9 @@ class BucketOutline(Outline):
         matrices, scales, slots, targets = [], [], [], []
         for group, (pool, matrix, scale) in zip(self.terminals, amounts, strict=True):
             ours, theirs = group.sequences[player], group.sequences[1 - player]
-            terminal, of_chunk = in_chunks(matrix)
+            place, of_chunk, length = in_chunks(matrix, may_hold_all=True)
+            terminal = np.full((len(of_chunk), length), -1)
+            terminal.flat[place] = np.arange(len(place))
             is_real = (terminal >= 0)[..., None] & (ours[terminal] >= 0)
             chosen = pool[of_chunk]
             matrices.append(np.ascontiguousarray(chosen if player else chosen.swapaxes(1, 2)))

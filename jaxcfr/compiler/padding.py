@@ -104,21 +104,23 @@ def rank_within(groups: Ints) -> Ints:
     return rank
 
 
-def in_chunks(matrix: Ints) -> tuple[Ints, Ints]:
+def in_chunks(matrix: Ints, may_hold_all: bool = False) -> tuple[Ints, Ints, int]:
     """Put the terminals that pay by one matrix in chunks of one length, for a batched product.
 
+    Args:
+        matrix: `[terminal]`, the number of each one's matrix.
+        may_hold_all: whether the length may be the most that any matrix has, and not a power of 2.
+
     Returns:
-        `[chunk, place]` terminals, with -1 on padding, and each chunk's matrix.
+        Each terminal's place, counted through the chunks; each chunk's matrix; and the length.
     """
     counts = np.bincount(matrix)
     # Longer chunks pad more, and repeat fewer matrices.
-    lengths = [*2 ** np.arange(12), counts.max()]
-    length = min(lengths, key=lambda n: (-(-counts // n)).sum() * (n + 4))
+    lengths = [*2 ** np.arange(12), *([counts.max()] if may_hold_all else [])]
+    length = int(min(lengths, key=lambda n: (-(-counts // n)).sum() * (n + 4)))
     chunks = -(-counts // length)
-    terminals = np.full((chunks.sum(), length), -1)
     place = (np.cumsum(chunks) - chunks)[matrix] * length + rank_within(matrix)
-    terminals.flat[place] = np.arange(len(matrix))
-    return terminals, runs(chunks)[0]
+    return place, runs(chunks)[0], length
 
 
 def group_rows(lengths: Ints) -> list[Ints]:

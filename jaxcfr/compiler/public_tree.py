@@ -14,7 +14,7 @@ from jaxcfr.compiler.histories import Histories
 from jaxcfr.compiler.history_rules import CompiledRules, PublicRules
 from jaxcfr.compiler.layout import Layout, laid_out_players, row_groups, single_stage
 from jaxcfr.compiler.outline import Outline, Tree
-from jaxcfr.compiler.padding import Costs, rank_within
+from jaxcfr.compiler.padding import Costs, in_chunks
 from jaxcfr.compiler.size_limits import MAX_CELLS, TooLarge, lack_of_memory, obstacle
 from jaxcfr.compiler.state_tree import walk_tree
 from jaxcfr.compiler.states import (
@@ -391,15 +391,11 @@ def matrix_operators(tree: PublicTree, players: list[TreeplexLayout]) -> list[Ha
     operators = []
     for player, laid_out in enumerate(players):
         matrices, kind = tree.weighted(player)
-        counts = np.bincount(kind)
-        # A chunk holds terminals of one matrix. Longer chunks pad more, and repeat fewer matrices.
-        length = min(2 ** np.arange(12), key=lambda n: (-(-counts // n)).sum() * (n + 4))
-        chunks = -(-counts // length)
-        place = (np.cumsum(chunks) - chunks)[kind] * length + rank_within(kind)
-        scales, others = np.zeros((2, chunks.sum() + 1, length))
+        place, of_chunk, length = in_chunks(kind)
+        scales, others = np.zeros((2, len(of_chunk) + 1, length))
         scales.flat[place], others.flat[place] = tree.scales[:, player], slots[1 - player]
         terminals, segments = row_groups(slots[player], place, laid_out.treeplex.num_slots)
-        matrices = matrices[np.append(np.repeat(np.arange(len(counts)), chunks), 0)]
+        matrices = matrices[np.append(of_chunk, 0)]
         operators.append(
             HandMatrixOperator(
                 matrices=np.ascontiguousarray(matrices if player else matrices.swapaxes(1, 2)),
