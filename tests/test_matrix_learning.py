@@ -50,7 +50,14 @@ def test_the_policy_of_regret_matching_at_the_ends_of_float32(scale):
     assert slope == pytest.approx(np.array([1, 0, -3, 0]) / 16 / scale, rel=1e-5, abs=1e-37)
 
 
-@pytest.mark.parametrize("regrets", [1, [], [1, np.nan], [[1], [1, 2]]], ids=str)
+@pytest.mark.parametrize("numbers", [[2**40, 3 * 2**40], [Fraction(1, 7), Fraction(3, 7)]], ids=str)
+def test_large_integers_and_fractions_keep_their_values(numbers):
+    for given in numbers, np.array(numbers):
+        assert regret_matching_policy(given).tolist() == pytest.approx([0.25, 0.75])
+    assert regret_against(np.array([numbers] * 2)).strategies[1].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("regrets", [1, [], [1, np.nan], [[1], [1, 2]], [1j, 1]], ids=str)
 def test_bad_regrets_are_refused(regrets):
     with pytest.raises(ValueError, match="regrets must"):
         regret_matching_policy(regrets)

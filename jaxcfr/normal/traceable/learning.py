@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
 
@@ -249,9 +250,15 @@ def _fictitious_play(payoffs: jax.Array, iterations: int, alternating: bool) -> 
 def _floats(numbers: Any, name: str = "payoffs") -> jax.Array:
     """The numbers in the caller's precision, checked unless they are traced."""
     try:
+        if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(numbers)):
+            # JAX takes no Fractions, and outside 64-bit mode only the low 32 bits of an integer.
+            numbers = np.asarray(numbers)
+            numbers = numbers.astype(float) if numbers.dtype.kind in "iuO" else numbers
         array = jnp.asarray(numbers)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ValueError(f"{name} must be numbers in rows of equal length") from None
+    if jnp.iscomplexobj(array):
+        raise ValueError(f"{name} must be real numbers, not {array.dtype}")
     array = array.astype(jnp.result_type(array, float))
     finite = jnp.isfinite(array).all()
     if not isinstance(finite, jax.core.Tracer) and not finite:
