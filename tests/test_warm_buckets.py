@@ -8,6 +8,7 @@ from unoptimised import unoptimised_compiles  # noqa: F401
 
 import jaxcfr
 from jaxcfr import pure
+from jaxcfr.solvers import unpadding
 
 slow, lengthy = pytest.mark.slow, pytest.mark.lengthy
 COARSE, FINE = "strength(count=[2, 1])", "strength(count=[2, 3])"
@@ -70,6 +71,18 @@ def test_an_abstraction_restarts_near_its_unbroken_curve(algorithm):
     for more in 10, 100, 1000:
         unbroken = jaxcfr.solve(game, iterations=500 + more, resume=half)
         assert started(game, half, algorithm, more).nash_conv < 1.4 * unbroken.nash_conv
+
+
+def test_a_policy_with_no_room_starts_finer_buckets(leduc, monkeypatch, tmp_path):
+    monkeypatch.setattr(unpadding, "has_room", lambda _: False)
+    rough = jaxcfr.solve(jaxcfr.abstract(leduc, COARSE), "cfr", 30, checkpoint=tmp_path / "run")
+    finer = jaxcfr.abstract(leduc, FINE)
+    for source in rough, tmp_path / "run":
+        warm = jaxcfr.solve(finer, "cfr", 0, warm_start=source, dtype="float32")
+        assert warm.nash_conv == pytest.approx(rough.nash_conv, rel=1e-5)
+        assert warm.state.dtype == "float32"
+    with pytest.raises(ValueError, match="kept by bucket"):
+        started(leduc, rough)
 
 
 def test_imperfect_recall_is_refused_as_the_goal(leduc):

@@ -82,6 +82,9 @@ class SpreadArray:
     def dtype(self) -> np.dtype[Any]:
         return self.shared.dtype
 
+    def astype(self, dtype: Any) -> SpreadArray:
+        return dataclasses.replace(self, shared=self.shared.astype(dtype))
+
     def __getitem__(self, sequence: Any) -> Any:
         return self.at(sequence).reshape(*sequence.shape, *self.shape[1:])
 
@@ -92,5 +95,5 @@ class SpreadArray:
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise NoRoom(
             "this policy is kept by bucket, since the memory has no room for it at every infoset: "
-            "it can only be evaluated, viewed, or read at some sequences"
+            "it can only be evaluated, viewed, or the warm start of a run in buckets"
         )

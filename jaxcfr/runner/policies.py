@@ -6,8 +6,9 @@ A warm start, a match and a re-solve all take their policies through here.
 import os
 from typing import TypeAlias
 
+from jaxcfr.evaluation.host import on_host
 from jaxcfr.game import Game
-from jaxcfr.policy import Policy, PolicyLike, host_policy, uniform_policy
+from jaxcfr.policy import Policy, PolicyLike, uniform_policy
 from jaxcfr.runner.result import Result
 from jaxcfr.runner.treeless import TreelessResult
 from jaxcfr.sampling.policy import SampledPolicy
@@ -18,10 +19,13 @@ from jaxcfr.utils.output_files import PathLike
 PolicySource: TypeAlias = "PolicyLike | SampledPolicy | Result | TreelessResult | PathLike"
 
 
-def given_policy(game: Game, source: PolicySource) -> Policy:
+def given_policy(game: Game, source: PolicySource, by_bucket: bool = False) -> Policy:
     """A checked policy for this game.
 
     As with `host_policy`, its `game` may be a spot with fewer merged suits than this one.
+
+    Args:
+        by_bucket: whether the caller can read a policy that is kept by bucket.
     """
     if isinstance(source, Result | TreelessResult):
         source = source.policy
@@ -29,4 +33,4 @@ def given_policy(game: Game, source: PolicySource) -> Policy:
         source = source.to_policy(game)
     elif isinstance(source, str | os.PathLike):
         source = uniform_policy(game) if source == "uniform" else load_policy(game, source)
-    return host_policy(game, source)
+    return on_host(game, source, by_bucket)[1]

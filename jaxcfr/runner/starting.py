@@ -280,7 +280,7 @@ def _game_to_run(game: Game, options: Options) -> tuple[Game, Policy | None]:
     if given is not None:
         if isinstance(given, Result) and not has_other_forms:
             _check_same_game(game, given)
-        policy = given_policy(game, given)
+        policy = given_policy(game, given, by_bucket=game.abstract is not None)
         if not may_unmerge and len(policy.outline.symmetries) < len(game.outline.symmetries):
             raise ValueError(
                 f"the warm start tells apart suits that the buckets of {game.name} join: "
