@@ -105,8 +105,18 @@ def prepare(game: GameLike) -> Game:
 
     Returns:
         The same game, with the same policies.
+
+    Raises:
+        ValueError: if it has buckets and lacks some slots, since they fit only the slots it has.
     """
-    return load(game).complete().with_reach()
+    game = load(game)
+    if (complete := game.complete()) is not game and game.buckets is not None:
+        raise ValueError(
+            f"pure.prepare and pure.stack would lose the buckets of {game.name}, whose layout "
+            "leaves out some infosets. Give the kernels the game without buckets, and for a "
+            "solver use solver.prepare(game) or sweep"
+        )
+    return complete.with_reach()
 
 
 def stack(games: Iterable[GameLike]) -> Game:

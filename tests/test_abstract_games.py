@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from unoptimised import unoptimised_compiles  # noqa: F401
 
 import jaxcfr
+from jaxcfr import pure
 from jaxcfr.cli.app import app
 from jaxcfr.holdem import view
 from jaxcfr.solvers import unpadding
@@ -117,6 +118,21 @@ def test_buckets_say_why_they_make_no_game(stated, buckets, obstacle):
     game = jaxcfr.abstract(stated, buckets)
     assert game.abstract is None
     assert any(part in game.buckets.obstacle for part in obstacle.split("|"))
+
+
+def test_preparing_never_drops_the_buckets(turn):
+    assert pure.prepare(turn).buckets is turn.buckets
+    forced = jaxcfr.abstract("liars_dice(sides=2)", "lossless")
+    for prepare in pure.prepare, lambda game: pure.stack([game]):
+        with pytest.raises(ValueError, match=r"would lose the buckets.*use solver\.prepare"):
+            prepare(forced)
+
+
+def test_a_state_that_is_not_for_these_buckets_is_refused(kuhn):
+    game, solver = jaxcfr.abstract(kuhn, {"J": 0, "Q": 0}), jaxcfr.cfr()
+    for stepping, state in (solver, solver.init(kuhn)), (jaxcfr.cfr_br(), solver.init(game)):
+        with pytest.raises(ValueError, match="another method, or from the game without its"):
+            stepping.step(game, state)
 
 
 def test_checks_are_rare_where_they_cost_many_iterations(turn):

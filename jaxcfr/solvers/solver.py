@@ -453,5 +453,10 @@ def require_abstract_game(
 
 @jit
 def _step(solver: Solver, game: Game, state: SolverState) -> SolverState:
+    if game.abstract is not None and state.is_abstract != solver.runs_abstract(game):
+        raise ValueError(
+            "the state is from another method, or from the game without its buckets: "
+            "make one with this solver's init, or with warm_start"
+        )
     solver, game = solver.in_abstract(game_of(game, state))
     return solver.iterate(game, state)
