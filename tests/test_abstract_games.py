@@ -135,6 +135,11 @@ def test_a_state_that_is_not_for_these_buckets_is_refused(kuhn):
             stepping.step(game, state)
 
 
+def test_the_guard_of_zero_reach_needs_bounds_only_for_the_buckets(turn):
+    prepared = jaxcfr.zero_reach(guard=True).prepare(turn)
+    assert prepared.bounds is None and prepared.abstract.bounds is not None
+
+
 def test_checks_are_rare_where_they_cost_many_iterations(turn):
     checks = [check.iteration for check in jaxcfr.solve(turn).history]
     assert checks[0] >= 20 and checks[-1] == 1000

@@ -120,7 +120,7 @@ class ZeroReach(Solver):
 
     def prepare(self, game: Game) -> Game:
         game = super().prepare(game)
-        return game.with_bounds() if self.guard else game
+        return game.with_bounds() if self.guard and not self.runs_abstract(game) else game
 
     def update(
         self, game: Game, timestep: Timestep, players: list[int], states: PlayerStates
