@@ -140,6 +140,11 @@ def test_the_guard_of_zero_reach_needs_bounds_only_for_the_buckets(turn):
     assert prepared.bounds is None and prepared.abstract.bounds is not None
 
 
+def test_an_abstract_card_game_has_no_histories_to_sample(turn):
+    with pytest.raises(ValueError, match=r"as sampling.*use the game that it is the abstract game"):
+        jaxcfr.solve(turn.abstract, "mccfr-outcome")
+
+
 def test_checks_are_rare_where_they_cost_many_iterations(turn):
     checks = [check.iteration for check in jaxcfr.solve(turn).history]
     assert checks[0] >= 20 and checks[-1] == 1000

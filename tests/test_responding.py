@@ -63,7 +63,9 @@ def test_resuming_gives_the_same_bits(kuhn, tmp_path, algorithm):
 def test_other_games_are_refused_by_name(load, algorithm):
     with pytest.raises(ValueError, match=rf"{algorithm} needs two players, and kuhn\(players=3\)"):
         jaxcfr.solve(load("kuhn(players=3)"), algorithm)
-    with pytest.raises(ValueError, match=rf"{algorithm} needs payoffs of constant sum.*chicken"):
+    with pytest.raises(
+        ValueError, match=rf"{algorithm} needs payoffs of constant sum.*chicken.*Use cfr"
+    ):
         jaxcfr.solve(load("chicken"), algorithm)
 
 

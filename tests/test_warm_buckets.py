@@ -73,6 +73,7 @@ def test_an_abstraction_restarts_near_its_unbroken_curve(algorithm):
         assert started(game, half, algorithm, more).nash_conv < 1.4 * unbroken.nash_conv
 
 
+@lengthy
 def test_a_policy_with_no_room_starts_finer_buckets(leduc, monkeypatch, tmp_path):
     monkeypatch.setattr(unpadding, "has_room", lambda _: False)
     rough = jaxcfr.solve(jaxcfr.abstract(leduc, COARSE), "cfr", 30, checkpoint=tmp_path / "run")

@@ -107,7 +107,7 @@ def test_other_operators_keep_the_policy_and_beat_a_cold_start(x64, spec):
         ("kuhn", jaxcfr.zero_reach("cfr+"), "zero-reach cannot start warm: the theory"),
         ("kuhn", jaxcfr.mccfr_external(), "not for samples. Use cfr"),
         ("kuhn(players=3)", jaxcfr.cfr(), r"a warm start needs two players, and kuhn\(players=3"),
-        ("stag_hunt", jaxcfr.cfr(), "constant sum, and those of stag_hunt are not"),
+        ("stag_hunt", jaxcfr.cfr(), "constant sum, and those of stag_hunt are not. Use a cold"),
     ],
 )
 def test_refusals(load, spec, solver, message):

@@ -73,7 +73,10 @@ class BucketOutline(Outline):
 
     @property
     def expanded(self) -> NoReturn:
-        raise ValueError(f"this needs every terminal history, which {self.name} has summed up")
+        raise ValueError(
+            f"this needs every terminal history, as sampling, matches and solve_exact do, but "
+            f"{self.name} has summed them up: use the game that it is the abstract game of"
+        )
 
     @property
     def is_constant_sum(self) -> bool:

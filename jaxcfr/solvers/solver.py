@@ -149,7 +149,7 @@ class Solver(Settings):
             ValueError: with the reason.
         """
         if not self.traits.any_game:
-            require_constant_sum(self.name, game)
+            require_constant_sum(self.name, game, "Use cfr or cfr+, which take any game")
         if not self.traits.buckets:
             require_abstract_game(self.name, game, self.traits.abstract_game)
         for name, policy in {"start": self.start, **references(self.rule)}.items():
@@ -422,13 +422,17 @@ class Solver(Settings):
         return None
 
 
-def require_constant_sum(method: str, game: Game) -> None:
+def require_constant_sum(method: str, game: Game, instead: str) -> None:
     """Refuse a game that a guarantee does not cover. Under a trace the payoffs are trusted."""
     name = game.name if game.is_on_host else "this game"
     if game.num_players != 2:
-        raise ValueError(f"{method} needs two players, and {name} has {game.num_players}")
+        raise ValueError(
+            f"{method} needs two players, and {name} has {game.num_players}. {instead}"
+        )
     if game.is_on_host and not game.outline.is_constant_sum:
-        raise ValueError(f"{method} needs payoffs of constant sum, and those of {name} are not")
+        raise ValueError(
+            f"{method} needs payoffs of constant sum, and those of {name} are not. {instead}"
+        )
 
 
 def require_abstract_game(
@@ -447,7 +451,7 @@ def require_abstract_game(
         raise ValueError(
             f"{method} cannot use these buckets: it works infoset by infoset, and they make no "
             f"game of their own{f', since {buckets.obstacle}' if buckets else ''}. {instead}, "
-            "or coarse buckets with perfect recall"
+            "or other buckets, or none"
         )
 
 

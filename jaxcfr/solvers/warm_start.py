@@ -87,7 +87,7 @@ def warm_start(
         True
     """
     check_warm_start(solver)
-    require_constant_sum("a warm start", game)
+    require_constant_sum("a warm start", game, "Use a cold start")
     require_abstract_game("a warm start", game, instead="Use a cold start")
     game = solver.prepare(game)
     learning = game.abstract or game

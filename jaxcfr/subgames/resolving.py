@@ -220,7 +220,7 @@ def gadget(
     file = blueprint if isinstance(blueprint, str | os.PathLike) else None
     files: dict[str, object] = {"the game": game.file, "the blueprint": file}
     blueprint = given_policy(game, blueprint)
-    require_constant_sum("re-solving", game)
+    require_constant_sum("re-solving", game, "Solve the whole game")
     old = _subgame(blueprint, subgame, check_player(player, game.num_players))
     sizes = {key: given for key, given in (("bets", bets), ("raises", raises)) if given is not None}
     new = old.resized(sizes) if sizes else old
