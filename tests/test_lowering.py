@@ -243,10 +243,9 @@ def depth_limit():
 
 
 def saef():
-    with mock.patch.object(saef_cfr.DeviceTree, "run"):  # which would compile
-        game = saef_run._SaefEngine(Street((0.1, 2.0)), (0.1, 2.0), (0.1, 2.0)).on_device.game
-    sums = [np.zeros((3, *own.shape)) for own in game.stages[0].players]
-    return saef_cfr.iterate, game, sums, 3
+    with mock.patch.object(saef_cfr.TreeRun, "advance"):  # which would compile
+        run = saef_run._SaefEngine(Street((0.1, 2.0)), "dcfr+", (0.1, 2.0), (0.1, 2.0)).run
+    return jaxcfr.Solver.advance, run.solver, run.game, run.state, 3
 
 
 ONE, TABLE = np.int32(1), np.ones((3, 3))

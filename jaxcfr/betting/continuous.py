@@ -68,21 +68,25 @@ def continuous_exploitability(
     """
     check_flag("deterministic", deterministic)
     outline, probabilities = abstract_policy(policy)
-    full, tree, rows = policy.game.host.cached(
-        "betting", lambda: (FullGame.of(stackless_rules(outline)), *compiled_bet_tree(outline))
-    )
+
+    def read() -> tuple[FullGame, BetTree, Ints]:
+        rules = stackless_rules("continuous_exploitability", outline)
+        return FullGame.of(rules), *compiled_bet_tree(outline)
+
+    full, tree, rows = policy.game.host.cached("betting", read)
     weights = [np.asarray(p)[own] for p, own in zip(probabilities, rows, strict=True)]
     sizes = grid_sizes("grid", grid, full.bet_range)
     return float(full.exploitability(tree, weights, sizes, deterministic))
 
 
-def stackless_rules(game: Any) -> GameSource:
-    """As `betting_rules`, but a hold'em spot is refused."""
+def stackless_rules(method: str, game: Any) -> GameSource:
+    """As `betting_rules`, but a hold'em spot is refused in the name of `method`."""
     rules = betting_rules(game)
     if isinstance(rules.rules, Spot):
         raise ValueError(
-            "a hold'em spot has stacks, so its payoffs do not scale with the pot: "
-            "use lifted_exploitability with a spot that has more sizes"
+            f"{method} cannot take a hold'em spot: it has stacks, so its payoffs do not scale with "
+            "the pot. Solve it with fixed sizes, and measure those by lifted_exploitability in a "
+            "spot that has more"
         )
     return rules
 

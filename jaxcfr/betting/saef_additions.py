@@ -1,8 +1,9 @@
-"""The steps by which SAEF adds bets: choose them, give them a past, and discount that of all.
+"""The steps by which SAEF adds bets: choose them, give them a past, and join it to that of all.
 
 `choose_bets` takes the first step. A new bet then needs the regrets that it would have had all
-along, which come from `RecoveryGames` or `by_transfer`. `discounted` joins those to the old ones.
-All of it is NumPy on the host, but for the CFR of the recovery games.
+along, which come from `RecoveryGames` or `by_transfer`. `discounted` joins those to the old ones
+as published, and `appended` does so for a solver whose average forgets by itself. All of it is
+NumPy on the host, but for the iterations of the recovery games.
 """
 
 import dataclasses
@@ -17,10 +18,6 @@ from jaxcfr.betting.saef_cfr import Capacities, NodeSums, SubgameEntry
 from jaxcfr.betting.stackless import BetTree, CopiedNodes, TreePayoffs
 from jaxcfr.compiler.decisions import Floats, Ints
 from jaxcfr.compiler.states import CHANCE, TERMINAL
-
-# The length of a recovery game. A shorter one would credit the new bet with the other player's
-# first blunders.
-_LEAST_ITERATIONS = 300
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,12 +76,13 @@ class _RegretTransfer:
 
 
 def choose_bets(
-    game: ActionAbstraction, sums: list[NodeSums], candidates: Floats, factor: float
+    game: ActionAbstraction, sums: list[NodeSums], candidates: Floats, factor: float, limit: float
 ) -> tuple[NewBets, float]:
     """The bets that meet the condition, at most one at a node, and the nodes touched to find them.
 
     With X the player's regret summed over infosets, and Y what the bet would add to that, the
-    condition is: factor X / size < (X + (2 - 1/T) Y) / (size + the bet's size).
+    condition is: factor X / size < (X + (2 - 1/T) Y) / (size + the bet's size). A bet's size is
+    the nodes that an iteration would touch in its subtree, and may not be above `limit`.
     """
     tree, size, touched = game.tree, game.costs.sum(), 0.0
     weight = 2 - 1 / max(sums[0].average[0, 0], 1)
@@ -107,6 +105,7 @@ def choose_bets(
         conceded = [(x[best] - largest[nodes]).clip(0).sum(axis=1) for x in (below, above)]
         model = np.where(conceded[0] <= conceded[1], low[best], high[best])
         gain, cost, regret = gains[best], game.copy_costs[model], largest.sum()
+        gain[cost > limit] = 0
         for k in np.argsort(-gain / cost, kind="stable")[: np.count_nonzero(gain)]:
             if factor * regret * (size + cost[k]) < (regret + weight * gain[k]) * size:
                 models.append(model[k])
@@ -146,7 +145,8 @@ def by_transfer(step: Enlargement, sums: list[NodeSums]) -> list[NodeSums]:
         regrets[: len(models)] = _RegretTransfer(step.old, sums, player).regrets(models, sizes)
         values[: len(models)] = own.values[models]
         gaining, facing = step.sides(player)
-        found.append(NodeSums(regrets * gaining, values * gaining, own.average[source] * facing))
+        average, rule_state = own.average[source] * facing, own.rule_state[source] * scale
+        found.append(NodeSums(regrets * gaining, values * gaining, average, rule_state))
     return found
 
 
@@ -154,7 +154,7 @@ def discounted(step: Enlargement, sums: list[NodeSums], new: list[NodeSums]) -> 
     """The old and new sums together, times a w that keeps the regrets within CFR's bound.
 
     For a player, w is the sum of squared positive regrets without the new bets' own, over that with
-    them. The smaller of the two is used.
+    them. The smaller of the two is used. The rule takes the new nodes' regrets as its own.
     """
     weight = 1.0
     for own, added in zip(sums, new, strict=True):
@@ -163,6 +163,24 @@ def discounted(step: Enlargement, sums: list[NodeSums], new: list[NodeSums]) -> 
         before = np.square(own.regrets.clip(0)).sum() + inside.sum()
         if before > 0:
             weight = min(weight, float(before / (before + at_bets.sum())))
+    return _joined(sums, [added._replace(rule_state=added.regrets) for added in new], weight)
+
+
+def appended(step: Enlargement, sums: list[NodeSums], new: list[NodeSums]) -> list[NodeSums]:
+    """The old and new sums together, where the new bets themselves start with no positive regret.
+
+    That regret is for a past that the average is about to forget. It would swamp the small regrets
+    of a fast rule, and hold back further bets for as long as it lasted.
+    """
+    joined = _joined(sums, new, 1.0)
+    bets = len(step.old.tree) + np.arange(len(step.bets.sizes))
+    for own in joined:
+        own.regrets[bets], own.rule_state[bets] = own.regrets[bets].clip(max=0), 0
+    return joined
+
+
+def _joined(sums: list[NodeSums], new: list[NodeSums], weight: float) -> list[NodeSums]:
+    """Each player's old rows and then the new ones, all times a weight."""
     pairs = (zip(own, added, strict=True) for own, added in zip(sums, new, strict=True))
     return [NodeSums(*(np.concatenate(pair) * weight for pair in own)) for own in pairs]
 
@@ -174,12 +192,18 @@ class RecoveryGames:
     new bet. The other player arrives as their average strategy does. The games of one check are
     solved side by side, as one tree.
 
+    Args:
+        step: the new bets.
+        sums: those of the game before them.
+        age: the iterations to run for a bet that play always comes to.
+        least: the fewest iterations to run.
+
     Attributes:
         iterations: how many `run` will take.
         touched: the nodes that it will touch, known beforehand so that a budget can refuse it.
     """
 
-    def __init__(self, step: Enlargement, sums: list[NodeSums]) -> None:
+    def __init__(self, step: Enlargement, sums: list[NodeSums], age: float, least: int) -> None:
         self._step, self._sums = step, sums
         tree, (matrices, kind, _) = step.old.tree, step.old.unit_payoffs
         nodes = tree.parent[step.bets.models]
@@ -191,12 +215,12 @@ class RecoveryGames:
         ]
         # As many iterations as chance and the other player have brought play here.
         visits = np.choose(1 - tree.player[nodes], meetings).max()
-        self.iterations = max(math.ceil(visits), _LEAST_ITERATIONS)
+        self.iterations = max(math.ceil(visits * age / sums[0].average[0, 0]), least)
         choices = 2 * np.array(matrices.shape[1:])[tree.player[nodes]].sum()  # a stop and its value
         self.touched = self.iterations * float(step.new.costs[len(tree) :].sum() + choices)
 
     def run(self, capacities: Capacities) -> list[NodeSums]:
-        """The new nodes' sums: the bettor's regrets, and the other player's average strategy."""
+        """The new nodes' sums: the bettor's regrets, the other's average, and both rule states."""
         step, (tree, payoffs) = self._step, self._forest()
         models, addition = step.bets.models, step.copies.addition
         count, past = len(models), self._sums[0].average[0, 0]
@@ -207,18 +231,20 @@ class RecoveryGames:
             reach[new] = np.where(step.sides(player)[1], self._arrivals[player][addition] / past, 1)
             bonus[stops] = own.values[models] / past
             entry.append(SubgameEntry(reach, bonus))
-        recovered = capacities.load(tree, payoffs, entry).run(start, self.iterations)
+        recovery = capacities.load(tree, payoffs, start, entries=entry)
+        recovery.advance(self.iterations)
 
         found = []
-        for player, (own, run) in enumerate(zip(self._sums, recovered, strict=True)):
-            regrets, values, average = (array[new] / self.iterations for array in run)
+        for player, (own, run) in enumerate(zip(self._sums, recovery.sums(), strict=True)):
+            regrets, values, average = (array[new] / run.average[0, 0] for array in run[:3])
             regrets, values = regrets * past, values * past
             # The new bet is compared with the infoset's real past, not with the recovery game's.
             regrets[:count] += values[:count] - own.values[models]
             values[:count] = own.values[models]
             average *= self._arrivals[player][addition]
             gaining, facing = step.sides(player)
-            found.append(NodeSums(regrets * gaining, values * gaining, average * facing))
+            weighted = regrets * gaining, values * gaining, average * facing
+            found.append(NodeSums(*weighted, run.rule_state[new]))
         return found
 
     def _forest(self) -> tuple[BetTree, TreePayoffs]:

@@ -1,6 +1,7 @@
-"""`saef` and its result: CFR on a betting game, with checks at which its abstraction grows.
+"""`saef` and its result: a solver on a betting game, with checks at which its abstraction grows.
 
-`saef_cfr.py` has the iterations, and `saef_additions.py` what a check does.
+`saef_cfr.py` has the iterations, `saef_capacity.py` their shapes, and `saef_additions.py` what a
+check does.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcfr.algorithms import RuleLike
 from jaxcfr.betting.continuous import (
     DEFAULT_GRID,
     FullGame,
@@ -26,11 +28,12 @@ from jaxcfr.betting.saef_additions import (
     ActionAbstraction,
     Enlargement,
     RecoveryGames,
+    appended,
     by_transfer,
     choose_bets,
     discounted,
 )
-from jaxcfr.betting.saef_cfr import Capacities, NodeSums
+from jaxcfr.betting.saef_cfr import Capacities, NodeSums, summing_solver
 from jaxcfr.betting.stackless import BetTree, read_payoffs
 from jaxcfr.compiler.decisions import Floats
 from jaxcfr.compiler.states import CHANCE, TERMINAL
@@ -46,6 +49,12 @@ from jaxcfr.utils.specs import unknown
 _INITIALISERS = ("recovery", "transfer")
 # By default, checks are at least so many iterations apart, and this share of those done.
 _LEAST_INTERVAL, _INTERVAL_SHARE = 5, 0.05
+# The least length of a recovery game, with a uniform average and with one that forgets. A shorter
+# one would credit the new bet with the other player's first blunders.
+_LEAST_RECOVERY, _LEAST_FORGETTING_RECOVERY = 300, 100
+# A large new subtree is exploitable until it has had further bets of its own. So with an average
+# that forgets, after this share of a run, no bet may add more than this share of the tree.
+_LATE, _LATE_BET = 0.6, 0.01
 
 
 class _GrownSizes(dict[int, dict[str, list[float]]]):
@@ -60,7 +69,7 @@ class Growth:
     """A run of SAEF so far. The properties are computed when they are first read.
 
     Attributes:
-        iterations: of CFR on the abstraction, without those of the recovery games.
+        iterations: on the abstraction, without those of the recovery games.
         nodes_touched: by the iterations, the checks and the recovery games.
         additions: how many bets have been added.
         compilations: how many padded shapes the run has used.
@@ -141,6 +150,7 @@ def saef(
     game: GameLike,
     iterations: int | None = None,
     *,
+    rule: RuleLike = "dcfr+",
     work: float | None = None,
     time_limit: float | None = None,
     factor: float = 1.01,
@@ -150,18 +160,25 @@ def saef(
     check_every: int | None = None,
     callback: Callable[[Growth], object] | None = None,
 ) -> Growth:
-    """Run CFR from a coarse abstraction, adding bets wherever their regret repays their size.
+    """Solve from a coarse abstraction, adding bets wherever their regret repays their size.
 
-    This is simultaneous abstraction and equilibrium finding, with alternating updates in float64.
-    At each check, a bet is added if factor X / size < (X + (2 - 1/T) Y) / (size + the bet's size).
-    X is the player's regret summed over infosets, Y what the bet adds to it, a size the nodes that
-    an iteration touches, and T the weight of the iterations so far. The run stops at the first
-    limit that it meets.
+    This is simultaneous abstraction and equilibrium finding, in float64. At each check, a bet is
+    added if factor X / size < (X + (2 - 1/T) Y) / (size + the bet's size). X is the player's regret
+    summed over infosets, Y what the bet adds to it, a size the nodes that an iteration touches, and
+    T the weight of the iterations so far. Regrets weight the iterations as the average does. The
+    run stops at the first limit that it meets.
+
+    A rule whose `gamma` is above 0 forgets early iterations by itself, so an addition discounts
+    nothing and the new bet starts with no positive regret. Once such a run has used 60% of a limit,
+    it adds no bet that is larger than 1% of the tree.
 
     Args:
         game: a zero-sum `BettingState` with no stacks, its spec, or its compiled game. The sizes
             that it offers are the first abstraction.
         iterations: the most to run; 1,000 if no limit is given.
+        rule: a `Rule`, or the spec or solver of a plain algorithm, which also brings its `gamma`
+            and `alternating`. Its state must be its regrets alone, as it is for every built-in
+            rule but `rtcfr+`. The published method, and its bound on regret, are those of `"cfr"`.
         work: the most nodes to touch, checks and recovery games included.
         time_limit: seconds of iterating and growing; compiling does not count.
         factor: above 1, it holds back bets that would gain little.
@@ -175,7 +192,8 @@ def saef(
         The grown abstraction, its average policy, and that policy's real exploitability.
 
     Raises:
-        ValueError: if an option is out of range, or the game's payoffs do not scale with the pot.
+        ValueError: if an option is out of range, the rule is unsuitable, or the game has buckets
+            or payoffs that do not scale with the pot.
 
     References:
         Brown and Sandholm, "Simultaneous Abstraction and Equilibrium Finding in Games", 2015.
@@ -197,7 +215,7 @@ def saef(
         iterations = DEFAULT_ITERATIONS
     last, budget, allowed = (math.inf if x is None else x for x in (iterations, work, time_limit))
 
-    engine = _SaefEngine(game, candidates, grid)
+    engine = _SaefEngine(game, rule, candidates, grid)
     interval = 0
 
     def iterations_left() -> float:
@@ -215,9 +233,12 @@ def saef(
         answer = callback(engine.result()) if callback else None
         if isinstance(answer, bool | np.bool_) and answer:
             return True
+        used = (engine.iteration, last), (engine.touched, budget), (engine.run_seconds, allowed)
+        is_late = engine.forgets and any(done > _LATE * limit for done, limit in used)
+        largest = _LATE_BET * engine.game.costs.sum() if is_late else math.inf
         # A bet that is added at the very end could only be paid for, and never used.
         if iterations_left() >= interval:
-            engine.grow(factor, initialise == "recovery", budget)
+            engine.grow(factor, largest, initialise == "recovery", budget)
         return False
 
     run_loop(engine, next_goal, check, lambda: engine.run_seconds >= allowed)
@@ -229,12 +250,22 @@ class _SaefEngine(Engine):
 
     check_phase = "grow"
 
-    def __init__(self, game: GameLike, candidates: SizeGrid, grid: SizeGrid) -> None:
+    def __init__(
+        self, game: GameLike, rule: RuleLike, candidates: SizeGrid, grid: SizeGrid
+    ) -> None:
         super().__init__()
+        if isinstance(game, Game) and game.buckets is not None:
+            raise ValueError(
+                "saef cannot take buckets: the infosets after a new bet would have none. Give it "
+                "the game without them, or choose sizes with restrict before jaxcfr.abstract"
+            )
+        solver = summing_solver(rule)
+        # Whether late iterations outweigh early ones in the average.
+        self.forgets = callable(solver.gamma) or bool(solver.gamma > 0)
         self.seconds = {"build": 0.0, **self.seconds}
         self.additions, self.touched = 0, 0.0
         with self.timed("build"):
-            self.rules = name, root, _ = stackless_rules(game)
+            self.rules = name, root, _ = stackless_rules("saef", game)
             self.candidates = grid_sizes("candidates", candidates, root.bet_range)
             self.grid = grid_sizes("grid", grid, root.bet_range)
             self.full = FullGame.of(self.rules)
@@ -243,31 +274,42 @@ class _SaefEngine(Engine):
             self.full.responses(tree, np.union1d(self.grid, self.candidates))
             self.game = ActionAbstraction(tree, read_payoffs(name, tree, nodes))
             self.sums = NodeSums.zeros(tree, self.game.payoffs)
-            self.capacities = Capacities(lambda: self.timed("jit"))
-            self.on_device = self.capacities.load(tree, self.game.payoffs)
+            self.capacities = Capacities(solver, lambda: self.timed("jit"))
+            self.run = self.capacities.load(tree, self.game.payoffs, self.sums)
 
     def advance(self, count: int) -> None:
-        self.sums = self.on_device.run(self.sums, count)
+        self.run.advance(count)
+        self.sums = self.run.sums()
         self.touched += count * self.game.costs.sum()
 
-    def grow(self, factor: float, recover: bool, budget: float) -> None:
-        """Add the bets that meet the condition, unless giving them a past would pass the budget."""
+    def grow(self, factor: float, largest: float, recover: bool, budget: float) -> None:
+        """Add the bets that meet the condition, unless giving them a past would pass the budget.
+
+        `largest` bounds the size of each bet's subtree, and `budget` the nodes of the run.
+        """
         with self.timed("grow"):
-            bets, touched = choose_bets(self.game, self.sums, self.candidates, factor)
+            bets, touched = choose_bets(self.game, self.sums, self.candidates, factor, largest)
             self.touched += touched
             if not len(bets.sizes):
                 return
             step = Enlargement.of(self.game, bets)
-            recovery = RecoveryGames(step, self.sums) if recover else None
+            recovery = self.recovery_games(step) if recover else None
             # A transfer reads each new node once.
             touched = recovery.touched if recovery else step.new.costs[len(step.old.tree) :].sum()
             if self.touched + touched > budget:
                 return
             new = recovery.run(self.capacities) if recovery else by_transfer(step, self.sums)
-            self.game, self.sums = step.new, discounted(step, self.sums, new)
-            self.on_device = self.capacities.load(self.game.tree, self.game.payoffs)
+            join = appended if self.forgets else discounted
+            self.game, self.sums = game, sums = step.new, join(step, self.sums, new)
+            self.run = self.capacities.load(game.tree, game.payoffs, sums, self.iteration)
             self.additions += len(bets.sizes)
             self.touched += touched
+
+    def recovery_games(self, step: Enlargement) -> RecoveryGames:
+        """The games for some new bets, about as long as the past that the average remembers."""
+        if self.forgets:
+            return RecoveryGames(step, self.sums, self.iteration / 2, _LEAST_FORGETTING_RECOVERY)
+        return RecoveryGames(step, self.sums, self.sums[0].average[0, 0], _LEAST_RECOVERY)
 
     def result(self) -> Growth:
         return Growth(

@@ -164,11 +164,16 @@ class BetTree:
             growth[nodes] = growth[above] * (1 + 2 * called)
         return growth
 
+    def strategy(self, weights: Floats) -> Floats:
+        """`[node, hand]`: each move's share of its siblings' weights, or uniform if all are 0."""
+        mass = self.over_siblings(np.add, weights)[self.parent]
+        shares: Floats = np.ones_like(weights) / self.width[self.parent, None].clip(1)
+        np.divide(weights, mass, out=shares, where=mass > 0)
+        return shares
+
     def plan(self, player: int, weights: Floats) -> Floats:
         """`[node, hand]`: the player's own reach, playing in proportion to each move's weight."""
-        mass = self.over_siblings(np.add, weights)[self.parent]
-        plan: Floats = np.ones_like(weights) / self.width[self.parent, None].clip(1)
-        np.divide(weights, mass, out=plan, where=mass > 0)
+        plan = self.strategy(weights)
         plan[self.mover != player] = 1
         for nodes in self.levels:
             plan[nodes] *= plan[self.parent[nodes]]
@@ -215,8 +220,9 @@ def read_payoffs(name: str, tree: BetTree, nodes: list[BetNode]) -> TreePayoffs:
             matrix = matrices.get(own, won)
             if not np.abs([won + lost, won - matrix]).max() <= 1e-9 * np.abs(won).max():
                 raise ValueError(
-                    f"{name} must be zero-sum, with payoffs in proportion to the pot whatever the "
-                    f"bets were, and is not at {node.state!r}; try lifted_exploitability"
+                    f"for saef and continuous_exploitability, {name} must be zero-sum, with "
+                    "payoffs in proportion to the pot whatever the bets were, and is not at "
+                    f"{node.state!r}. Solve it with fixed sizes, and use lifted_exploitability"
                 )
         matrices.setdefault(own, matrix)
     return _pooled(np.array([matrices[p] for p in range(len(patterns))]), pattern, tree)
