@@ -241,6 +241,11 @@ def test_bad_input_is_named(game, options, message):
         betting.saef(game, **options)
 
 
+def test_a_rule_that_gives_nan_is_an_error_and_not_uniform_play():
+    with pytest.raises(ValueError, match=r"dcfr\+ gave NaN"):
+        betting.saef(START, 5, rule=jaxcfr.dcfr_plus(alpha=lambda _: np.nan))
+
+
 def test_buckets_are_refused():
     with pytest.raises(ValueError, match=r"saef cannot take buckets: .*restrict before"):
         betting.saef(jaxcfr.abstract(RIVER, "strength"))

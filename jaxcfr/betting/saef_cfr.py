@@ -190,9 +190,15 @@ class TreeRun:
 
     def sums(self) -> list[NodeSums]:
         """Each player's state, by node."""
-        return [
-            self._by_node(player, own) for player, own in enumerate(self.state.player_states[0])
-        ]
+        states = self.state.player_states[0]
+        found = [self._by_node(player, own) for player, own in enumerate(states)]
+        # An average of NaN would be read as uniform play, and measured as that.
+        if not all(np.isfinite(array).all() for own in found for array in own):
+            raise ValueError(
+                f"{self.solver.name} gave NaN or infinite numbers in saef: check the rule and its "
+                "settings"
+            )
+        return found
 
     def _by_slot(self, player: int, sums: NodeSums) -> PlayerState:
         """The state that has these sums.

@@ -192,8 +192,8 @@ def saef(
         The grown abstraction, its average policy, and that policy's real exploitability.
 
     Raises:
-        ValueError: if an option is out of range, the rule is unsuitable, or the game has buckets
-            or payoffs that do not scale with the pot.
+        ValueError: if an option is out of range, the rule is unsuitable or gives NaN, or the game
+            has buckets or payoffs that do not scale with the pot.
 
     References:
         Brown and Sandholm, "Simultaneous Abstraction and Equilibrium Finding in Games", 2015.
