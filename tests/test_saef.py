@@ -1,5 +1,7 @@
 """SAEF's steps against the engine, and whole runs against games solved with every size."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from jaxcfr.games.continuous_leduc import continuous_leduc
@@ -205,6 +207,14 @@ def test_a_run_on_continuous_leduc_reports_its_real_policy():
     assert seen[0].decisions == 560 and seen[0].exploitability > grown.exploitability
 
 
+@pytest.mark.parametrize(("rule", "is_held"), [("dcfr+(gamma=0)", False), ("dcfr+", True)])
+def test_only_an_average_that_forgets_is_held_to_small_bets_late_in_a_run(rule, is_held):
+    with mock.patch.object(saef_run, "choose_bets", wraps=additions.choose_bets) as choose:
+        betting.saef(START, 100, rule=rule, check_every=20)
+    shares = [limit / game.costs.sum() for (game, *_, limit), _ in choose.call_args_list]
+    assert shares == pytest.approx([np.inf] * 3 + [0.01 if is_held else np.inf])
+
+
 def test_limits_end_a_run():
     assert betting.saef(START, 0).iterations == betting.saef(START, work=1).iterations == 0
     assert betting.saef(START, time_limit=0).iterations == 0
@@ -227,6 +237,8 @@ def test_limits_end_a_run():
         (START, {"factor": 0.5}, "factor must"),
         (START, {"work": -1}, "work must"),
         (START, {"initialise": "warm"}, "'warm'"),
+        (START, {"rule": None}, "saef cannot read its rule: .*Solver or Rule instance, not None"),
+        (START, {"rule": "dcfr++"}, "saef cannot read its rule: .*Did you mean"),
         (START, {"rule": "cfr-br"}, "saef cannot run cfr-br: .*plain iterations.*Use an update"),
         (START, {"rule": "mccfr-external"}, "saef cannot run mccfr-external: .*whole tree"),
         (START, {"rule": "rtcfr+"}, "saef cannot run rtcfr.*last iterate.*Use an update"),

@@ -81,7 +81,10 @@ class _Summing(Rule):
 
 def summing_solver(rule: RuleLike) -> Solver:
     """The solver that keeps `NodeSums` for a rule, if its state can move to a larger tree."""
-    solver = as_solver(rule)
+    try:
+        solver = as_solver(rule)
+    except ValueError as error:
+        raise ValueError(f"saef cannot read its rule: {error}") from None
     if reason := _unsuitable(solver):
         raise ValueError(
             f"saef cannot run {solver.name}: {reason}. Use an update rule such as dcfr+, dcfr or "
@@ -102,12 +105,12 @@ def _unsuitable(solver: Solver) -> str | None:
     if type(solver) is not Solver:
         return "choosing a bet takes the regrets of plain iterations over the whole tree"
     if solver.rule.last_iterate:
-        return "bets are chosen against the average policy, and it answers with its last iterate"
+        return "it answers with its last iterate, and bets are chosen against the average policy"
     if needs_tree(solver.rule):
-        return "a recovery game is only a part of the tree, and it has a backup, reach or reference"
+        return "its backup, reach or reference needs the whole tree, and a recovery game has a part"
     state = solver.rule.init(jnp.zeros((3, 2)))
     if not isinstance(state, jax.Array) or state.any():
-        return "a new bet gets only regrets, and its state is not just regrets that start at 0"
+        return "its state is not just regrets that start at 0, and a new bet gets nothing else"
     return None
 
 
