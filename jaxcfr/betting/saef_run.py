@@ -168,9 +168,9 @@ def saef(
     T the weight of the iterations so far. Regrets weight the iterations as the average does. The
     run stops at the first limit that it meets.
 
-    A rule whose `gamma` is above 0 forgets early iterations by itself, so an addition discounts
-    nothing and the new bet starts with no positive regret. Once such a run has used 60% of a limit,
-    it adds no bet that is larger than 1% of the tree.
+    An average whose `gamma` is above 0, or a schedule, forgets early iterations by itself. Then an
+    addition discounts nothing, and the new bet starts with no positive regret. Once such a run has
+    used 60% of a limit, it adds no bet that is larger than 1% of the tree.
 
     Args:
         game: a zero-sum `BettingState` with no stacks, its spec, or its compiled game. The sizes
