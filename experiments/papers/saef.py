@@ -1,7 +1,8 @@
 """SAEF against fixed abstractions of continuous Leduc, under one rule, by work and by time.
 
 Every figure is the exploitability in the full game, against a responder who may bet off the
-abstraction. Work is nodes touched, SAEF's checks and recovery games included.
+abstraction. Work is nodes touched, SAEF's checks and recovery games included. Seconds include
+building and JIT, but neither measuring nor making a `Game` and `Policy` of SAEF's result.
 """
 
 import argparse
@@ -58,7 +59,8 @@ def fixed(spec: str, rule: str, works: list[float], grid: int) -> Run:
     result = jaxcfr.solve(spec, rule, 1)
     assert isinstance(result, jaxcfr.Result)
     decisions = sum(len(player.infosets) for player in result.game.outline.players)
-    first = Point(result.nodes_touched, sum(result.seconds.values()), math.nan)
+    seconds = sum(result.seconds.values()) - result.seconds["evaluate"]
+    first = Point(result.nodes_touched, seconds, math.nan)
     run = Run([first], result, decisions, first.seconds)
     for work in works:
         run = continued(run, max(int(work // first.work), 1), grid)
