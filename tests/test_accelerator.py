@@ -108,7 +108,7 @@ def test_a_choice_is_won_only_with_the_same_answer():
 @pytest.mark.parametrize(
     ("name", "game"),
     [
-        ("blocks", "leduc(raises=1)"),
+        ("blocks", "leduc(ranks=8)"),
         ("showdowns", Spot("Kh9d5c3s2h", 100, 100, *RANGES, "a", "a")),
         pytest.param("showdowns", TURN, marks=pytest.mark.slow),
         pytest.param("boards", TURN, marks=pytest.mark.slow),
