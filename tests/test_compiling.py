@@ -81,6 +81,20 @@ def test_the_catalogue_is_described_as_its_functions_are():
         assert entry["about"] == factory.__doc__.splitlines()[0]
 
 
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("cfr+", "cfr+"),
+        (" constant-dcfr ", "constant-dcfr"),
+        ("'a=b+, c'", "a=b+, c"),
+        ("-inf", -np.inf),
+        ("1e-3", 1e-3),
+    ],
+)
+def test_a_name_with_signs_needs_no_quotes_in_a_spec(value, expected):
+    assert specs.parse(f"f(x={value}, y={value})") == ("f", {"x": expected, "y": expected})
+
+
 def test_actions_may_come_in_any_order():
     root = chance((0.5, move(0, "x", a=WIN, b=LOSS)), (0.5, move(0, "x", b=LOSS, a=WIN)))
     assert jaxcfr.expected_values(jaxcfr.load(root), {0: {"x": {"a": 1}}})[0] == 1

@@ -19,6 +19,8 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 _MAX_LENGTH = 2_000
 _WORDS = {"true": True, "false": False, "inf": math.inf}
+# A quoted text, or else a value such as `sapcfr+` or `constant-dcfr`, which Python cannot read.
+_SIGNED_WORD = re.compile(r"""'[^']*'|"[^"]*"|= *([A-Za-z]\w*[+-][\w+-]*) *(?=[,)])""")
 
 
 def unknown(kind: str, name: object, valid: Collection[str]) -> ValueError:
@@ -33,6 +35,7 @@ def parse(spec: str) -> tuple[str, dict[str, Any]]:
     if len(spec) > _MAX_LENGTH:
         raise ValueError(f"a spec may have {_MAX_LENGTH:,} characters, not {len(spec):,}")
     name, bracket, rest = spec.strip().partition("(")
+    rest = _SIGNED_WORD.sub(lambda found: f"={found[1]!r}" if found[1] else found[0], rest)
     try:
         call = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or call.args:
