@@ -12,11 +12,11 @@ from jaxcfr.policy import Policy
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers import rules
 from jaxcfr.solvers.cfr_br import CFRBestResponse, ZeroReach
-from jaxcfr.solvers.prune_state import PrunedRegretMatching
-from jaxcfr.solvers.pruning import Pruning
+from jaxcfr.solvers.pruning import PartialPruning, RegretPruning
 from jaxcfr.solvers.settings import Hyperparameter
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.solvers.specs import solver_from
+from jaxcfr.utils.checks import check_flag
 
 # An update rule, or the spec or solver of a plain algorithm, which also brings its `gamma`.
 RuleLike: TypeAlias = str | Solver | rules.Rule
@@ -478,21 +478,26 @@ def zero_reach(rule: RuleLike = "cfr", *, guard: bool = False, alternating: bool
 
 
 def partial_pruning(
-    *, plus: bool = False, threshold: Hyperparameter = 25, alternating: bool = True
+    rule: RuleLike = "cfr",
+    *,
+    plus: bool = False,
+    threshold: Hyperparameter = 25,
+    alternating: bool = True,
 ) -> Solver:
-    """The iterates of CFR or CFR+, skipping what the other players do not reach.
+    """The iterates of any rule, to rounding, skipping what the other players do not reach.
 
     ```text
     v(I, a) = sum over terminals z of reach_others(z) payoff(z), leaving out reach_others(z) = 0
     ```
 
-    Unlike in the papers, it skips only what has had no reach for the last three quarters of the
-    run, so that the same set is skipped for many iterations.
+    Unlike in the papers, it skips only what has had no reach for a long time, and only in `solve`
+    and where that saves time. It skips nothing under a rule without `rests_when_unreached`.
 
     Args:
-        plus: play as CFR+ does, and not as CFR.
-        threshold: while reviews of what is pruned come more often than every so many iterations,
-            pruning pauses.
+        rule: the update rule: a `Rule`, or the spec or solver of a plain algorithm such as
+            `"sapcfr+"`, which also brings its `gamma`.
+        plus: the same as `rule="cfr+"`.
+        threshold: the fewest iterations between two choices of what to skip.
         alternating: whether each player already faces the new strategies of those before them.
 
     Returns:
@@ -506,11 +511,12 @@ def partial_pruning(
         >>> jaxcfr.solve("kuhn", jaxcfr.partial_pruning(), iterations=100).exploitability < 0.01
         True
     """
-    rule, gamma = PrunedRegretMatching(plus, "partial"), 1 if plus else 0
-    return Pruning(rule, gamma, alternating, "partial-pruning", threshold=threshold)
+    learning = _learning(_or_plus(rule, plus, "cfr+"))
+    return PartialPruning(*learning, alternating, "partial-pruning", threshold)
 
 
 def rbp(
+    rule: RuleLike = "cfr",
     *,
     plus: bool = False,
     threshold: Hyperparameter = 25,
@@ -520,20 +526,23 @@ def rbp(
     """Regret-based pruning: partial pruning that also skips actions of very negative regret.
 
     ```text
-    an action stays pruned while R + the sum over its skipped iterations of
-        (reach_others(I) max_payoff(I, a) - v(I)) is at most 0
+    an action is pruned for the next n iterations if it is not played, and
+        R + 3 caution n reach_others(I) payoff_range(I) < 0
     ```
 
-    R is its regret when it was pruned. One best response then makes up for the iterations that it
-    missed. Unlike in the paper, all actions are reviewed together. It needs two players and
-    constant sum.
+    R is the sum of its regrets, weighted as the average is. One best response then makes up for the
+    iterations that it missed. Unlike in the paper, all actions are reviewed together, every
+    n = 2 sqrt(t) iterations. It needs two players, constant sum, and a rule with
+    `rests_when_unreached`.
 
     Args:
-        plus: play as CFR+ does, and not as CFR.
-        threshold: while reviews of what is pruned come more often than every so many iterations,
-            pruning pauses.
-        caution: an action is pruned if its regret would stay negative through so many intervals
-            between reviews, each like its worst so far.
+        rule: the update rule: a `Rule`, or the spec or solver of a plain algorithm such as
+            `"sapcfr+"`, which also brings its `gamma`.
+        plus: the same as `rule="cfr+"`.
+        threshold: the fewest iterations between two reviews.
+        caution: an action is pruned if its regret would stay negative through three times so many
+            intervals between reviews, even if it gained the whole range of payoffs whenever it is
+            reached. Less prunes more, but can slow convergence many times over.
         alternating: whether each player already faces the new strategies of those before them.
 
     Returns:
@@ -546,11 +555,12 @@ def rbp(
         >>> jaxcfr.solve("kuhn", jaxcfr.rbp(), iterations=100).exploitability < 0.01
         True
     """
-    rule, gamma = PrunedRegretMatching(plus, "regret"), 1 if plus else 0
-    return Pruning(rule, gamma, alternating, "rbp", threshold, caution)
+    learning = _learning(_or_plus(rule, plus, "cfr+"))
+    return RegretPruning(*learning, alternating, "rbp", threshold, caution)
 
 
 def brp(
+    rule: RuleLike = "cfr",
     *,
     plus: bool = False,
     threshold: Hyperparameter = 25,
@@ -560,19 +570,20 @@ def brp(
     """Best-response pruning: skip actions that are bad even with a best response below them.
 
     ```text
-    an action is pruned while T best_response_value(I, a) < the sum over all T iterations of v(I)
+    as `rbp`, with R = T best_response_value(I, a) - the sum over all T iterations of v(I)
     ```
 
-    The best response is to the other player's average, and the bound of `rbp` says when to look
-    again. The average is uniform even with `plus`, as in the paper. Unlike there, pruned regrets
-    are not freed. It needs two players and constant sum.
+    The best response is to the other player's average. So each review finds the regrets below a
+    pruned action afresh, and they need not be kept. It needs what `rbp` does.
 
     Args:
-        plus: play as CFR+ does, and not as CFR.
-        threshold: while reviews of what is pruned come more often than every so many iterations,
-            pruning pauses.
-        caution: an action is pruned if its regret would stay negative through so many intervals
-            between reviews, each like its worst so far.
+        rule: the update rule: a `Rule`, or the spec or solver of a plain algorithm such as
+            `"sapcfr+"`, which also brings its `gamma`.
+        plus: the same as `rule="cfr+(gamma=0)"`, with a uniform average as in the paper.
+        threshold: the fewest iterations between two reviews.
+        caution: an action is pruned if its regret would stay negative through three times so many
+            intervals between reviews, even if it gained the whole range of payoffs whenever it is
+            reached. Less prunes more, but can slow convergence many times over.
         alternating: whether each player already faces the new strategies of those before them.
 
     Returns:
@@ -586,9 +597,15 @@ def brp(
         >>> jaxcfr.solve("kuhn", jaxcfr.brp(), iterations=100).exploitability < 0.01
         True
     """
-    return Pruning(
-        PrunedRegretMatching(plus, "response"), 0, alternating, "brp", threshold, caution
-    )
+    learning = _learning(_or_plus(rule, plus, "cfr+(gamma=0)"))
+    return RegretPruning(*learning, alternating, "brp", threshold, caution, whole_run=True)
+
+
+def _or_plus(rule: RuleLike, plus: bool, meaning: str) -> RuleLike:
+    check_flag("plus", plus)
+    if plus and rule != "cfr":
+        raise ValueError(f"plus stands for rule={meaning}, so give only one of the two")
+    return meaning if plus else rule
 
 
 def mccfr_external(

@@ -8,8 +8,9 @@ import jaxcfr
 
 
 @functools.cache
-def merged_leduc():
-    table = Table(2, tuple("JJQQKK"), 2, ({"": 2}, {"": 4}), max_bets=2)
+def merged_leduc(*sizes):
+    bets = tuple({str(x): x for x in row} for row in sizes) or ({"": 2}, {"": 4})
+    table = Table(2, tuple("JJQQKK"), 2, bets, max_bets=2)
     return jaxcfr.load(Poker(table, (1, 1), (0, 1), (0, 1)))
 
 

@@ -42,3 +42,10 @@ RUNS = {
     "locked-v1.npz": Run(turn(locks=LOCKS), None),
     "treeless-v1.npz": Run(SMALL, "mccfr-outcome(batch=256)", tree=False),
 }
+
+# These stopped after 405, between reviews and with much pruned, and were resumed to 810.
+PRUNED = {
+    "partial-v1.npz": Run("leduc(raises=1)", "partial-pruning(plus=true,threshold=4)"),
+    "rbp-v1.npz": Run("leduc(raises=1)", "rbp(plus=true,threshold=4)"),
+    "brp-v1.npz": Run("leduc(raises=1)", "brp(threshold=4)"),
+}

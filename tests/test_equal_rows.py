@@ -8,7 +8,7 @@ import jaxcfr
 from jaxcfr.compiler import equal_rows
 from jaxcfr.compiler.layout import compact_layout
 from jaxcfr.game import compiled_game
-from jaxcfr.solvers.prune_compaction import _PlayerPart
+from jaxcfr.kernels.operators import Anchors
 
 
 def first_operator(game):
@@ -59,18 +59,19 @@ def test_values_counts_and_shards(games):
             np.testing.assert_allclose(found, expected, atol=1e-14)
 
 
-def test_pruning_compacts_shared_rows(games):
-    with jax.enable_x64(True):
-        state = jax.device_get(jaxcfr.rbp().init(games[0]))
-
-    def row_sums(game):
-        sides = list(map(_PlayerPart, game.stages[0].players, state.player_states[0]))
-        groups = sides[0].rows(first_operator(game), sides[1:])
-        owners = np.concatenate([group.owners for group in groups])
-        return np.bincount(owners, np.concatenate([group.weights.sum(1) for group in groups]))
-
-    np.testing.assert_allclose(*map(row_sums, games), atol=1e-14)
-    assert row_sums(games[0]).any()
+def test_a_restricted_operator_gives_the_values_of_its_slots(games, x64):
+    random = np.random.default_rng(0)
+    for game in games:
+        own, other = (player.treeplex.num_slots for player in game.stages[0].players)
+        slots = np.where(random.random(40) < 0.8, random.integers(own, size=40), -1)
+        anchors = Anchors(random.integers(9, size=other), random.normal(size=other).clip(0))
+        plan = random.random(9)
+        small = first_operator(game).restricted(slots, [anchors], lambda needed, _: needed + 3)
+        found = small.apply([np.zeros(40), plan], 0, None)
+        whole = [np.zeros(own), anchors.share * plan[anchors.slot]]
+        expected = np.where(slots < 0, 0, first_operator(game).apply(whole, 0, None)[slots])
+        assert expected.any()
+        np.testing.assert_allclose(found, expected, atol=1e-14)
 
 
 def test_long_rows_are_summed_in_pieces():

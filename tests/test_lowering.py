@@ -168,12 +168,6 @@ def advantages():
     return functools.partial(sample, **options), jax.random.key(0)
 
 
-def between_reviews():
-    solver = jaxcfr.rbp(plus=True)
-    prepared = solver.prepare(game("sparse"))
-    return type(solver).advance_until_review, solver, prepared, shapes_of_state(solver, prepared), 9
-
-
 def warm_start():
     start = functools.partial(jaxcfr.warm_start, jaxcfr.cfr(), game("sparse"))
     return start, jaxcfr.uniform_policy(game("sparse"))
@@ -263,7 +257,6 @@ PROGRAMS = {
     "two devices, blocks": lambda: on_two_devices("cfr", "sparse"),
     "two devices, boards": lambda: on_two_devices("cfr", "stages"),
     "two devices, traversals": lambda: on_two_devices("mccfr-chance", "sparse"),
-    "pruning between reviews": between_reviews,
     "warm start": warm_start,
     "no tree, external": lambda: with_no_tree("external"),
     "no tree, outcome": lambda: with_no_tree("outcome"),

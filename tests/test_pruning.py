@@ -1,21 +1,41 @@
 import dataclasses
+import functools
+import re
 
 import jax
 import numpy as np
 import pytest
 from poker import merged_leduc, small_turn
-from trees import chance, leaf, move, random_tree
+from trees import chance, flat, leaf, move, random_tree
 
 import jaxcfr
+from jaxcfr.algorithms import as_solver
 from jaxcfr.evaluation.passes import action_values
-from jaxcfr.runner import compacted_advance
+from jaxcfr.kernels.treeplex import maximum, up
+from jaxcfr.runner.pruning_engine import PruningEngine
 from jaxcfr.solvers.node_counts import nodes_per_iteration
-from jaxcfr.solvers.pruning import Pruning
+from jaxcfr.solvers.prune_compaction import Compaction
+
+lengthy = functools.partial(pytest.param, marks=pytest.mark.lengthy)
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture
-def compacting(monkeypatch):
-    monkeypatch.setattr(compacted_advance, "COMPILE_NODES", 0)
+def stretches(monkeypatch):
+    """Skip wherever that is possible, as if the whole game were slow, and list the stretches."""
+    start, scatter, seen = PruningEngine.__init__, Compaction.scatter, []
+
+    def starting(engine, *arguments):
+        start(engine, *arguments)
+        engine._whole_cost = 10.0
+
+    def scattering(compaction, stretch):
+        seen.append(stretch)
+        return scatter(compaction, stretch)
+
+    monkeypatch.setattr(PruningEngine, "__init__", starting)
+    monkeypatch.setattr(Compaction, "scatter", scattering)
+    return seen
 
 
 def same_policy(first, second, tolerance):
@@ -36,7 +56,7 @@ def test_nodes_are_sequences_and_entries(kuhn, load):
         "goofspiel(cards=3)",
         "leduc(raises=1)",
         "blotto",
-        pytest.param(small_turn(isomorphism=False), marks=pytest.mark.lengthy),
+        lengthy(small_turn(isomorphism=False)),
     ],
     ids=["sparse", "hands", "dense", "hold'em"],
 )
@@ -46,111 +66,152 @@ def test_reach_operators_give_the_reach_and_bounds_hold(x64, spec):
     unit = dataclasses.replace(game, stages=tuple(game.reach_stages))
     decisions = game.outline.players[1]
     reach = decisions.by_name(np.asarray(action_values(unit.arrays, policy.arrays, 1)))
-    laid_out, most = (
+    laid_out, spread = (
         decisions.by_name(np.broadcast_to(x.reshape(len(x), -1).T, decisions.shape[::-1]).T)
         if len(decisions.shape) > 1
         else decisions.by_name(x)
-        for x in (game.numberings[1].slot > 0, game.bounds.max_payoff[1])
+        for x in (game.numberings[1].slot > 0, game.bounds.payoff_range[1])
     )
     checked = 0
     for name, infoset in jaxcfr.inspect(game, policy)[1].items():
+        least = min(infoset.action_values.values())
         for action, value in infoset.action_values.items():
-            assert value <= infoset.others_reach * most[name][action] + 1e-12
+            assert value - least <= infoset.others_reach * spread[name][action] + 1e-12
             if laid_out[name][action]:
                 assert reach[name][action] == pytest.approx(infoset.others_reach, abs=1e-12)
                 checked += 1
     assert checked > 5
 
 
-@pytest.mark.parametrize("name", ["rbp", pytest.param("brp", marks=pytest.mark.slow)])
-def test_a_catch_up_never_exceeds_its_bound(x64, name):
-    solver = getattr(jaxcfr, name)(alternating=name == "rbp")
+@pytest.mark.parametrize("rule", [lengthy("cfr"), slow("dcfr"), slow("sapcfr+")])
+def test_caught_up_regrets_add_up_to_the_exploitability(x64, rule):
+    """With simultaneous updates, the players' regrets over whole strategies sum to NashConv."""
+    solver = jaxcfr.rbp(rule, threshold=2, caution=0.3, alternating=False)
     game = solver.prepare(merged_leduc())
-
-    @jax.jit
-    def next_review(state):
-        before, _ = solver._until_due(game, state, 10**6)
-        return before, solver.review(game, before)
-
-    state, caught_up = solver.init(game), 0
-    while state.iteration < 2000:
-        before, state = next_review(state)
-        for player, seat in enumerate(game.stages[0].players):
-            ledgers = (
-                before.player_states[0][player].rule_state,
-                state.player_states[0][player].rule_state,
-            )
-            for block, old, new in zip(seat.treeplex.blocks, *jax.device_get(ledgers), strict=True):
-                asleep = block.mask & ~old.active & old.active.any(axis=1, keepdims=True)
-                rise = old.bounds.reach[:, None] * old.bounds.max_payoff - old.bounds.won[:, None]
-                assert (new.regrets <= rise - old.bounds.slack + 1e-9)[asleep].all()
-                caught_up += asleep.sum()
-    assert caught_up > 1000
-    assert jaxcfr.pure.nash_conv(game, solver.policy(game, state)) < (
-        0.018 if name == "rbp" else 0.06
-    )
+    state = jax.jit(lambda x: solver.review(game, solver.advance(game, x, 600)))(solver.init(game))
+    regret, pruned = 0, 0
+    for stage, own in zip(game.stages[0].players, state.player_states[0], strict=True):
+        treeplex, blocks = stage.treeplex, own.rule_state
+        sums = treeplex.join([x.unclipped for x in blocks], state.dtype).at[0].set(0)
+        regret += up(treeplex, sums, own.current(treeplex), maximum).entries.sum() / own.average[0]
+        pruned += sum((m & ~x.active).sum() for x, m in zip(blocks, treeplex.masks, strict=True))
+    assert pruned > 50
+    assert regret == pytest.approx(jaxcfr.nash_conv(game, solver.policy(game, state)), rel=1e-9)
 
 
-@pytest.mark.lengthy
-def test_partial_pruning_keeps_the_iterates_of_cfr_when_compacted(compacting, load):
-    game = load("kuhn(players=3)")
-    pruned, plain = jaxcfr.solve(game, "partial-pruning", 3000), jaxcfr.solve(game, "cfr", 3000)
+@pytest.mark.parametrize(
+    ("game", "rule"),
+    [
+        ("liars_dice(sides=3)", "sapcfr+"),
+        slow("kuhn(players=3)", "cfr"),
+        slow("liars_dice(sides=3)", "dcfr"),
+        slow("liars_dice(sides=3)", "pdcfr+"),
+        slow("goofspiel(cards=4)", "cfr+"),
+        slow("goofspiel(cards=4)", "linear"),
+        slow(random_tree(3, depth=8, zero_sum=True), "cfr"),
+        slow(random_tree(2, players=3, depth=7), "constant-dcfr"),
+    ],
+)
+def test_partial_pruning_changes_no_iterate(stretches, game, rule):
+    game = jaxcfr.load(game)
+    pruned = jaxcfr.solve(game, f"partial-pruning(rule={rule}, threshold=2)", 120)
+    plain = jaxcfr.solve(game, rule, 120)
+    assert stretches and pruned.nodes_touched < 0.95 * plain.nodes_touched
     assert same_policy(pruned, plain, 1e-9)
-    assert pruned.nodes_touched < 0.9 * plain.nodes_touched
+    assert flat(pruned.regrets) == pytest.approx(flat(plain.regrets), abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "game",
+    [
+        move(0, "alone", a=leaf(1, -1), b=leaf(2, -2)),
+        chance((0.5, leaf(1, -1)), (0.5, leaf(0, 0))),
+        lengthy("blotto"),
+        slow(small_turn()),
+    ],
+    ids=["one mover", "no mover", "dense", "hold'em"],
+)
+def test_where_nothing_can_be_skipped_partial_pruning_is_its_rule(stretches, game):
+    game = jaxcfr.load(game)
+    pruned, plain = (jaxcfr.solve(game, x, 60) for x in ("partial-pruning(threshold=2)", "cfr"))
+    assert same_policy(pruned, plain, 1e-6) and pruned.nodes_touched == plain.nodes_touched
+
+
+@pytest.mark.parametrize("spec", [slow("brp(threshold=2)"), lengthy("rbp(rule=dcfr,threshold=2)")])
+def test_skipping_keeps_the_masked_iterates_and_resumes(stretches, x64, tmp_path, spec):
+    solver = as_solver(spec)
+    game = solver.prepare(merged_leduc())
+    masked = jax.jit(solver.advance)(game, solver.init(game), 130)
+    skipping = jaxcfr.solve(game, solver, 130)
+    assert len(stretches) > 5
+    expected = flat(solver.policy(game, masked).to_dict())
+    assert flat(skipping.policy.to_dict()) == pytest.approx(expected, abs=1e-9)
+    assert skipping.nodes_touched == solver.nodes_touched(game, masked)
+
+    jaxcfr.solve(game, solver, 97, checkpoint=tmp_path / "run")
+    resumed = jaxcfr.solve(game, iterations=130, resume=tmp_path / "run")
+    assert same_policy(resumed, skipping, 1e-9)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "tree",
-    [
-        random_tree(3, depth=8, zero_sum=True),
-        random_tree(2, players=3, depth=7),
-        move(0, "alone", a=leaf(1, -1), b=leaf(2, -2)),
-        chance((0.5, leaf(1, -1)), (0.5, leaf(0, 0))),
-    ],
-    ids=["forced moves", "three players", "one mover", "no mover"],
-)
-def test_compacting_odd_trees_keeps_the_iterates_of_cfr(compacting, tree):
-    game = jaxcfr.load(tree)
-    pruned = jaxcfr.solve(game, "partial-pruning(threshold=2)", 1500)
-    assert same_policy(pruned, jaxcfr.solve(game, "cfr", 1500), 1e-9)
-
-
-@pytest.mark.lengthy
-def test_compacting_keeps_the_masked_iterates_and_resumes_to_the_bit(monkeypatch, tmp_path):
-    game, solver = merged_leduc(), jaxcfr.rbp(threshold=2)
-    masked = jaxcfr.solve(game, solver, 400)
-    monkeypatch.setattr(compacted_advance, "COMPILE_NODES", 0)
-    compacted = jaxcfr.solve(game, solver, 400)
-    assert same_policy(masked, compacted, 1e-6) and not same_policy(masked, compacted, 0)
-    assert compacted.nodes_touched == masked.nodes_touched
-    assert compacted.state.extras["live"] < compacted.state.extras["full"]
-
-    jaxcfr.solve(game, solver, 333, checkpoint=tmp_path / "run")
-    resumed = jaxcfr.solve(game, iterations=400, resume=tmp_path / "run")
-    assert same_policy(resumed, compacted, 0) and resumed.nodes_touched == compacted.nodes_touched
+def test_the_state_that_brp_iterates_on_shrinks(x64):
+    solver = jaxcfr.brp()
+    game = solver.prepare(merged_leduc((1, 4, 8), (2, 8, 16)))
+    advance, state, sizes = jax.jit(solver.advance), solver.init(game), []
+    for count in 30, 300, 10_000:
+        host = jax.device_get(state := advance(game, state, count))
+        played = [own.plan > 0 for own in host.player_states[0]]
+        compaction = Compaction(solver, game, host, played)
+        compaction.small_game(lambda needed, _: max(needed, 1))
+        sizes.append(sum(x.nbytes for x in jax.tree.leaves(compaction.gather().state)))
+    assert sizes[0] > sizes[1] > sizes[2] and sizes[0] > 2 * sizes[2]
 
 
 @pytest.mark.parametrize(
-    ("spec", "algorithm", "plain"),
+    ("spec", "method", "rule"),
     [
-        pytest.param(
-            "leduc(raises=1)", "rbp(plus=true,threshold=2)", "cfr+", marks=pytest.mark.slow
-        ),
-        ("blotto", "brp(threshold=2)", "cfr"),
-        pytest.param(small_turn(), "rbp(threshold=2)", "cfr", marks=pytest.mark.slow),
+        ("blotto", "brp", "cfr"),
+        slow("leduc(raises=1)", "rbp", "sapcfr+"),
+        slow("leduc(raises=1)", "brp", "dcfr"),
+        slow(small_turn(), "rbp", "cfr"),
     ],
-    ids=["hands", "dense", "hold'em"],
+    ids=["dense", "hands", "hands, brp", "hold'em"],
 )
-def test_other_operators_converge_as_without_pruning(spec, algorithm, plain):
+def test_pruned_runs_converge_as_their_rules_do(spec, method, rule):
     game = jaxcfr.load(spec)
-    pruned, whole = jaxcfr.solve(game, algorithm, 1500), jaxcfr.solve(game, plain, 1500)
+    pruned = jaxcfr.solve(game, f"{method}(rule={rule}, threshold=2)", 1500)
+    whole = jaxcfr.solve(game, rule, 1500)
     assert pruned.exploitability < 2 * whole.exploitability
-    assert not all(
-        prune_state.active.all() for prune_state in pruned.state.player_states[-1][0].rule_state
-    )
+    assert not all(block.active.all() for block in pruned.state.player_states[-1][0].rule_state)
+
+
+@pytest.mark.parametrize(
+    ("method", "is_card_game"),
+    [lengthy("partial-pruning", False), slow("rbp", True), slow("brp", False)],
+)
+def test_pruning_keeps_to_buckets(stretches, method, is_card_game):
+    full = jaxcfr.load("leduc")
+    full = full if is_card_game else full.with_payoffs(full.payoffs)
+    game = jaxcfr.abstract(full, lambda name: re.sub("[sh](?![a-z])", "", name).replace("Q", "J"))
+    pruned, plain = jaxcfr.solve(game, method, 1000), jaxcfr.solve(game, "cfr", 1000)
+    assert bool(stretches) != is_card_game and pruned.nodes_touched < plain.nodes_touched
+    assert pruned.nash_conv == pytest.approx(plain.nash_conv, rel=0.05)
+    assert pruned.nash_conv > 10 * jaxcfr.solve(full, "cfr", 1000).nash_conv
+
+
+def test_plus_is_a_rule():
+    assert as_solver("rbp(plus=true)").rule == as_solver("rbp(rule=cfr+)").rule
+    with pytest.raises(ValueError, match=r"plus stands for rule=cfr\+, so give only one"):
+        as_solver("rbp(rule=dcfr, plus=true)")
+
+
+@pytest.mark.parametrize("rule", ["multiplicative-cfr+", "rtcfr+"])
+def test_a_rule_whose_regrets_cannot_catch_up_is_refused(rule):
+    with pytest.raises(ValueError, match=r"brp cannot run .*missed.*Use .* partial-pruning"):
+        jaxcfr.brp(rule)
+    assert not jaxcfr.partial_pruning(rule).traits.compacts
 
 
 def test_a_traced_game_must_be_prepared(kuhn):
     with pytest.raises(ValueError, match=r"solver\.prepare\(game\)"):
-        jax.jit(Pruning.init)(jaxcfr.rbp(), kuhn)
+        jax.jit(lambda game: jaxcfr.rbp().init(game))(kuhn)

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from released import FOLDER, RUNS, SMALL
+from released import FOLDER, PRUNED, RUNS, SMALL
 from trees import flat
 from unoptimised import unoptimised_compiles  # noqa: F401
 
@@ -14,15 +14,15 @@ from jaxcfr.holdem import Spot
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", RUNS | PRUNED)
 def test_a_checkpoint_gives_its_policies(load, name):
-    game = load(RUNS[name].game)
+    game = load((RUNS | PRUNED)[name].game)
     for kind in ("average", "current"):
         policy = jaxcfr.load_policy(game, FOLDER / name, current=kind == "current")
         assert jaxcfr.nash_conv(game, policy) == pytest.approx(EXPECTED[name][kind], abs=1e-9)
 
 
-# The locked spot has merged suits too, and pruning has the most arrays.
+# The locked spot has merged suits too.
 ALIKE = ("merged-v1.npz", "predictive-v1.npz", "responding-v1.npz")
 
 
@@ -35,19 +35,34 @@ def test_a_checkpoint_resumes_whole(load, tmp_path, name):
     jaxcfr.solve(game, iterations=6, resume=path).save(tmp_path / "again")
     with np.load(path) as before, np.load(tmp_path / "again") as after:
         for key in set(before) - {"record"}:
-            if not (run.buckets and key.startswith("player")):
+            is_migrated = run.buckets or name == "pruning-v1.npz"
+            if not (is_migrated and key.startswith(("player", "tallies"))):
                 np.testing.assert_array_equal(after[key], before[key], err_msg=key)
-    if run.buckets:  # their arrays are now by bucket
-        for current in (False, True):
-            old, new = (
-                flat(jaxcfr.load_policy(whole, x, current=current).to_dict())
-                for x in (path, tmp_path / "again")
-            )
-            assert new == pytest.approx(old, abs=1e-6)
+    for current in (False, True):
+        old, new = (
+            flat(jaxcfr.load_policy(whole, x, current=current).to_dict())
+            for x in (path, tmp_path / "again")
+        )
+        assert new == pytest.approx(old, abs=1e-6)
 
     jaxcfr.solve(game, run.algorithm, 12, resume=path, checkpoint=tmp_path / "more")
     policy = jaxcfr.load_policy(whole, tmp_path / "more")
     assert jaxcfr.nash_conv(whole, policy) == pytest.approx(expected["resumed"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.lengthy) for n in PRUNED])
+def test_a_pruned_run_goes_on_as_well_as_it_did(load, name):
+    run, path = PRUNED[name], FOLDER / name
+    start = jaxcfr.solve(load(run.game), iterations=405, resume=path)
+    with np.load(path) as saved:
+        assert start.nodes_touched == saved["tallies/touched"]
+        regrets = np.concatenate([saved[f"player{player}/memory0"] for player in (0, 1)])
+    found = np.array(list(flat(start.regrets).values()))
+    assert found.clip(0).sum() == pytest.approx(regrets.clip(0).sum())
+    # Partial pruning keeps its rule's iterates. The others now review at other times.
+    tolerance = 1e-6 if name.startswith("partial") else 0.2
+    resumed = jaxcfr.solve(load(run.game), run.algorithm, 810, resume=path)
+    assert resumed.nash_conv == pytest.approx(EXPECTED[name]["resumed"], rel=tolerance)
 
 
 def test_the_first_files_open(kuhn):

@@ -60,6 +60,9 @@ def test_leduc_restarts_near_its_unbroken_curve(x64, solver):
         pytest.param("cfr-br(seat=1)", marks=pytest.mark.lengthy),
         pytest.param("zero-reach", marks=pytest.mark.lengthy),
         pytest.param("zero-reach(guard=true)", marks=pytest.mark.slow),
+        pytest.param("partial-pruning", marks=pytest.mark.slow),
+        pytest.param("rbp", marks=pytest.mark.lengthy),
+        pytest.param("brp", marks=pytest.mark.slow),
     ],
 )
 def test_other_methods_restart_near_their_unbroken_curves(x64, spec):

@@ -1,4 +1,4 @@
-"""Draw pruning on Leduc and Leduc-5, by nodes touched and by wall time with JIT."""
+"""Draw pruning against its rule unpruned, by nodes touched and by wall time with JIT."""
 
 import time
 from typing import Any
@@ -17,6 +17,8 @@ from figures import (
 
 import jaxcfr
 
+MERGED: dict[str, Any] = {"Leduc": LEDUC, "Leduc-5": LEDUC_5}
+
 
 def run(game: jaxcfr.Game, algorithm: str, **limits: Any) -> Any:
     """`[iterations, nodes, seconds, NashConv]` at each check."""
@@ -32,16 +34,21 @@ def run(game: jaxcfr.Game, algorithm: str, **limits: Any) -> Any:
 def main() -> None:
     parser = arguments(__doc__, "pruning.png")
     parser.add_argument("--iterations", type=int, default=500_000, help="of the unpruned run")
-    parser.add_argument("--plus", action="store_true", help="prune CFR+")
+    parser.add_argument("--rule", default="cfr", help="the algorithm to prune")
     parser.add_argument("--methods", nargs="+", default=["partial-pruning", "rbp", "brp"])
+    parser.add_argument("--games", nargs="+", default=list(MERGED), help="these, or any specs")
     options = parser.parse_args()
-    plain, settings = ("cfr+", "(plus=true)") if options.plus else ("cfr", "")
-    panels = []
-    for title, bets in (("Leduc", LEDUC), ("Leduc-5", LEDUC_5)):
-        game = merged_leduc(bets)
+    plain, panels = options.rule, []
+    for title in options.games:
+        game = merged_leduc(MERGED[title]) if title in MERGED else jaxcfr.load(title)
         runs = {plain: run(game, plain, iterations=options.iterations)}
-        limits = {"target": runs[plain][3, -1] / 2, "iterations": 2 * options.iterations}
-        runs |= {name: run(game, name + settings, **limits) for name in options.methods}
+        for name in options.methods:
+            spec = f"{name}(rule={plain!r})"
+            if name == "partial-pruning":  # its iterates are the same
+                runs[name] = run(game, spec, iterations=options.iterations)
+            else:
+                target = runs[plain][3, -1] / 2
+                runs[name] = run(game, spec, iterations=2 * options.iterations, target=target)
         rows = []
         for name, (*_, last) in ((name, checks.T) for name, checks in runs.items()):
             gains = runs[plain][1:3, -1] / last[1:3]

@@ -15,17 +15,16 @@ from jaxcfr.kernels.sums import Data
 class PayoffBounds:
     """Arrays per player and `[sequence]`, which hold for every private hand."""
 
-    max_payoff: tuple[Data, ...]  # the most that can be won after the sequence
     payoff_range: tuple[Data, ...]  # the most less the least that can be won from its infoset
 
 
 def payoff_bounds(outline: Outline) -> PayoffBounds:
     """Pass the extremes at the terminals up each player's own tree."""
-    by_player = (_bounds(own, *outline.payoff_extremes(p)) for p, own in enumerate(outline.players))
-    return PayoffBounds(*zip(*by_player, strict=True))
+    ranges = (_ranges(own, *outline.payoff_extremes(p)) for p, own in enumerate(outline.players))
+    return PayoffBounds(tuple(ranges))
 
 
-def _bounds(decisions: Decisions, ends: Ints, least: Floats, most: Floats) -> tuple[Floats, Floats]:
+def _ranges(decisions: Decisions, ends: Ints, least: Floats, most: Floats) -> Floats:
     def highest_below(values: Floats) -> Floats:
         found = np.full(decisions.num_sequences, -np.inf)
         np.maximum.at(found, ends, values)
@@ -40,7 +39,5 @@ def _bounds(decisions: Decisions, ends: Ints, least: Floats, most: Floats) -> tu
         highest: Floats = np.append(np.maximum.reduceat(found, decisions.first), 0)
         return highest[decisions.owner]
 
-    high, low = highest_below(most), highest_below(-least)
-    high[0] = max(most.max(), 0)  # padding reads it
-    column = (-1, *(1,) * (len(decisions.shape) - 1))
-    return high.reshape(column), (by_infoset(high) + by_infoset(low)).reshape(column)
+    ranges = by_infoset(highest_below(most)) + by_infoset(highest_below(-least))
+    return ranges.reshape(-1, *(1,) * (len(decisions.shape) - 1))

@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,19 @@ import numpy.typing as npt
 from jax import lax
 
 from jaxcfr.kernels.pytrees import register_host_arrays, static
-from jaxcfr.kernels.sums import Data, Segments, index_array, take, total
+from jaxcfr.kernels.sums import Data, Room, Segments, index_array, padded_rows, take, total
 from jaxcfr.kernels.xla import is_cpu, materialise
 
 _MAX_FUSED_HANDS = 15  # with more, a matrix product is faster than a fused sum
 # On a CPU XLA fuses a gather only into a short sum, so a longer row is summed in pieces.
 _MAX_FUSED_ROW, _PIECE = 16, 8
+
+
+class Anchors(NamedTuple):
+    """A player's whole plan, as multiples of their plan in a smaller game. It is on the host."""
+
+    slot: npt.NDArray[Any]  # [slot]: the slot of the smaller game that it is a multiple of
+    share: npt.NDArray[Any]  # [slot] or [slot, hand]: that multiple, and 0 if it has no reach
 
 
 @dataclass_transform(frozen_default=True)
@@ -93,6 +100,23 @@ class Operator:
         """The operator that pays 1 for each entry that this one reads, for `nodes_touched`."""
         return ZeroOperator()
 
+    def restricted(
+        self, slots: npt.NDArray[Any], others: Sequence[Anchors], room: Room
+    ) -> Operator | None:
+        """The operator for a smaller game, on which pruning saves time. It needs `counting` too.
+
+        Args:
+            slots: for each of the player's slots there, the slot here, or -1 if its value is 0.
+            others: for each other player, `slot` and `share`, by which their plan here is
+                `share * plan[slot]` of their plan there.
+            room: gives each array's length as `room(needed, most)`, so that the shapes seldom
+                change. It must be called in the same order every time.
+
+        Returns:
+            An operator of NumPy arrays. By default it is None, and pruning skips nothing.
+        """
+        return None
+
     def shard(self, device: int, count: int, axis: str) -> Operator | None:
         """One device's share of the work, in a game of one stage.
 
@@ -155,6 +179,12 @@ class SumOperator(Operator):
 
     def counting(self) -> Operator:
         return SumOperator(tuple(term.counting() for term in self.terms))
+
+    def restricted(
+        self, slots: npt.NDArray[Any], others: Sequence[Anchors], room: Room
+    ) -> Operator | None:
+        terms = [term.restricted(slots, others, room) for term in self.terms]
+        return SumOperator(tuple(filter(None, terms))) if all(terms) else None
 
     def shard(self, device: int, count: int, axis: str) -> Operator | None:
         # Every device has all the plans, so a term that has no shards is just computed on each.
@@ -260,6 +290,18 @@ class SparseOperator(Operator):
     def counting(self) -> Operator:
         return nonzero_entries(dataclasses.replace(self, multiples=None))
 
+    def restricted(
+        self, slots: npt.NDArray[Any], others: Sequence[Anchors], room: Room
+    ) -> Operator:
+        kept, segments = self.segments.select(slots, list(map(len, self.weights)), room)
+        weights, anchors = [], []
+        for rows, group, ends in zip(kept, self.weights, self.slots, strict=True):
+            pairs = list(zip(others, (padded_rows(x, rows) for x in ends), strict=True))
+            weights.append(padded_rows(group, rows) * math.prod(x.share[end] for x, end in pairs))
+            anchors.append(tuple(other.slot[end] for other, end in pairs))
+        multiples = None if self.multiples is None else padded_rows(self.multiples, slots)
+        return SparseOperator(tuple(weights), tuple(anchors), segments, multiples)
+
     def shard(self, device: int, count: int, axis: str) -> Operator:
         # Each device takes rows of every group, and so has as many long ones as another.
         weights, slots = jax.tree.map(
@@ -329,16 +371,55 @@ class HandMatrixOperator(Operator):
     slots: Data  # [chunk, terminal]: the other player's last slot
     terminals: tuple[Data, ...]  # per group [row, entry]: each slot's terminals, through the chunks
     segments: Segments  # puts the rows' sums in the order of the slots
+    shares: Data | None = None  # [chunk, terminal, other's hand]: of their plan, once `restricted`
 
     def apply(self, plans: Sequence[jax.Array], player: int, board: jax.Array | None) -> jax.Array:
         dtype = plans[player].dtype
-        values = matrix_payoffs(take(plans[1 - player], self.slots), self.matrices, self.scales)
+        reach = take(plans[1 - player], self.slots)
+        if self.shares is not None:
+            reach *= jnp.asarray(self.shares, dtype)
+        values = matrix_payoffs(reach, self.matrices, self.scales)
         rows = materialise(values).reshape(-1, values.shape[2])
         groups = [take(rows, group) for group in self.terminals]
         return self.segments.sum(groups, jnp.zeros(rows.shape[1], dtype))
 
     def counting(self) -> Operator:
         return nonzero_entries(self)
+
+    def restricted(
+        self, slots: npt.NDArray[Any], others: Sequence[Anchors], room: Room
+    ) -> Operator:
+        (other,), (chunks, length) = others, self.scales.shape
+        kept, segments = self.segments.select(slots, list(map(len, self.terminals)), room)
+        is_read = np.zeros(chunks * length, bool)
+        for group, rows in zip(self.terminals, kept, strict=True):
+            is_read[group[rows[rows >= 0]]] = True
+        pays = (self.scales != 0) & np.take(other.share.any(axis=1), self.slots)
+        old = np.flatnonzero(is_read & pays.ravel())
+
+        # Each run of chunks with one matrix is packed again. A last chunk stays 0, for padding.
+        changes = (self.matrices[1:] != self.matrices[:-1]).any(axis=(1, 2))
+        run = np.append(0, np.cumsum(changes))[old // length]
+        counts = np.bincount(run)
+        spare = -counts % length
+        new = np.arange(len(old)) + (np.cumsum(spare) - spare)[run]
+        source = np.full((room((len(old) + spare.sum()) // length, chunks) + 1, length), -1)
+        source.flat[new] = old
+        place = np.full(chunks * length, source.size - 1)
+        place[old] = new
+        terminals = (
+            index_array(np.where(rows[:, None] < 0, source.size - 1, place[x[rows]]), source.size)
+            for x, rows in zip(self.terminals, kept, strict=True)
+        )
+        ends = padded_rows(self.slots.ravel(), source)
+        return HandMatrixOperator(
+            self.matrices[source[:, 0] // length],
+            padded_rows(self.scales.ravel(), source),
+            other.slot[ends],
+            tuple(terminals),
+            segments,
+            other.share.take(ends, axis=0),
+        )
 
     def shard(self, device: int, count: int, axis: str) -> Operator:
         own = _device_run(self.matrices, device, count, axis=-1)

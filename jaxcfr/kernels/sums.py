@@ -20,6 +20,9 @@ from jaxcfr.kernels.xla import materialise, materialise_on_cpu
 # A compiled game holds NumPy arrays, which become JAX arrays or tracers under a transformation.
 Data: TypeAlias = jax.Array | npt.NDArray[Any]
 
+# From the length that an array needs, and the most that it could, to the length that it is given.
+Room: TypeAlias = Callable[[int, int], int]
+
 _MAX_UNROLLED = 32
 _GOLDEN_RATIO = 2_654_435_769  # its fractional part, times 2^32
 _EXPONENT_BITS = 0x7F80_0000  # of a float32
@@ -143,6 +146,36 @@ class Segments:
             return materialise(sums[0])
         rows = take(materialise(jnp.concatenate([zero[None], *sums])), self.row)
         return materialise_on_cpu(rows if times is None else rows * times)
+
+    def select(
+        self, segments: npt.NDArray[Any], lengths: list[int], room: Room
+    ) -> tuple[list[npt.NDArray[Any]], "Segments"]:
+        """The sum of only some segments, where -1 is an empty one. It runs on the host.
+
+        Args:
+            lengths: how many rows each bucket has.
+
+        Returns:
+            For each bucket the rows to keep, with -1 as padding, and the `Segments` for those.
+        """
+        row = segments + 1 if self.row is None else np.where(segments < 0, 0, self.row[segments])
+        is_used, starts = np.zeros(1 + sum(lengths), bool), np.cumsum([1, *lengths])
+        is_used[row] = True
+        renumbered, kept = np.zeros(len(is_used), int), list[npt.NDArray[Any]]()
+        for start, length in zip(starts, lengths, strict=False):
+            used = np.flatnonzero(is_used[start : start + length])
+            renumbered[start + used] = 1 + sum(map(len, kept)) + np.arange(len(used))
+            kept.append(np.append(used, np.full(room(len(used), length) - len(used), -1)))
+        if self.row is None and 2 * len(kept[0]) > len(segments):
+            return [segments], self  # the empty rows cost less than another gather
+        return kept, Segments(index_array(renumbered[row], 1 + sum(map(len, kept))))
+
+
+def padded_rows(array: Any, rows: npt.NDArray[Any], axis: int = 0) -> npt.NDArray[Any]:
+    """Some rows of an array on the host, with zeros where the row is -1."""
+    found = np.take(array, rows, axis)
+    found[(slice(None),) * axis + (rows < 0,)] = 0
+    return np.asarray(found)
 
 
 def add_at(sums: jax.Array, index: Data, terms: jax.Array) -> jax.Array:

@@ -14,7 +14,6 @@ from jaxcfr.evaluation.host import Evaluation
 from jaxcfr.game import Game
 from jaxcfr.kernels.devices import device_name, first_device
 from jaxcfr.kernels.stored_programs import is_built_in
-from jaxcfr.runner.compacted_advance import CompactedAdvance, can_compact
 from jaxcfr.runner.loop import Engine
 from jaxcfr.runner.placement import Placement, StateHandle, placed
 from jaxcfr.runner.processes import ProcessGroup
@@ -130,9 +129,6 @@ class TreeEngine(SolveEngine[Result]):
             init = self._programs.init
             self._state = starting_state(prepared, saved, placement, init, self._arguments)
             self.advance(0)  # a program's first call is slow, which should not count as iterating
-        _, visited = solver.in_abstract(prepared)
-        if processes.mesh is None and can_compact(solver, visited):
-            self._advance = CompactedAdvance(self._advance, visited, options, self.timed)
 
     def check(self) -> Result:
         with self.timed("evaluate"), suspension_held():

@@ -32,6 +32,7 @@ from jaxcfr.policy import Policy, unmerged
 from jaxcfr.runner.engines import TreeEngine
 from jaxcfr.runner.policies import PolicySource, given_policy
 from jaxcfr.runner.processes import ProcessGroup, check_same_run
+from jaxcfr.runner.pruning_engine import PruningEngine, can_compact
 from jaxcfr.runner.result import Progress, Result
 from jaxcfr.runner.stopping import Stopping, in_payoff_units, parse_target
 from jaxcfr.runner.treeless import TreelessEngine, TreelessResult
@@ -173,7 +174,10 @@ def start(
     check_same_run(processes, game, solver, dtype, saved)
     if options.devices is None and (cores := usual_devices(game, solver)):
         processes = ProcessGroup(mesh_of(cores))
-    engine = TreeEngine(game, solver, dtype, saved, processes)
+    if processes.mesh is None and can_compact(solver, game):
+        engine: TreeEngine = PruningEngine(game, solver, dtype, saved, processes, stopping)
+    else:
+        engine = TreeEngine(game, solver, dtype, saved, processes)
     engine.seconds |= warming
     return engine, stopping
 

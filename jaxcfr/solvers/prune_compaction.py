@@ -1,251 +1,308 @@
-"""Lay out just the infosets and payoff rows that a pruning solver visits until its next review.
+"""Lay out just the part of a game that a pruning solver needs for a stretch of iterations.
 
-An infoset that is not visited keeps its strategy. So each of its sequences is a fixed multiple of
-its *anchor*, the last visited sequence before it: payoff entries refer to the anchor, and the
-sequence's sums are found from the anchor's afterwards. This runs on the host, where the cost
-follows what is kept.
+A player's infoset is kept if some payoff below it is *live*: the player has not pruned it, and the
+others have lately played towards it. At any other infoset all values are 0, so it *rests*: its
+strategy stays, and its regrets are only discounted. Each of its sequences is then a fixed multiple
+of its *anchor*, the last kept sequence before it. Payoffs refer to the anchor, and the sequence's
+average is found from the anchor's afterwards.
+
+`advance_stretch` runs the smaller game, and stops when something that was left out gains reach.
+All else here runs on the host, with NumPy's arrays.
 """
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxcfr.compiler.bounds import PayoffBounds
-from jaxcfr.compiler.decisions import Bools, Floats, Ints
+from jaxcfr.compiler.decisions import Bools, Ints
 from jaxcfr.game import Game
-from jaxcfr.kernels.operators import SparseOperator
+from jaxcfr.kernels.compilation import jit
+from jaxcfr.kernels.operators import Anchors
 from jaxcfr.kernels.stages import PlayerStage, Stage
-from jaxcfr.kernels.sums import Segments, index_array
+from jaxcfr.kernels.sums import Room, index_array, padded_rows
 from jaxcfr.kernels.treeplex import Block, Treeplex
-from jaxcfr.solvers.prune_state import PruneState, changing, with_changes
+from jaxcfr.solvers.pruning import PartialPruning
+from jaxcfr.solvers.rules import Feedback, RuleState, apply_rule
 from jaxcfr.solvers.state import PlayerState, SolverState
 
 
-class _KeptRows(NamedTuple):
-    """What is kept of one row group of an operator."""
+class SmallGame(NamedTuple):
+    """What stays fixed in a stretch."""
 
-    owners: Ints  # [row]: old slots
-    weights: Floats  # [row, entry]
-    anchors: list[Ints]  # per other player [row, entry]: old slots
-
-
-class _Columns(NamedTuple):
-    """Where the infosets of a padded block lie in the whole one."""
-
-    infosets: Ints  # [level, column]: flat; -1 on padding
-    actions: Ints  # [level, action, column]: likewise
-
-    @classmethod
-    def of(cls, visited: Bools, width: int, size: int) -> "_Columns":
-        (levels, count), (level, infoset) = visited.shape, np.nonzero(visited)
-        chosen = np.full((levels, 1, size), -1)
-        chosen[level, 0, visited.cumsum(axis=1)[visited] - 1] = infoset
-        rows = np.arange(levels * width).reshape(levels, width, 1)
-        infosets = np.where(chosen < 0, -1, rows[:, :1] // width * count + chosen)
-        return cls(infosets[:, 0], np.where(chosen < 0, -1, rows * count + chosen))
-
-    def gather(self, whole: Any) -> Any:
-        index = self.actions if whole.ndim == 3 else self.infosets
-        return np.where(index < 0, np.zeros((), whole.dtype), whole.ravel()[index])
-
-    def scatter(self, whole: Any, part: Any) -> Any:
-        index, changed = self.actions if whole.ndim == 3 else self.infosets, whole.copy()
-        changed.ravel()[index[index >= 0]] = part[index >= 0]
-        return changed
+    game: Game
+    watched: tuple[Bools, ...]  # per player [slot]: where reach would lead to a payoff left out
 
 
-class _PlayerPart:
-    """One player's part."""
+class Stretch(NamedTuple):
+    """What changes in a stretch."""
 
-    def __init__(self, player_stage: PlayerStage, own_state: PlayerState) -> None:
-        self.player_stage, self.blocks = player_stage, player_stage.treeplex.blocks
-        self.visited = [
-            np.asarray(prune_state.visited & block.mask[:, 0])
-            for prune_state, block in zip(own_state.rule_state, self.blocks, strict=True)
-        ]
-        shapes = [block.mask.shape for block in self.blocks]
-        visited = _by_slot(True, [x[:, None] for x in self.visited], shapes)
-        self.live = visited & _by_slot(False, [x.active for x in own_state.rule_state], shapes)
-        self.likely = _by_slot(
-            True, [prune_state.likely for prune_state in own_state.rule_state], shapes
+    state: SolverState  # its averages start from 0
+    kept: Any  # what the whole averages have kept of themselves
+    # The rule's state at two infosets that rest, with one action each. Its numbers start from 1 at
+    # the first and -1 at the second, so they are the discounts so far.
+    resting: RuleState
+
+
+def advance_stretch(
+    solver: PartialPruning, small: SmallGame, stretch: Stretch, goal: jax.Array, stride: jax.Array
+) -> tuple[Stretch, Stretch, jax.Array]:
+    """Iterate until the goal, or until a stride in which something watched is played.
+
+    Returns:
+        The stretch before and after the last stride, and whether that stride is right.
+    """
+
+    def iterate(_: jax.Array, stretch: Stretch) -> Stretch:
+        timestep, zeros = solver.timestep(stretch.state), jnp.zeros((1, 2), stretch.state.dtype)
+        unreached = Feedback(zeros, zeros[0], zeros + 1, zeros == 0, timestep.t)
+        _, resting = apply_rule(solver.kept_rule(timestep.decay), stretch.resting, unreached)
+        state = solver.iterate_as_pruned(small.game, stretch.state)
+        return Stretch(state, stretch.kept * timestep.decay, resting)
+
+    def take_stride(carry: tuple[Any, ...]) -> tuple[Stretch, Stretch, jax.Array]:
+        before = carry[1]
+        after = lax.fori_loop(
+            0, jnp.minimum(stride, goal - before.state.iteration), iterate, before
         )
-        # A relay is never an anchor, since checkpoints leave its sums out.
-        self.frozen = ~visited | (np.asarray(player_stage.sequence) == 0)
-        self.frozen[0] = False
-        parent = _by_slot(0, [block.parent[:, None] for block in self.blocks], shapes)
-        self.anchor = np.where(self.frozen, parent, np.arange(len(parent)))
-        self.factor = np.where(self.frozen, _by_slot(1, own_state.strategy or (), shapes), 1)
-        while len(pending := np.flatnonzero(self.frozen[self.anchor])):
-            above = self.anchor[pending]
-            self.factor[pending] *= self.factor[above]
-            self.anchor[pending] = self.anchor[above]
+        # The average holds every earlier plan of the stretch, so one test covers the stride.
+        pairs = zip(after.state.player_states[0], small.watched, strict=True)
+        strays = [jnp.any((own.average + own.plan > 0) & x) for own, x in pairs]
+        return before, after, ~jnp.any(jnp.stack(strays))
 
-    def rows(self, operator: Any, others: Sequence["_PlayerPart"]) -> list[_KeptRows]:
-        slots = np.flatnonzero(self.live)
-        row = (
-            slots if operator.segments.row is None else operator.segments.row[slots].astype(int) - 1
-        )
-        groups = []
-        for weights, ends in zip(operator.weights, operator.slots, strict=True):
-            inside = (row >= 0) & (row < len(weights))
-            kept, ends = weights[row[inside]], [x[row[inside]] for x in ends]
-            if operator.multiples is not None:
-                kept *= operator.multiples[slots[inside], None]
-            for other, end in zip(others, ends, strict=True):
-                kept *= other.factor[end] * other.likely[end]
-            used = kept.any(axis=1)
-            anchors = [other.anchor[end[used]] for other, end in zip(others, ends, strict=True)]
-            groups.append(_KeptRows(slots[inside][used], kept[used], anchors))
-            row = row - len(weights)
-        return groups
-
-    def pad(self, sizes: Sequence[int]) -> None:
-        """Choose the new numbers, with room for so many infosets in each level of each block."""
-        widths = [block.mask.shape[1] for block in self.blocks]
-        self.columns = list(map(_Columns.of, self.visited, widths, sizes))
-        masks, parents = [b.mask for b in self.blocks], [b.parent for b in self.blocks]
-        self.old_slot, self.new_slot = _renumbering(masks, [c.actions for c in self.columns])
-        _, self.new_value = _renumbering(parents, [c.infosets for c in self.columns])
-
-    def treeplex(self) -> Treeplex:
-        blocks = []
-        for block, columns in zip(self.blocks, self.columns, strict=True):
-            children = block.children.reshape(block.mask.size, -1)[columns.actions]
-            parent = self.new_slot[columns.gather(block.parent)]
-            blocks.append(Block(columns.gather(block.mask), parent, self.new_value[children]))
-        return Treeplex(tuple(blocks), self.new_value[self.player_stage.treeplex.roots])
-
-    def operator(
-        self, groups: list[_KeptRows], sizes: Sequence[int], others: Sequence["_PlayerPart"]
-    ) -> SparseOperator:
-        row, start = np.zeros(len(self.old_slot), int), 1
-        weights, slots = [], []
-        for (owners, kept, anchors), size in zip(groups, sizes, strict=True):
-            row[self.new_slot[owners]] = start + np.arange(len(owners))
-            start, room = start + size, ((0, size - len(owners)), (0, 0))
-            weights.append(np.pad(kept, room))
-            pairs = zip(others, anchors, strict=True)
-            slots.append(tuple(np.pad(other.new_slot[x], room) for other, x in pairs))
-        return SparseOperator(tuple(weights), tuple(slots), Segments(index_array(row, start)))
-
-    def gather(self, own_state: PlayerState) -> PlayerState:
-        def blocks(arrays: Any) -> Any:
-            return tuple(
-                jax.tree.map(c.gather, x) for c, x in zip(self.columns, arrays, strict=True)
-            )
-
-        def by_slot(array: Any) -> Any:
-            return np.where(self.old_slot < 0, 0, array[self.old_slot])
-
-        without_review_arrays = (
-            prune_state.without_review_arrays() for prune_state in own_state.rule_state
-        )
-        sums = by_slot(own_state.plan), by_slot(own_state.average)
-        return PlayerState(blocks(without_review_arrays), blocks(own_state.strategy), *sums)
-
-    def scatter(
-        self, whole: PlayerState, part: PlayerState, count: int, settled: float
-    ) -> PlayerState:
-        """The whole state, less its plan, given the count and weight of the past iterations."""
-
-        def blocks(*arrays: Any) -> Any:
-            triples = zip(self.columns, *arrays, strict=True)
-            return tuple(jax.tree.map(columns.scatter, x, y) for columns, x, y in triples)
-
-        changes = blocks(map(changing, whole.rule_state), map(changing, part.rule_state))
-        rule_state: list[PruneState] = list(map(with_changes, whole.rule_state, changes))
-        shapes = [block.mask.shape for block in self.blocks]
-        seen = (
-            _by_slot(count, [prune_state.seen for prune_state in rule_state], shapes)[self.anchor]
-            * self.factor
-        )
-        pairs = zip(rule_state, self.player_stage.treeplex.split(seen), strict=True)
-        rule_state = [prune_state._replace(seen=block) for prune_state, block in pairs]
-
-        average: Any = np.array(whole.average)
-        average[self.old_slot[self.old_slot >= 0]] = part.average[self.old_slot >= 0]
-        before = _by_slot(settled, [prune_state.settled for prune_state in rule_state], shapes)
-        followed = before + (average - before)[self.anchor] * self.factor
-        average = np.where(self.frozen, followed, average)
-        return PlayerState(
-            tuple(rule_state), blocks(whole.strategy, part.strategy), whole.plan, average
-        )
+    start = stretch, stretch, jnp.array(True)
+    return lax.while_loop(lambda x: x[2] & (x[1].state.iteration < goal), take_stride, start)
 
 
 class Compaction:
-    """What one interval visits of a game with the sparse operator. All arrays are NumPy's.
+    """The live part of a game of one stage, and the maps between its state and the whole one.
 
     Attributes:
-        needed: the least size of each block and row group.
+        nodes: the sequences and payoff entries that are live.
     """
 
-    def __init__(self, game: Game, state: SolverState) -> None:
-        player_stages, states = game.stages[0].players, state.player_states[0]
-        self.game, self.sides = game, list(map(_PlayerPart, player_stages, states))
-        has_bounds = any(
-            prune_state.bounds for own_state in states for prune_state in own_state.rule_state
-        )
-        operators = [
-            [player_stage.operator for player_stage in player_stages],
-            *(game.reach or ()) * has_bounds,
-        ]
-        self.rows = [
-            [side.rows(own[player], self._others(player)) for own in operators]
-            for player, side in enumerate(self.sides)
-        ]
-        columns = (x.sum(axis=1).max() for side in self.sides for x in side.visited)
-        rows = (len(group.owners) for own in self.rows for groups in own for group in groups)
-        self.needed = np.array([*columns, *rows], int)
+    def __init__(
+        self, solver: PartialPruning, game: Game, state: SolverState, played: Sequence[Bools]
+    ) -> None:
+        """Choose what to keep.
 
-    def small_game(self, sizes: Ints) -> Game:
-        """The game that `gather` and `scatter` then refer to. Its shapes depend only on `sizes`."""
-        room = iter(sizes.tolist())
-        for side in self.sides:
-            side.pad([next(room) for _ in side.blocks])
-        player_stages, reach = [], []
-        for player, (side, own) in enumerate(zip(self.sides, self.rows, strict=True)):
-            others = self._others(player)
-            operators = [side.operator(rows, [next(room) for _ in rows], others) for rows in own]
-            player_stages.append(
-                PlayerStage(
-                    side.treeplex(), operators[0], side.player_stage.sequence[side.old_slot]
-                )
+        Args:
+            played: per player `[slot]`: what they are likely to play. It must include their plans
+                before and after the last iteration, so that what rests has had values of 0 once.
+        """
+        self.solver, self.state = solver, state
+        owns = zip(game.stages[0].players, state.player_states[0], played, strict=True)
+        self.parts = [_Part(stage, own, solver.active(own), x) for stage, own, x in owns]
+        counts = _count_entries(game.stages[0], [part.is_live for part in self.parts])
+        self.nodes = sum(map(_Part.keep, self.parts, jax.device_get(counts)))
+
+    def small_game(self, room: Room) -> SmallGame | None:
+        """The game that `gather` and `scatter` then refer to, if its operators allow one."""
+        treeplexes = [part.lay_out(room) for part in self.parts]
+        anchors, watched = zip(*map(_Part.anchors, self.parts, treeplexes), strict=True)
+        players = []
+        for player, (part, treeplex) in enumerate(zip(self.parts, treeplexes, strict=True)):
+            slots = np.where(part.is_paid[part.old_slot], part.old_slot, -1)
+            others = anchors[:player] + anchors[player + 1 :]
+            if (operator := part.stage.operator.restricted(slots, others, room)) is None:
+                return None
+            sequence = padded_rows(part.stage.sequence, part.old_slot)
+            players.append(PlayerStage(treeplex, operator, sequence))
+        return SmallGame(Game((Stage(tuple(players)),), ()), watched)
+
+    def gather(self) -> Stretch:
+        """The start of the stretch."""
+        extras: dict[str, Any] = self.state.extras
+        signs = np.array([1, -1], self.state.dtype)
+        if self.solver.next_review(self.state) == math.inf:  # otherwise the reviews count the nodes
+            extras = extras | {"live": np.asarray(self.nodes, extras["live"].dtype)}
+        states = (tuple(part.gather() for part in self.parts),)
+        resting = jax.tree.map(
+            lambda x: (np.ones(x.shape) * signs).astype(x.dtype),
+            jax.eval_shape(self.solver.kept_rule().init, signs[None]),
+        )
+        state = dataclasses.replace(self.state, player_states=states, extras=extras)
+        return Stretch(state, signs[0], resting)
+
+    def scatter(self, stretch: Stretch) -> SolverState:
+        """The whole state that a stretch stands for."""
+        pairs = zip(self.parts, stretch.state.player_states[0], strict=True)
+        states = tuple(part.scatter(own, stretch.kept, stretch.resting) for part, own in pairs)
+        extras = stretch.state.extras | {"live": self.state.extras["live"]}
+        return dataclasses.replace(stretch.state, player_states=(states,), extras=extras)
+
+
+@jit
+def _count_entries(stage: Stage, is_live: list[jax.Array]) -> list[jax.Array]:
+    """Per player `[slot]`: the payoff entries there at which all the others' slots are live."""
+    plans = [
+        jnp.broadcast_to(x, (*own.treeplex.hands, len(x))).T.astype("float32")
+        for own, x in zip(stage.players, is_live, strict=True)
+    ]
+    counts = (own.operator.counting().apply(plans, p, None) for p, own in enumerate(stage.players))
+    return [x.reshape(len(x), -1).sum(axis=1) for x in counts]
+
+
+class _Columns(NamedTuple):
+    """Which infosets of a block the smaller game has."""
+
+    infosets: Ints  # [level, column]: its place within the level of the whole block, or -1
+
+    def gather(self, whole: Any, axis: int) -> Any:
+        """Its part of the block's array, whose infosets lie on this axis, with 0 on padding."""
+        pairs = zip(whole, self.infosets, strict=True)
+        return np.stack([padded_rows(level, infosets, axis - 1) for level, infosets in pairs])
+
+    def scatter(self, whole: Any, part: Any, axis: int) -> None:
+        level, column = np.nonzero(self.infosets >= 0)
+        actions = (slice(None),) * (axis - 1)
+        whole[level, *actions, self.infosets[level, column]] = part[level, *actions, column]
+
+
+class _Part:
+    """One player's part. A slot is kept with all of its hands, or with none.
+
+    Attributes:
+        is_live: `[slot]`: whether the other players' passes allow for any reach there.
+        is_paid: `[slot]`: whether it is active, and has a payoff entry that is live.
+        is_kept: `[slot]`: whether it is the empty sequence, or its infoset is kept.
+        old_slot: for each slot of the smaller game, the one here, or -1 on padding.
+    """
+
+    def __init__(self, stage: PlayerStage, state: PlayerState, active: Any, played: Bools) -> None:
+        self.stage, self.state, self.treeplex = stage, state, stage.treeplex
+        self.strategy = _joined(state.current(self.treeplex))
+        is_active = np.ones_like(played) if active is None else _joined(active)
+        live, is_played = played & is_active, self.strategy > 0
+        for slots, parent in self._levels():
+            above = live.take(parent, axis=0)
+            _by_action(live[slots], parent)[:] |= above & _by_action(is_played[slots], parent)
+        self.is_live, self.is_active = _any_hand(live), _any_hand(is_active)
+
+    def keep(self, counts: Any) -> float:
+        """Keep the infosets above the `[slot]` counts of live entries, and count the nodes."""
+        self.is_paid = (counts > 0) & self.is_active
+        self.is_kept = self.is_paid.copy()
+        for slots, parent in reversed(list(self._levels())):
+            actions = _by_action(self.is_kept[slots], parent)
+            actions[:] = actions.any(axis=0)
+            self.is_kept[parent[actions[0]]] = True
+        self.is_kept[0] = True
+        slots = np.count_nonzero(self.is_kept & _joined([x.mask for x in self.treeplex.blocks]))
+        entries = counts[self.is_paid].sum(dtype=float)
+        return float(entries + (slots - 1) * math.prod(self.treeplex.hands))
+
+    def lay_out(self, room: Room) -> Treeplex:
+        """Number the kept infosets and slots, and give their treeplex."""
+
+        def packed(by_slot: Any) -> _Columns:
+            rank = (is_kept := by_slot[:, 0]).cumsum(axis=1)
+            infosets = np.full((len(rank), room(int(rank.max()), rank.shape[1])), -1)
+            level, infoset = np.nonzero(is_kept)
+            infosets[level, rank[level, infoset] - 1] = infoset
+            return _Columns(infosets)
+
+        blocks = self.treeplex.blocks
+        self.columns = list(map(packed, self.treeplex.split(self.is_kept)))
+        self.old_slot, self.new_slot = self._renumbering([block.mask for block in blocks])
+        _, new_infoset = self._renumbering([block.parent for block in blocks])
+
+        def small(columns: _Columns, block: Block) -> Block:
+            hands = math.prod(self.treeplex.hands)
+            return Block(
+                mask := columns.gather(block.mask, 2),
+                self.new_slot[columns.gather(block.parent, 1)],
+                new_infoset[columns.gather(block.children, 2)],
+                None if block.run_mask is None else np.repeat(mask, hands, axis=2),
             )
-            reach.append(operators[-1])
-        return Game(
-            (Stage(tuple(player_stages)),), (), reach=(tuple(reach),), bounds=PayoffBounds((), ())
+
+        roots = new_infoset[self.treeplex.roots]
+        return Treeplex(tuple(map(small, self.columns, blocks)), roots, self.treeplex.hands)
+
+    def anchors(self, small: Treeplex) -> tuple[Anchors, Bools]:
+        """The plan as the others' operators see it, and the slots to watch in the smaller game."""
+        anchor, share = np.arange(len(self.is_kept)), self.strategy.copy()
+        share[self.is_kept] = 1
+        for slots, parent in self._levels():
+            rests = np.flatnonzero(~self.is_kept[slots][: len(parent)])
+            _by_action(anchor[slots], parent)[:, rests] = anchor[parent[rests]]
+            _by_action(share[slots], parent)[:, rests] *= share[parent[rests]]
+        self.anchor, self.share = self.new_slot[anchor], share
+        left_out = np.flatnonzero(~self.is_live)
+        slot, *hand = np.nonzero(share[left_out])
+        watched = np.zeros((small.num_slots, *small.hands), bool)
+        watched[self.anchor[left_out[slot]], *hand] = True
+        return Anchors(self.anchor, (share.T * self.is_live).T), watched
+
+    def gather(self) -> PlayerState:
+        def small(columns: _Columns, block: Any) -> Any:
+            return jax.tree.map(lambda x: columns.gather(x, self._axis(x)), block)
+
+        rule_state, strategy = (
+            tuple(map(small, self.columns, blocks))
+            for blocks in (self.state.rule_state, self.state.current(self.treeplex))
         )
+        plan: Any = padded_rows(self.state.plan, self.old_slot)
+        return PlayerState(rule_state, strategy, plan, np.zeros_like(plan))
 
-    def gather(self, state: SolverState) -> SolverState:
-        states = tuple(map(_PlayerPart.gather, self.sides, state.player_states[0]))
-        return dataclasses.replace(state, player_states=(states,))
+    def scatter(self, small: Any, kept: Any, resting: RuleState) -> PlayerState:
+        def rested(whole: Any, discounts: Any) -> Any:
+            positive, negative = discounts.ravel()
+            if whole.dtype == bool or positive == -negative == 1:
+                return whole.copy()
+            return whole * np.where(whole > 0, positive, -negative)
 
-    def scatter(self, whole: SolverState, part: SolverState) -> SolverState:
-        """The whole state with the part's progress, and with its old plans."""
-        past = int(part.iteration - part.extras["reviewed"]), float(part.extras["settled"])
-        triples = zip(self.sides, whole.player_states[0], part.player_states[0], strict=True)
-        states = tuple(side.scatter(old, new, *past) for side, old, new in triples)
-        return dataclasses.replace(part, player_states=(states,))
+        rule_state = tuple(jax.tree.map(rested, x, resting) for x in self.state.rule_state)
+        strategy: Any = tuple(map(np.array, self.state.current(self.treeplex)))
+        small_strategy = small.current(self.treeplex)
+        for index, columns in enumerate(self.columns):
+            wholes = jax.tree.leaves((rule_state[index], strategy[index]))
+            parts = jax.tree.leaves((small.rule_state[index], small_strategy[index]))
+            for whole, part in zip(wholes, parts, strict=True):
+                columns.scatter(whole, part, self._axis(whole))
+        plan, average = (x.take(self.anchor, axis=0) for x in (small.plan, small.average))
+        average *= self.share
+        average += kept * self.state.average
+        return PlayerState(rule_state, strategy, plan * self.share, average)
 
-    def _others(self, player: int) -> list[_PlayerPart]:
-        return self.sides[:player] + self.sides[player + 1 :]
+    def _axis(self, array: Any) -> int:
+        """That of the infosets in a block's array of the state."""
+        return int(array.ndim - 1 - len(self.treeplex.hands))
+
+    def _levels(self) -> Iterator[tuple[slice, Ints]]:
+        """Each level's slots and its infosets' parents, from the root on."""
+        start = 1
+        for block in self.treeplex.blocks:
+            for mask, parent in zip(block.mask, block.parent, strict=True):
+                yield slice(start, start := start + mask.size), np.asarray(parent)
+
+    def _renumbering(self, arrays: Sequence[Any]) -> tuple[Ints, Ints]:
+        """For the blocks' arrays after a place 0: each new place's old one or -1, and back or 0."""
+        starts, parts = np.cumsum([1, *(array.size for array in arrays)]), [np.zeros(1, int)]
+        for columns, start, array in zip(self.columns, starts, arrays, strict=False):
+            places = start + np.arange(array.size).reshape(array.shape)
+            found = columns.gather(places, places.ndim - 1).ravel()
+            parts.append(np.where(found, found, -1))
+        old, new = np.concatenate(parts), np.zeros(starts[-1], int)
+        new[old[old >= 0]] = np.flatnonzero(old >= 0)
+        return old, index_array(new, len(old))
 
 
-def _by_slot(root: Any, blocks: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> Any:
-    flat = [np.broadcast_to(x, shape).ravel() for x, shape in zip(blocks, shapes, strict=True)]
-    return np.concatenate([np.array([root], flat[0].dtype if flat else None), *flat])
+def _joined(blocks: Sequence[Any]) -> Any:
+    """One array over the slots, with 1 for the empty sequence."""
+    rows = [x.reshape(-1, *x.shape[3:]) for x in blocks]
+    return np.concatenate([np.ones_like(rows[0][:1]), *rows])
 
 
-def _renumbering(whole: Sequence[Any], picked: Sequence[Ints]) -> tuple[Ints, Ints]:
-    """For arrays laid end to end after a place 0: each new place's old one or -1, and back or 0."""
-    starts = np.cumsum([1, *(array.size for array in whole)])
-    parts = (
-        np.where(x < 0, -1, start + x).ravel() for start, x in zip(starts, picked, strict=False)
-    )
-    old = np.concatenate([[0], *parts])
-    new = np.zeros(starts[-1], int)
-    new[old[old >= 0]] = np.flatnonzero(old >= 0)
-    return old, index_array(new, len(old))
+def _by_action(level: Any, parent: Ints) -> Any:
+    """A level's slots as a view of `[action, infoset]`."""
+    return level.reshape(-1, len(parent), *level.shape[1:])
+
+
+def _any_hand(by_slot: Bools) -> Bools:
+    return np.asarray(by_slot.reshape(len(by_slot), -1).any(axis=1))

@@ -80,6 +80,9 @@ class Rule(Settings):
             not the average.
         uses_own_reach: set this in the class to get `Feedback.own_reach`.
         uses_others_reach: set this to get `Feedback.others_reach`, which takes another pass.
+        rests_when_unreached: set this if the state is one discounted sum of regrets. Where all
+            values are 0, `update` must then only scale its positive numbers by one factor and its
+            negative ones by another, and play by the positive ones. Pruning can skip such infosets.
 
     Examples:
         >>> import jax
@@ -96,6 +99,7 @@ class Rule(Settings):
     last_iterate: ClassVar[bool] = False
     uses_own_reach: ClassVar[bool] = False
     uses_others_reach: ClassVar[bool] = False
+    rests_when_unreached: ClassVar[bool] = False
 
     def init(self, zeros: jax.Array) -> RuleState:
         """Make the first state. By default it is the zeros themselves.
@@ -232,6 +236,8 @@ def no_regrets(purpose: str) -> ValueError:
 class _RegretRule(Rule):
     """A rule whose state is R, and whose fields are all numbers or schedules."""
 
+    rests_when_unreached = True
+
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             check_hyperparameter(name, value)
@@ -357,6 +363,8 @@ class Multiplicative(_RegretRule):
     discount: Hyperparameter
     inertia: Hyperparameter
     damping: Hyperparameter
+
+    rests_when_unreached = False  # its discount differs by action
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

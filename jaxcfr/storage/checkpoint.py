@@ -41,6 +41,7 @@ from jaxcfr.storage.archive import (
     open_archive,
 )
 from jaxcfr.storage.bucket_indexes import index_arrays, read_index
+from jaxcfr.storage.migrations import migrated
 from jaxcfr.storage.run_record import RunRecord, check_rule_state, read_run, write_run
 from jaxcfr.utils.output_files import PathLike
 from jaxcfr.utils.pieces import LazyRows, Rows
@@ -192,7 +193,7 @@ def _difference(archive: Archive, outline: Outline) -> str:
 
 def _unpack(archive: Archive, outline: Outline) -> Checkpoint:
     """Read and check everything but the fingerprint."""
-    run = read_run(archive)
+    run, migrate = migrated(archive, read_run(archive))
     archive.require(np.isfinite(run.history).all(), "its history is not finite")
     has_strategy = archive.entry("strategy", is_flag)
     counts = archive.entry("memory", list_of(is_count, len(outline.players)))
@@ -229,7 +230,8 @@ def _unpack(archive: Archive, outline: Outline) -> Checkpoint:
         if strategy is None and not rule_state:
             archive.require(decisions.width.max(initial=1) == 1, "it has no strategy or regrets")
             strategy = np.zeros(average.shape, average.dtype)  # of a player with no choice to make
-        player_states.append(UnpaddedState(average, strategy, rule_state, regrets[player], buckets))
+        state = UnpaddedState(average, strategy, rule_state, regrets[player], buckets)
+        player_states.append(migrate(state))
     return Checkpoint(**vars(run), player_states=player_states)
 
 

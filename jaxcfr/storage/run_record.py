@@ -19,8 +19,7 @@ from jaxcfr.policy import Policy
 from jaxcfr.sampling.solver import MonteCarlo
 from jaxcfr.solvers import rules
 from jaxcfr.solvers.cfr_br import CFRBestResponse, ZeroReach
-from jaxcfr.solvers.prune_state import PrunedRegretMatching
-from jaxcfr.solvers.pruning import Pruning
+from jaxcfr.solvers.pruning import PartialPruning, RegretPruning
 from jaxcfr.solvers.solver import Solver
 from jaxcfr.storage.archive import (
     Archive,
@@ -39,7 +38,8 @@ _METHODS: dict[str, type[Solver]] = {
     "cfr": Solver,
     "cfr-br": CFRBestResponse,
     "zero-reach": ZeroReach,
-    "pruning": Pruning,
+    "partial-pruning": PartialPruning,
+    "regret-pruning": RegretPruning,
     "monte-carlo": MonteCarlo,
 }
 _RULES: dict[str, type[rules.Rule]] = {
@@ -52,7 +52,6 @@ _RULES: dict[str, type[rules.Rule]] = {
     "predictive-discounted": rules.PredictiveDiscounted,
     "multiplicative": rules.Multiplicative,
     "reward-transformed": rules.RewardTransformed,
-    "drowsy": PrunedRegretMatching,
 }
 
 
