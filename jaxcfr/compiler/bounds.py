@@ -1,4 +1,4 @@
-"""Bounds on what can be won after each sequence, which pruning and warm starts need."""
+"""The range of payoffs below each infoset, for pruning, warm starts and the guard of zero reach."""
 
 import dataclasses
 

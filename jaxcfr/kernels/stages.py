@@ -106,8 +106,8 @@ class Play(NamedTuple):
 
     strategy: Blocks
     plan: jax.Array  # [slot]: the realization plan of the strategy
-    # [slot]: the plan of any second strategy, such as one of zeros and ones that marks what is
-    # pruned. Later stages continue it as they do `plan`.
+    # [slot]: the plan of any second strategy, such as one of zeros and ones that marks what a
+    # guard keeps. Later stages continue it as they do `plan`.
     marks: jax.Array | None = None
 
 

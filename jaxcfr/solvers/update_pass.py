@@ -42,8 +42,6 @@ from jaxcfr.solvers.rules import (
 )
 from jaxcfr.solvers.state import BucketState, PlayerState, PlayerStates, bucket_maps
 
-_NO_BUCKETS = "this method sets the state of each infoset by itself, so it cannot use buckets"
-
 
 class Timestep(NamedTuple):
     """Which iteration this is, and how it counts in the average."""
@@ -179,15 +177,6 @@ def update_player(rule: Rule, timestep: Timestep, visit: Visit, values: BlockVal
     return _updated(rule, timestep, visit.treeplex, visit.state, visit.played, values, requested)
 
 
-def set_strategy(
-    visit: Visit, weights: Blocks, rule_state: tuple[RuleState, ...], average: jax.Array
-) -> PlayerState:
-    """The state that plays in proportion to these weights, for a method that needs no rule."""
-    if isinstance(visit.state, _BucketView):
-        raise ValueError(_NO_BUCKETS)
-    return _playing(visit.treeplex, visit.state, weights, rule_state, average)
-
-
 @dataclasses.dataclass(frozen=True)
 class _BucketView(PlayerState):
     """The state of a player with buckets, as one board sees it.
@@ -228,7 +217,9 @@ class _BucketPass:
     def terms(self, visit: Visit, state: PlayerState) -> BucketTerms:
         """What one board adds to the buckets' sums."""
         if not isinstance(state, _BucketView) or state.pending is None:
-            raise ValueError(_NO_BUCKETS)
+            raise ValueError(
+                "this method sets the state of each infoset by itself, so it cannot use buckets"
+            )
         (self.rule, self.timestep, values), self.player = state.pending, visit.player
         reach = visit.treeplex.own_reach(visit.played.plan)
         return BucketTerms(values.actions, values.infosets, reach).unlocked(visit.treeplex)
