@@ -603,7 +603,7 @@ def brp(
 
 def _or_plus(rule: RuleLike, plus: bool, meaning: str) -> RuleLike:
     check_flag("plus", plus)
-    if plus and rule != "cfr":
+    if plus and _learning(rule) != _learning("cfr"):  # a sweep gives even the default as a solver
         raise ValueError(f"plus stands for rule={meaning}, so give only one of the two")
     return meaning if plus else rule
 

@@ -13,6 +13,7 @@ from jaxcfr.algorithms import as_solver
 from jaxcfr.evaluation.passes import action_values
 from jaxcfr.kernels.treeplex import maximum, up
 from jaxcfr.runner.pruning_engine import PruningEngine
+from jaxcfr.runner.sweep_grid import variants
 from jaxcfr.solvers.node_counts import nodes_per_iteration
 from jaxcfr.solvers.prune_compaction import Compaction
 
@@ -201,6 +202,8 @@ def test_pruning_keeps_to_buckets(stretches, method, is_card_game):
 
 def test_plus_is_a_rule():
     assert as_solver("rbp(plus=true)").rule == as_solver("rbp(rule=cfr+)").rule
+    (variant,) = variants("rbp(plus=true)", None, None)
+    assert variant.solver == as_solver("rbp(rule=cfr+)")
     with pytest.raises(ValueError, match=r"plus stands for rule=cfr\+, so give only one"):
         as_solver("rbp(rule=dcfr, plus=true)")
 
