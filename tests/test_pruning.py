@@ -200,6 +200,18 @@ def test_pruning_keeps_to_buckets(stretches, method, is_card_game):
     assert pruned.nash_conv > 10 * jaxcfr.solve(full, "cfr", 1000).nash_conv
 
 
+@pytest.mark.parametrize(
+    "solver",
+    [
+        lengthy(jaxcfr.rbp(threshold=np.inf)),
+        slow(jaxcfr.partial_pruning(threshold=lambda done: done // 20)),
+    ],
+    ids=["infinite", "from 0"],
+)
+def test_a_threshold_may_be_extreme(kuhn, solver):
+    assert same_policy(jaxcfr.solve(kuhn, solver, 30), jaxcfr.solve(kuhn, "cfr", 30), 1e-12)
+
+
 def test_plus_is_a_rule():
     assert as_solver("rbp(plus=true)").rule == as_solver("rbp(rule=cfr+)").rule
     (variant,) = variants("rbp(plus=true)", None, None)

@@ -210,7 +210,7 @@ class PruningEngine(TreeEngine):
         return max(length, now)
 
     def _threshold(self, now: int) -> int:
-        return math.ceil(value_at(self.solver.threshold, jnp.asarray(now, float)))
+        return int(self.solver.least_interval(jnp.asarray(now, float)))
 
 
 class _History:

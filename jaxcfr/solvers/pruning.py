@@ -31,6 +31,7 @@ _MARGIN = 3  # the intervals that a regret must be able to stay negative for, if
 # A review allows for this share of uniform play by the opponent. Otherwise an action would be
 # pruned for any loss at an infoset that they seldom reach, and be missed as soon as they try it.
 _EXPLORATION = 0.01
+_LONGEST = 1e9  # a threshold is cut to this, so that the counts of iterations cannot overflow
 
 
 class PartialPruning(Solver):
@@ -62,6 +63,10 @@ class PartialPruning(Solver):
         touched = state.extras["touched"] + state.extras["live"]
         state = dataclasses.replace(state, extras=state.extras | {"touched": touched})
         return super().iterate(game, state)
+
+    def least_interval(self, t: jax.Array) -> jax.Array:
+        """The `threshold` in iteration t, as a whole number that is finite and at least 1."""
+        return jnp.ceil(value_at(self.threshold, t)).clip(1, _LONGEST)
 
     def kept_rule(self, decay: jax.Array | float = 1.0) -> Rule:
         """The rule whose state the solver keeps, in an iteration with this `Timestep.decay`."""
@@ -169,7 +174,7 @@ class RegretPruning(PartialPruning):
     def review(self, game: Game, state: SolverState) -> SolverState:
         """Catch up on what was pruned, and choose what to prune next."""
         extras, t = state.extras, state.iteration.astype(state.dtype)
-        interval = jnp.ceil(jnp.maximum(value_at(self.threshold, t), _SPACING * jnp.sqrt(t)))
+        interval = jnp.maximum(self.least_interval(t), jnp.ceil(_SPACING * jnp.sqrt(t)))
         states = self._catch_up(game, state, _MARGIN * value_at(self.caution, t) * interval)
         live, states = _prune_below(game, states)
         extras = extras | {
