@@ -9,7 +9,7 @@ from poker import merged_leduc, small_turn
 from trees import chance, flat, leaf, move, random_tree
 
 import jaxcfr
-from jaxcfr.algorithms import as_solver
+from jaxcfr.algorithms import UPDATE_RULES, as_solver
 from jaxcfr.evaluation.passes import action_values
 from jaxcfr.kernels.treeplex import maximum, up
 from jaxcfr.runner.pruning_engine import PruningEngine
@@ -222,9 +222,31 @@ def test_plus_is_a_rule():
 
 @pytest.mark.parametrize("rule", ["multiplicative-cfr+", "rtcfr+"])
 def test_a_rule_whose_regrets_cannot_catch_up_is_refused(rule):
-    with pytest.raises(ValueError, match=r"brp cannot run .*missed.*Use .* partial-pruning"):
+    with pytest.raises(ValueError, match=r"brp cannot run .*missed.*Use a rule such as"):
         jaxcfr.brp(rule)
-    assert not jaxcfr.partial_pruning(rule).traits.compacts
+
+
+def test_every_other_built_in_rule_rests():
+    restless = {name for name in UPDATE_RULES if not jaxcfr.partial_pruning(name).traits.compacts}
+    assert restless == {"multiplicative-cfr+", "rtcfr+"}
+
+
+def test_a_rule_of_ones_own_must_say_that_it_rests():
+    class Inert(jaxcfr.rules.RegretMatching):
+        def update(self, state, feedback):
+            return state + feedback.strategy, state + feedback.regrets
+
+    class Counting(Inert):
+        rests_when_unreached = True
+
+        def init(self, zeros):
+            return zeros, zeros.sum()
+
+    assert not jaxcfr.partial_pruning(Inert()).traits.compacts
+    with pytest.raises(ValueError, match=r"rbp cannot run Inert.*rests_when_unreached"):
+        jaxcfr.rbp(Inert())
+    with pytest.raises(ValueError, match=r"partial-pruning cannot run Counting.*one \[action"):
+        jaxcfr.partial_pruning(Counting())
 
 
 def test_a_traced_game_must_be_prepared(kuhn):

@@ -46,6 +46,14 @@ class PartialPruning(Solver):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_hyperparameter("threshold", self.threshold, least=1)
+        if _rests(self.rule):
+            zeros = jax.ShapeDtypeStruct((3, 2), "float32")
+            if getattr(jax.eval_shape(self.rule.init, zeros), "shape", None) != zeros.shape:
+                raise ValueError(
+                    f"{self.name} cannot run {type(self.rule).__name__}: with rests_when_unreached "
+                    "its state must be one [action, infoset] array. Without that setting, "
+                    "partial-pruning runs it and skips nothing"
+                )
 
     @property
     def traits(self) -> Traits:
@@ -104,8 +112,9 @@ class RegretPruning(PartialPruning):
         if isinstance(self.rule, Rule) and not _rests(self.rule):
             raise ValueError(
                 f"{self.name} cannot run {type(self.rule).__name__}: it adds the regrets that an "
-                "action has missed to the rule's state, which is sound only if that is a "
-                "discounted sum of regrets. Use a rule such as sapcfr+ or dcfr, or partial-pruning"
+                "action has missed to the rule's state, which is sound only for a rule that has "
+                "rests_when_unreached, uses only values and answers with its average. Use a rule "
+                "such as sapcfr+ or dcfr, or run this one unpruned"
             )
         super().__post_init__()
         check_flag("whole_run", self.whole_run)

@@ -80,9 +80,10 @@ class Rule(Settings):
             not the average.
         uses_own_reach: set this in the class to get `Feedback.own_reach`.
         uses_others_reach: set this to get `Feedback.others_reach`, which takes another pass.
-        rests_when_unreached: set this if the state is one discounted sum of regrets. Where all
-            values are 0, `update` must then only scale its positive numbers by one factor and its
-            negative ones by another, and play by the positive ones. Pruning can skip such infosets.
+        rests_when_unreached: set this if the state is one array, a discounted sum of regrets. Where
+            all values are 0, `update` must then only scale its positive numbers by one factor above
+            0 and its negative ones by another, and play by the positive ones. Pruning can skip such
+            infosets. A subclass with its own `update` does not inherit it.
 
     Examples:
         >>> import jax
@@ -100,6 +101,11 @@ class Rule(Settings):
     uses_own_reach: ClassVar[bool] = False
     uses_others_reach: ClassVar[bool] = False
     rests_when_unreached: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if "update" in vars(cls) and "rests_when_unreached" not in vars(cls):
+            cls.rests_when_unreached = False
+        super().__init_subclass__()
 
     def init(self, zeros: jax.Array) -> RuleState:
         """Make the first state. By default it is the zeros themselves.
@@ -236,8 +242,6 @@ def no_regrets(purpose: str) -> ValueError:
 class _RegretRule(Rule):
     """A rule whose state is R, and whose fields are all numbers or schedules."""
 
-    rests_when_unreached = True
-
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             check_hyperparameter(name, value)
@@ -249,6 +253,8 @@ class _RegretRule(Rule):
 class RegretMatching(_RegretRule):
     """R = R + r. The rule of `cfr` and `regret_matching` (Hart and Mas-Colell, 2000)."""
 
+    rests_when_unreached = True
+
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
         regrets = state + feedback.regrets
         return regrets, regrets
@@ -256,6 +262,8 @@ class RegretMatching(_RegretRule):
 
 class RegretMatchingPlus(_RegretRule):
     """R = (R + r)+. The rule of `cfr_plus` (Tammelin, 2014)."""
+
+    rests_when_unreached = True
 
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
         regrets = jnp.maximum(state + feedback.regrets, 0)
@@ -275,6 +283,8 @@ class Discounted(_RegretRule):
     alpha: Hyperparameter
     beta: Hyperparameter
 
+    rests_when_unreached = True
+
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
         t, alpha, beta = feedback.iteration, feedback.at(self.alpha), feedback.at(self.beta)
         return _discounted(state + feedback.regrets, _discount(t, alpha), _discount(t, beta))
@@ -291,6 +301,8 @@ class ConstantDiscounted(_RegretRule):
     alpha: Hyperparameter
     keep: Hyperparameter
 
+    rests_when_unreached = True
+
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
         positive = _discount(feedback.iteration, feedback.at(self.alpha))
         return _discounted(state + feedback.regrets, positive, feedback.at(self.keep))
@@ -306,6 +318,8 @@ class DiscountedPlus(_RegretRule):
     """
 
     alpha: Hyperparameter
+
+    rests_when_unreached = True
 
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
         kept = _discount(feedback.iteration - 1, feedback.at(self.alpha), offset=1.5)
@@ -324,6 +338,8 @@ class Predictive(_RegretRule):
 
     optimism: Hyperparameter
 
+    rests_when_unreached = True
+
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
         regrets = jnp.maximum(state + feedback.regrets, 0)
         return regrets + feedback.at(self.optimism) * feedback.regrets, regrets
@@ -339,6 +355,8 @@ class PredictiveDiscounted(_RegretRule):
     """
 
     alpha: Hyperparameter
+
+    rests_when_unreached = True
 
     def update(self, state: jax.Array, feedback: Feedback) -> tuple[jax.Array, jax.Array]:
         t, alpha = feedback.iteration, feedback.at(self.alpha)
