@@ -43,7 +43,7 @@ class Stretch(NamedTuple):
     """What changes in a stretch."""
 
     state: SolverState  # its averages start from 0
-    kept: Any  # what the whole averages have kept of themselves
+    kept: Any  # what the whole averages have kept of themselves; in float32 it would drift
     # The rule's state at two infosets that rest, with one action each. Its numbers start from 1 at
     # the first and -1 at the second, so they are the discounts so far.
     resting: RuleState
@@ -127,7 +127,7 @@ class Compaction:
             jax.eval_shape(self.solver.kept_rule().init, signs[None]),
         )
         state = dataclasses.replace(self.state, player_states=states, extras=extras)
-        return Stretch(state, signs[0], resting)
+        return Stretch(state, np.float64(1), resting)
 
     def scatter(self, stretch: Stretch) -> SolverState:
         """The whole state that a stretch stands for."""
@@ -267,7 +267,7 @@ class _Part:
                 columns.scatter(whole, part, self._axis(whole))
         plan, average = (x.take(self.anchor, axis=0) for x in (small.plan, small.average))
         average *= self.share
-        average += kept * self.state.average
+        average += float(kept) * self.state.average
         return PlayerState(rule_state, strategy, plan * self.share, average)
 
     def _axis(self, array: Any) -> int:
