@@ -573,8 +573,8 @@ def brp(
     as `rbp`, with R = T best_response_value(I, a) - the sum over all T iterations of v(I)
     ```
 
-    The best response is to the other player's average. So each review finds the regrets below a
-    pruned action afresh, and they need not be kept. It needs what `rbp` does.
+    The best response is to the other player's average, so each review finds the regrets below a
+    pruned action afresh. Unlike in the paper, their memory is not freed. It needs what `rbp` does.
 
     Args:
         rule: the update rule: a `Rule`, or the spec or solver of a plain algorithm such as

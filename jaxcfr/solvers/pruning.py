@@ -98,7 +98,8 @@ class RegretPruning(PartialPruning):
     the order of the square root of the run, the rule's guarantee keeps its order.
 
     Attributes:
-        caution: an action is pruned if its regret would stay negative through this many intervals.
+        caution: an action is pruned if its regret would stay negative through `_MARGIN` times this
+            many intervals.
         whole_run: True in `brp`, where a review responds to all iterations so far, and not just to
             those since the last.
     """
@@ -138,7 +139,7 @@ class RegretPruning(PartialPruning):
             "full": extras["live"],  # the nodes in an iteration with no pruning
             "due": jnp.ones((), int),  # the count of iterations at the next review
             "reviewed": jnp.zeros((), float),  # in `rbp`, the weight of the average at the last
-            "kept": jnp.ones((), float),  # and what it has kept of that
+            "kept": jnp.ones((), float),  # the share of that which the decay has left since
         }
 
     def kept_rule(self, decay: jax.Array | float = 1.0) -> Rule:
@@ -186,9 +187,9 @@ class RegretPruning(PartialPruning):
         interval = jnp.maximum(self.least_interval(t), jnp.ceil(_SPACING * jnp.sqrt(t)))
         states = self._catch_up(game, state, _MARGIN * value_at(self.caution, t) * interval)
         live, states = _prune_below(game, states)
+        passes = 3  # two for the reach, and a response
         extras = extras | {
-            "touched": extras["touched"]
-            + 3 * extras["full"],  # two passes for the reach, and a response
+            "touched": extras["touched"] + passes * extras["full"],
             "live": live,
             "due": state.iteration + interval.astype(state.iteration.dtype),
         }
@@ -229,7 +230,7 @@ def _rests(rule: Rule) -> bool:
 
 
 def _weight(state: SolverState) -> jax.Array:
-    """That of all iterations in the average, which the empty sequence has."""
+    """The total weight of the iterations in the average, which is the empty sequence's there."""
     return state.player_states[0][0].average.ravel()[0]
 
 

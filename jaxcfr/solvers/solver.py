@@ -61,7 +61,7 @@ class Traits(NamedTuple):
         without_tree: whether it can run on array rules with no compiled tree.
         lockstep: whether all its runs on a game take the same steps, so that a sweep can put them
             side by side in a CPU's vectors.
-        compacts: whether `solve` may run it on a smaller copy of the game, as it does pruning.
+        compacts: whether `solve` may run it on a smaller copy of the game. It is for pruning only.
         abstract_game: whether it runs on `Game.abstract`, where there is one.
     """
 
