@@ -122,6 +122,20 @@ def test_partial_pruning_changes_no_iterate(stretches, game, rule):
     assert flat(pruned.regrets) == pytest.approx(flat(plain.regrets), abs=1e-9)
 
 
+@pytest.mark.slow
+def test_results_from_within_a_stretch_are_whole_and_stay_so(stretches, load):
+    game = load("goofspiel(cards=3)")
+    game = game.with_operators([x + x for x in game.operators])
+    rule = jaxcfr.dcfr(beta=lambda done: done / 50, gamma=lambda done: 3 - done / 20)
+    pruned, plain = [], []
+    for solver, results in (jaxcfr.partial_pruning(rule, threshold=5), pruned), (rule, plain):
+        jaxcfr.solve(game, solver, 50, check_every=1, callback=results.append)
+    assert len(stretches) > 30 and pruned[-1].nodes_touched < plain[-1].nodes_touched
+    for ours, theirs in zip(pruned, plain, strict=True):
+        assert ours.state.iteration == theirs.iterations and same_policy(ours, theirs, 1e-9)
+        assert flat(ours.regrets) == pytest.approx(flat(theirs.regrets), abs=1e-9)
+
+
 @pytest.mark.parametrize(
     "game",
     [
