@@ -101,7 +101,7 @@ class Operator:
         return ZeroOperator()
 
     def restricted(
-        self, slots: npt.NDArray[Any], others: Sequence[Anchors], room: Room
+        self, slots: npt.NDArray[np.intp], others: Sequence[Anchors], room: Room
     ) -> Operator | None:
         """The operator for a smaller game, on which pruning saves time. It needs `counting` too.
 
@@ -181,7 +181,7 @@ class SumOperator(Operator):
         return SumOperator(tuple(term.counting() for term in self.terms))
 
     def restricted(
-        self, slots: npt.NDArray[Any], others: Sequence[Anchors], room: Room
+        self, slots: npt.NDArray[np.intp], others: Sequence[Anchors], room: Room
     ) -> Operator | None:
         terms = [term.restricted(slots, others, room) for term in self.terms]
         return SumOperator(tuple(filter(None, terms))) if all(terms) else None
@@ -291,7 +291,7 @@ class SparseOperator(Operator):
         return nonzero_entries(dataclasses.replace(self, multiples=None))
 
     def restricted(
-        self, slots: npt.NDArray[Any], others: Sequence[Anchors], room: Room
+        self, slots: npt.NDArray[np.intp], others: Sequence[Anchors], room: Room
     ) -> Operator:
         kept, segments = self.segments.select(slots, list(map(len, self.weights)), room)
         weights, anchors = [], []
@@ -387,7 +387,7 @@ class HandMatrixOperator(Operator):
         return nonzero_entries(self)
 
     def restricted(
-        self, slots: npt.NDArray[Any], others: Sequence[Anchors], room: Room
+        self, slots: npt.NDArray[np.intp], others: Sequence[Anchors], room: Room
     ) -> Operator:
         (other,), (chunks, length) = others, self.scales.shape
         kept, segments = self.segments.select(slots, list(map(len, self.terminals)), room)
