@@ -166,8 +166,8 @@ def test_what_cannot_work_is_refused(kuhn, leduc):
     for message, call in {
         "cannot run MirrorDescent": lambda: jaxcfr.mccfr_external(MirrorDescent()),
         "values in a way of its own": lambda: jaxcfr.zero_reach(MirrorDescent()),
-        "cannot use buckets": lambda: jaxcfr.solve(
-            jaxcfr.abstract(kuhn, lambda name: name[1:]), MirrorDescent()
+        "cannot use these buckets": lambda: jaxcfr.solve(
+            jaxcfr.abstract(leduc, "strength(count=2, perfect_recall=false)"), MirrorDescent()
         ),
         "reference is a policy for another game": lambda: jaxcfr.solve(
             kuhn, Copying(jaxcfr.uniform_policy(leduc))
