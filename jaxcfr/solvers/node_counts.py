@@ -3,7 +3,6 @@
 With private hands an entry is a terminal and a pair of hands, as in the game written out.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +26,8 @@ def nodes_per_iteration(game: Game) -> jax.Array:
 
     def play(view: BoardView, player: int, _: None) -> tuple[Play, None, None]:
         ones = tuple(mask.astype(float) for mask in view.treeplexes[player].masks)
-        return view.play(player, ones), None, None
+        plan = view.treeplexes[player].join(ones, entries=view.entries[player])
+        return Play(ones, plan), None, None
 
     def finish(view: BoardView, player: int, *_: Any) -> tuple[jax.Array, None]:
         return jnp.zeros_like(view.entries[player]), None
@@ -35,9 +35,8 @@ def nodes_per_iteration(game: Game) -> jax.Array:
     everyone, dtype = range(game.num_players), jnp.result_type(float)
     found, _ = traverse(counting(game.stages), everyone, dtype, None, play, finish)
     sequences = (
-        sum_boards(game.stages, index, block.mask.sum(dtype=dtype) * math.prod(own.treeplex.hands))
+        sum_boards(game.stages, index, own.treeplex.join(own.treeplex.masks, bool).sum(dtype=dtype))
         for index, stage in enumerate(game.stages)
         for own in stage.players
-        for block in own.treeplex.blocks
     )
     return jnp.asarray(sum(entries.expected for entries in found) + sum(sequences))
