@@ -29,7 +29,7 @@ def spread(count: int) -> str:
 
 FIXED = {  # from the smallest up
     **{f"branch-{branch}": f"continuous_leduc(branch={branch})" for branch in (2, 3, 5)},
-    **{f"{count} sizes": spread(count) for count in (7, 9, 11)},
+    **{f"{count} sizes": spread(count) for count in (7, 8, 9, 11)},
 }
 
 
