@@ -90,6 +90,14 @@ def test_bad_operators_are_refused(kuhn):
         merged.with_operators(merged.operators)
 
 
+def test_an_operator_that_pruning_may_restrict_must_count_its_entries():
+    with pytest.raises(TypeError, match="Partial has restricted, so it needs counting"):
+
+        class Partial(jaxcfr.Operator):
+            def restricted(self, slots, others, room):
+                return self
+
+
 class LowRank(jaxcfr.Operator):
     own: jax.Array
     other: jax.Array

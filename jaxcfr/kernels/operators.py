@@ -69,6 +69,11 @@ class Operator:
     compiler_options: ClassVar[Mapping[str, bool | int | str]] = {}
 
     def __init_subclass__(cls) -> None:
+        if "restricted" in vars(cls) and cls.counting is Operator.counting:
+            raise TypeError(
+                f"{cls.__name__} has restricted, so it needs counting too: pruning keeps only "
+                "the sequences at which that finds entries"
+            )
         register_host_arrays(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
     def apply(self, plans: Sequence[jax.Array], player: int, board: jax.Array | None) -> jax.Array:
