@@ -28,7 +28,7 @@ def stretches(monkeypatch):
 
     def starting(engine, *arguments):
         start(engine, *arguments)
-        engine._whole_cost = 10.0
+        engine._whole_cost, engine._next_layout = 10.0, engine.iteration + 3
 
     def scattering(compaction, stretch):
         seen.append(stretch)

@@ -85,9 +85,11 @@ class PruningEngine(TreeEngine):
         self._sizes: Any = []  # the lengths of the arrays that it takes
         self._peaks: Any = 0  # the most that each has needed since the last trial
         # The iteration that the next layout follows, and that from which it tries other shapes.
-        self._next_layout: float = self.iteration + self._threshold(self.iteration + 1) + 1
+        # The first is just early enough to know what is played by the time that one could pay.
+        early = self._compile_cost / (self._whole_cost * _OUTLOOK * _MEMORY * _GROWTH)
+        self._next_layout: float = max(self.iteration + 2, int(early))
         self._next_trial = self._length = 0.0
-        self._history = _History(self.solver, _on_host(self._state))
+        self._played = _LastPlayed(self.solver, _on_host(self._state))
 
     def advance(self, count: int) -> None:
         now, goal = self.iteration, self.iteration + count
@@ -109,7 +111,7 @@ class PruningEngine(TreeEngine):
 
     def _advance_and_lay_out(self, now: int) -> None:
         """Run the one iteration up to `now` on the whole game, and try to start a stretch."""
-        self._history.note(_on_host(self._state))
+        self._played.note(_on_host(self._state))
         super().advance(1)
         self._next_layout = max(now + self._threshold(now), int(_GROWTH * now))
         if is_trial := now >= self._next_trial:
@@ -119,8 +121,8 @@ class PruningEngine(TreeEngine):
         may_compile = may_pay and self._credit(now) > 0
         if not (may_compile or self._program):
             return
-        self._history.note(state := jax.tree.map(np.array, self._state))
-        compaction = Compaction(self.solver, self._whole, state, self._history.lately())
+        self._played.note(state := jax.tree.map(np.array, self._state))
+        compaction = Compaction(self.solver, self._whole, state, self._played.lately())
         self._balance -= self._layout_cost
         if (small := compaction.small_game(room := _Room(self._sizes))) is None:
             self._next_layout = math.inf
@@ -213,7 +215,7 @@ class PruningEngine(TreeEngine):
         return int(self.solver.least_interval(jnp.asarray(now, float)))
 
 
-class _History:
+class _LastPlayed:
     """When each slot was last played, as far as the states that were seen can tell."""
 
     def __init__(self, solver: Solver, state: SolverState) -> None:
