@@ -110,6 +110,7 @@ def test_a_signal_saves_the_run(tmp_path, kuhn, sent):
     assert resumed.history[-1]._asdict() == stopped["history"][-1]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("hangs_up", [False, True])
 def test_a_terminal_shows_progress_and_an_unsaved_run_is_rescued(
     tmp_path, kuhn, monkeypatch, hangs_up
@@ -153,6 +154,7 @@ def test_a_closed_pipe_is_status_2_with_one_line():
     assert done.stderr == "error: cannot write standard output: Broken pipe\n"
 
 
+@pytest.mark.lengthy
 def test_the_compilation_cache_is_filled_once_and_heals(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)

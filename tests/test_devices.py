@@ -95,6 +95,7 @@ def test_every_method_shares_the_boards_of_a_locked_turn(monkeypatch, algorithm,
     assert_same_run(run(3), alone, 1e-9)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("memory", [80e9, pytest.param(8e6, marks=slow)])
 def test_boards_played_at_once_equal_those_played_in_turn(monkeypatch, x64, memory):
     solver, narrow = jaxcfr.Solver(Hedge(0.1)), flop()

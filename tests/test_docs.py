@@ -17,17 +17,7 @@ from jaxcfr.algorithms import ALGORITHMS
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
-QUICK = (
-    "README",
-    "first-solve",
-    "own-game",
-    "own-rule",
-    "own-jit",
-    "stating",
-    "games",
-    "files",
-    "policies",
-)
+QUICK = ("README", "first-solve", "own-game", "games")
 
 
 @pytest.mark.parametrize(

@@ -154,6 +154,7 @@ def test_an_action_is_dominated_unless_it_is_a_best_response(kind):
         assert {int(step.action) - 1 for step in steps} == set(range(5)) - best
 
 
+@pytest.mark.lengthy
 @pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_compiled_answer_is_right_or_says_that_it_may_not_be(dtype):

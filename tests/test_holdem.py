@@ -193,7 +193,7 @@ LOCKED = {"locks": {"check check 3h": {"AA": {"check": 1}, "KsQs": {"check": 1}}
 @pytest.mark.parametrize(
     ("board", "changes", "classes"),
     [
-        pytest.param("9s8s4s2s", {}, "hdc", marks=pytest.mark.lengthy),
+        pytest.param("9s8s4s2s", {}, "hdc", marks=pytest.mark.slow),
         ("9s8s4h2s", {}, "dc"),
         ("9s9h4d4c", {}, "sh dc"),
         ("9s8s4s2s", LOPSIDED, "dc"),
@@ -203,7 +203,7 @@ LOCKED = {"locks": {"check check 3h": {"AA": {"check": 1}, "KsQs": {"check": 1}}
         pytest.param("9s8s4s", {}, "hdc", marks=pytest.mark.slow),
         pytest.param("9s8s4h", {}, "dc", marks=pytest.mark.lengthy),
         pytest.param("9s9h4d", {}, "sh", marks=pytest.mark.slow),
-        ("9s8s4s", LOPSIDED, "dc"),
+        pytest.param("9s8s4s", LOPSIDED, "dc", marks=pytest.mark.lengthy),
         pytest.param("9s8s4s", LOCKED, "dc", marks=pytest.mark.slow),
     ],
     ids=str,
@@ -250,6 +250,7 @@ def locked(named):
     return named, places
 
 
+@pytest.mark.lengthy
 def test_locks_bind_the_solver_and_best_responses():
     game, free = (jaxcfr.load(small(locks=locks, isomorphism=False)) for locks in (LOCKS, {}))
     result = jaxcfr.solve(game, target="0.05%", dtype="float64")
@@ -379,6 +380,7 @@ def test_a_spot_with_similar_ranges_is_not_compiled_again(turn):
     assert not compilations
 
 
+@pytest.mark.lengthy
 def test_gradients_pass_through_the_card_operator(turn, x64):
     uniform = jaxcfr.uniform_policy(turn)
     value, slope = jax.value_and_grad(lambda p: jaxcfr.pure.expected_values(turn, p)[0])(uniform)
@@ -405,6 +407,7 @@ def test_a_checkpoint_knows_where_a_lock_is(tmp_path):
             jaxcfr.solve(locked(card), resume=tmp_path / "run")
 
 
+@pytest.mark.lengthy
 def test_a_finer_target_moves_a_resumed_run_to_float64():
     spot = jaxcfr.holdem.Spot("Kh9d5c3s2h", 100, 100, "AA,76s", "QQ", bets="a")
     coarse = jaxcfr.solve(spot, target="1%")

@@ -72,6 +72,7 @@ QUICK = [
 PAIRS = [(a, b) for a in CHANGES for b in CHANGES if a != "narrower"]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("source", "target"),
     [pytest.param(*pair, marks=[pytest.mark.slow] * (pair not in QUICK)) for pair in PAIRS],

@@ -80,6 +80,7 @@ def test_exploitability_falls_as_in_another_implementation(spec, expected):
         assert figure / factor - 1e-15 < found[iteration] < figure * factor + 1e-15
 
 
+@pytest.mark.lengthy
 def test_a_good_start_is_kept_and_improved(load):
     game = load("liars_dice(sides=4)")
     rough = jaxcfr.solve(game, "sapcfr+", 1000)

@@ -19,6 +19,7 @@ def live_programs():
     return len(get_backend().live_executables())
 
 
+@pytest.mark.lengthy
 def test_new_shapes_replace_old_ones(monkeypatch):
     monkeypatch.setattr(compilation, "MAX_TRACES", 4)
     monkeypatch.setattr(

@@ -34,6 +34,7 @@ def test_a_lead_of_0_091_can_be_insignificant_after_80_000_hands():
     assert Estimate(0, 1, 4).interval[1] == pytest.approx(3.182 / 2, abs=1e-3)  # Student's table
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     "options", [{"duplicate": False}, {}, pytest.param({"aivat": "a"}, marks=pytest.mark.slow)]
 )

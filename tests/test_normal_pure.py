@@ -67,6 +67,7 @@ def filled(slots, index):
     return rounded(zip(*(own[index][slots.mask[index]] for own in slots[:2]), strict=True))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(("shape", "dtype"), [((4, 4), "f4"), ((3, 5), "f8")])
 @pytest.mark.usefixtures("optimised")
 def test_a_batch_of_degenerate_games_is_solved_as_nash_solves_them(shape, dtype):
@@ -111,6 +112,7 @@ def test_a_bad_batch_is_refused(row, message):
         normal.nash_batch(row, [[1]])
 
 
+@pytest.mark.lengthy
 @pytest.mark.usefixtures("optimised")
 def test_float32_games_that_are_nearly_degenerate():
     games = np.random.default_rng(0).random((60, 2, 3, 3)).astype("f4")

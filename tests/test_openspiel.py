@@ -172,6 +172,7 @@ def test_dicts_may_use_openspiels_action_numbers(load):
     assert {action for (*_, action), p in flat(policy).items() if p} == {"Bet"}
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("spec", "text"),
     [

@@ -323,6 +323,7 @@ def test_the_command_writes_a_policy_of_the_whole_game(leduc, tmp_path):
     assert "one of --line" in str(CliRunner().invoke(app, words).exception)
 
 
+@pytest.mark.lengthy
 def test_the_command_gives_a_subgame_other_sizes(tmp_path):
     app, path, export = typer.Typer(), tmp_path / "spot.toml", tmp_path / "new.json"
     app.command()(command)

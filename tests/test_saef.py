@@ -58,6 +58,7 @@ def past(run, step, recover=True):
     return additions.by_transfer(step, run.sums)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("rule", ["cfr", "dcfr+", "sapcfr+"])
 @pytest.mark.usefixtures("optimised")  # it compiles the capacity that the long runs reuse
 def test_without_additions_it_is_the_engines_solver(rule):

@@ -109,6 +109,7 @@ def plain_2048(board, depth):
     return max((score + later(after) for after, score in moves), default=0)
 
 
+@pytest.mark.lengthy
 def test_2048_agrees_with_plain_python(x64):
     boards = np.random.default_rng(0).integers(0, 6, (30, 3, 4))
     found = expectimax(tiles([3, 4]), TilesState(boards, np.zeros(30, int)), 2)
@@ -121,6 +122,7 @@ def network(params, state):
     return jnp.tanh(jnp.dot(hidden, params[1], precision="highest")) * jnp.array([1, -1])
 
 
+@pytest.mark.lengthy
 def test_a_network_is_an_argument_and_memory_stays_under_the_cap():
     rules, cap = tic_tac_toe(), 2_000_000
     roots = jax.vmap(rules.child, (None, 0))(rules.initial(), jnp.arange(9))

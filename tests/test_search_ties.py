@@ -95,6 +95,7 @@ def compare_many(seeds, eps, **shape):
         compare(tied_game(seed, **shape), 1 + seed % 4, [0, 0, 1, 0.3, 1e9][seed % 5], eps)
 
 
+@pytest.mark.lengthy
 def test_every_pruning_agrees_with_the_dense_search(eps):
     compare_many(20, eps)
 

@@ -156,6 +156,7 @@ def test_a_policy_moves_between_spots_that_pad_its_hands_differently(monkeypatch
         assert jaxcfr.betting.lift(target, policy).to_dict() == policy.to_dict()
 
 
+@pytest.mark.lengthy
 def test_cores_share_a_spot_unasked_and_keep_its_bits(monkeypatch):
     monkeypatch.setattr(starting, "usable_cores", lambda: 3)
     game, devices, settings = jaxcfr.load(small_turn()), jax.devices(), dict(jax.config.values)

@@ -84,6 +84,7 @@ def test_an_accelerator_gives_up_only_the_rows_that_are_read(monkeypatch, saved)
     assert 0 < max(sizes) < turn().shapes[0][0] / 4
 
 
+@lengthy
 @pytest.mark.usefixtures("one_core")
 def test_the_host_never_holds_an_array_of_the_state(monkeypatch, saved):
     def put_game(self, game):

@@ -65,6 +65,7 @@ def test_gradients_reach_a_policy(x64):
     assert jax.grad(value)(jnp.array([[0.5, 0.5]])).tolist() == [[0.25, 1.5]]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("factory", [jaxcfr.dcfr, jaxcfr.dcfr_plus, jaxcfr.pdcfr_plus])
 def test_gradients_reach_a_discount(kuhn, x64, factory):
     loss = jax.jit(lambda alpha: pure.expected_values(kuhn, run(factory(alpha), kuhn, 5))[0])

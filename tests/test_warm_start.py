@@ -57,7 +57,7 @@ def test_leduc_restarts_near_its_unbroken_curve(x64, solver):
     [
         "cfr-br",
         pytest.param("cfr-br(seat=0)", marks=pytest.mark.slow),
-        pytest.param("cfr-br(seat=1)", marks=pytest.mark.lengthy),
+        pytest.param("cfr-br(seat=1)", marks=pytest.mark.slow),
         pytest.param("zero-reach", marks=pytest.mark.lengthy),
         pytest.param("zero-reach(guard=true)", marks=pytest.mark.slow),
         pytest.param("partial-pruning", marks=pytest.mark.slow),
